@@ -1,0 +1,65 @@
+"""Robust k-means, fragmentation and syntax analysis for image collections larger than memory.
+
+The names in ``__all__`` are the public interface. Every module whose name starts with an
+underscore is private and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distfrag._errors import InputError, StoreError
+
+if TYPE_CHECKING:
+    from distfrag import bounds, plot
+    from distfrag._engine.resources import resources
+    from distfrag._fragments.estimator import Fragmenter
+    from distfrag._images.ingest import ingest
+    from distfrag._kmeans.estimators import KMeans, RobustKMeans
+    from distfrag._kmeans.information import InformationKMeans
+    from distfrag._loading import load, open_patches
+    from distfrag._stats.mean import robust_mean
+    from distfrag._syntax.estimator import SyntaxAnalyzer
+
+__version__ = "0.1.0"
+__all__ = [
+    "Fragmenter",
+    "InformationKMeans",
+    "InputError",
+    "KMeans",
+    "RobustKMeans",
+    "StoreError",
+    "SyntaxAnalyzer",
+    "bounds",
+    "ingest",
+    "load",
+    "open_patches",
+    "plot",
+    "resources",
+    "robust_mean",
+]
+
+# Imported on first use, so that `distfrag --help` loads neither numba nor Dask.
+_HOMES = {
+    "Fragmenter": "_fragments.estimator",
+    "InformationKMeans": "_kmeans.information",
+    "KMeans": "_kmeans.estimators",
+    "RobustKMeans": "_kmeans.estimators",
+    "SyntaxAnalyzer": "_syntax.estimator",
+    "ingest": "_images.ingest",
+    "load": "_loading",
+    "open_patches": "_loading",
+    "resources": "_engine.resources",
+    "robust_mean": "_stats.mean",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"distfrag.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"distfrag.{name}")
+    raise AttributeError(f"module 'distfrag' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Passes over blocks, clusters, the memory plan and progress."""

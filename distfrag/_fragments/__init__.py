@@ -1,0 +1,1 @@
+"""Fragmentation: the merge loop, assignment, refinement and decoding."""

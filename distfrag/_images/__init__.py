@@ -1,0 +1,1 @@
+"""Finding and decoding image files, and cutting them into patches."""

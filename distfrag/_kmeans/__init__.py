@@ -1,0 +1,1 @@
+"""Squared-loss, robust and information k-means."""

@@ -1,0 +1,1 @@
+"""Stores: schema, checksums, completion, claims and checkpoints."""

@@ -1,0 +1,1 @@
+"""Syntax analysis: a lossless grammar over sets of symbols."""
