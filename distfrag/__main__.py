@@ -1,0 +1,4 @@
+from distfrag._cli.app import main
+
+if __name__ == "__main__":
+    main()

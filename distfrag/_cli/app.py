@@ -1,0 +1,81 @@
+"""The `distfrag` command: its subcommands, signals and exit codes."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from distfrag import __version__
+from distfrag._errors import InputError
+
+_COMMANDS = {
+    "demo": "run",
+    "run": "run",
+    "ingest": "ingest",
+    "kmeans": "kmeans",
+    "fragment": "fragment",
+    "syntax": "syntax",
+    "apply": "apply",
+    "decode": "fragment",
+    "mean": "mean",
+    "report": "report",
+    "export": "report",
+    "info": "info",
+    "cluster": "cluster",
+}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _name, _module in _COMMANDS.items():
+    try:  # TEMPORARY
+        app.command(_name)(getattr(import_module(f"distfrag._cli.{_module}"), _name))
+    except (ImportError, AttributeError):
+        pass
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"distfrag {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the structure in image collections: robust k-means, fragments and syntax trees."""
+
+
+class _Stopped(BaseException):
+    """A signal asked us to stop. Not an Exception, so that nothing retries or swallows it."""
+
+
+def _stop(number: int, _: object) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.SIG_DFL)  # A second signal ends the process at once.
+    raise _Stopped(signal.Signals(number).name)
+
+
+def _fail(message: object, code: int) -> None:
+    print("error:", " ".join(str(message).splitlines()), file=sys.stderr, flush=True)
+    sys.exit(code)
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 on bad usage or input, and 1 on anything else."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="distfrag")
+    except InputError as error:
+        _fail(error, 2)
+    except (OSError, MemoryError) as error:
+        cause = f"out of memory ({error}); set --memory" if isinstance(error, MemoryError) else error
+        _fail(f"{cause}; finished work is saved, and the same command resumes it", 1)
+    except _Stopped as stopped:
+        print(f"stopped by {stopped}; the same command resumes from here", file=sys.stderr, flush=True)
+        os._exit(1)  # Do not wait for threads that are still inside a kernel.

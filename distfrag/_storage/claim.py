@@ -1,0 +1,133 @@
+"""The claim that keeps two jobs from writing one store, and that dies with its job.
+
+A claim is a file that names its process and is rewritten every few seconds. On the same host we
+ask whether that process lives. From another host we watch the file, which needs no shared clock.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from typing import Any
+
+import psutil
+
+from distfrag._errors import StoreError
+from distfrag._storage.folder import WORK, Folder
+from distfrag._storage.store import digest
+
+CLAIM = f"{WORK}/claim"
+BEAT_SECONDS = 3.0
+MISSED_BEATS = 8
+
+_log = logging.getLogger("distfrag")
+
+
+def _host() -> str:
+    """Name the space in which process numbers mean the same: containers may share a host name."""
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _started(pid: int) -> float | None:
+    """Return a live process's start, counted from boot so that setting the clock changes nothing."""
+    try:
+        process = psutil.Process(pid)
+        return (
+            None if process.status() == psutil.STATUS_ZOMBIE else process.create_time() - psutil.boot_time()
+        )
+    except psutil.NoSuchProcess:
+        return None
+
+
+def _parse(content: bytes | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(content or b""))
+    except (ValueError, TypeError):
+        return {}
+
+
+class Claim:
+    """The right to write one store."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        pid = os.getpid()
+        self._owner = {"token": uuid.uuid4().hex, "host": _host(), "pid": pid, "started": _started(pid)}
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._beat, name="distfrag-claim", daemon=True)
+
+    def _content(self) -> bytes:
+        return json.dumps({**self._owner, "beat": time.time_ns()}).encode()
+
+    def _busy(self, holder: dict[str, Any]) -> StoreError:
+        who = f" (process {holder['pid']} on {holder['host'].split()[0]})" if holder else ""
+        return StoreError(f"another job{who} is writing {self._folder}; wait for it or choose another output")
+
+    def _holder_lives(self, content: bytes) -> bool:
+        watched = self._folder.read(CLAIM)
+        holder = _parse(content)
+        if holder.get("host") == self._owner["host"]:
+            started = _started(holder["pid"])
+            return started is not None and abs(started - holder["started"]) < 2
+        patience = BEAT_SECONDS * MISSED_BEATS if holder else BEAT_SECONDS
+        _log.info(
+            "%s is claimed by another job; waiting up to %.0f s to see if it lives", self._folder, patience
+        )
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 4)
+            if (now := self._folder.read(CLAIM)) != watched:
+                return now is not None
+        return False
+
+    def acquire(self) -> None:
+        with contextlib.suppress(FileExistsError):
+            self._folder.create(CLAIM, self._content())
+            self._heart.start()
+            return
+        content = self._folder.read(CLAIM) or b""
+        if self._holder_lives(content):
+            raise self._busy(_parse(content))
+        # Several jobs may find the claim dead at once; only one can create its successor's file.
+        # If that one died too before it could write the claim, its own successor's file is next.
+        while True:
+            successor = f"{CLAIM}-after-{digest(content.hex())}"
+            try:
+                self._folder.create(successor, self._content())
+                break
+            except FileExistsError:
+                rival = self._folder.read(successor) or b""
+                if self._holder_lives(rival):
+                    raise self._busy(_parse(rival)) from None
+                content += rival + b"."
+        self._folder.write(CLAIM, self._content())
+        self._heart.start()
+
+    def _is_taken(self) -> bool:
+        return _parse(self._folder.read(CLAIM)).get("token") != self._owner["token"]
+
+    def _beat(self) -> None:
+        while not self._released.wait(BEAT_SECONDS):
+            with contextlib.suppress(OSError):  # The job's own writes will report a full disk.
+                if self._is_taken():
+                    return
+                self._folder.write(CLAIM, self._content())
+
+    def check(self) -> None:
+        """Raise if this job was silent for so long that another took the store over."""
+        if self._is_taken():
+            raise self._busy(_parse(self._folder.read(CLAIM)))
+
+    def release(self, *, with_work: bool) -> None:
+        self._released.set()
+        self._heart.join()
+        with contextlib.suppress(OSError):
+            if not self._is_taken():
+                self._folder.remove(WORK if with_work else CLAIM)
+                self._folder.remove_if_empty(WORK)

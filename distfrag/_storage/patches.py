@@ -1,0 +1,46 @@
+"""The schema of a patch store, and of the origins that result stores carry over from it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distfrag._storage.arrays import StoredArray, rows_per_block
+from distfrag._storage.output import Output
+from distfrag._storage.store import Store
+
+ORIGINS = ("source", "page", "top", "left")  # Each is int32 per patch; `source` indexes `files`.
+PATCH_DIMS = ("patch", "y", "x", "channel")
+
+
+def patch_dims(patch_shape: Sequence[int]) -> tuple[str, ...]:
+    """Name the axes of one patch: (y, x), (y, x, channel), or (value,) for a flat row."""
+    return ("value",) if len(patch_shape) == 1 else PATCH_DIMS[1 : 1 + len(patch_shape)]
+
+
+def declare_patches(output: Output, n_patches: int, patch_shape: Sequence[int], dtype: Any) -> StoredArray:
+    dims = ("patch", *patch_dims(patch_shape))
+    return output.declare(
+        "patches", (n_patches, *patch_shape), dtype, dims, rows_per_block(tuple(patch_shape), dtype)
+    )
+
+
+def declare_origins(output: Output, n_patches: int, block_rows: int) -> dict[str, StoredArray]:
+    """Declare the origins in the patches' own blocks. The caller puts `files`, along "file"."""
+    return {name: output.declare(name, (n_patches,), "int32", ("patch",), block_rows) for name in ORIGINS}
+
+
+def carry_origins(source: Store, output: Output) -> list[tuple[StoredArray, StoredArray]]:
+    """Copy what `source` says of its files, and declare its origins in `output`.
+
+    Return (from, to) pairs, for the caller's pass to hand to `copy_origins` in each block.
+    """
+    for name, array in source.arrays.items():
+        if array.dims[0] in ("file", "image"):
+            output.put(name, array.read(), array.dims)
+    origins = [source[name] for name in ORIGINS if name in source]
+    return [(a, output.declare(a.name, a.shape, a.dtype, a.dims, a.chunk_rows)) for a in origins]
+
+
+def copy_origins(pairs: Sequence[tuple[StoredArray, StoredArray]], block_index: int) -> None:
+    for old, new in pairs:
+        if not new.has_chunk(block_index):
+            new.write_chunk(block_index, old.read_chunk(block_index))

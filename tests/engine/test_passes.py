@@ -1,0 +1,109 @@
+import functools
+import operator
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray
+import zarr
+from distributed import Client
+
+from distfrag import InputError, resources
+from distfrag._engine import passes
+from distfrag._engine.blocks import Source
+from distfrag._engine.cache import job_cache
+from distfrag._engine.memory import PROCESS_BYTES, plan_memory
+from distfrag._engine.passes import gather_pass, run_pass
+from distfrag._engine.rows import Rows, as_rows, sample_indices
+
+DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
+
+
+def column_sums(array, **options):
+    rows = Rows(array, block_rows=3)
+    return run_pass(rows, lambda block: block.data.sum(axis=0), operator.add, title="sum", **options)
+
+
+def test_float_sums_are_the_same_bits_wherever_they_run():
+    with resources(threads=1):
+        expected = column_sums(DATA)
+    np.testing.assert_allclose(expected, DATA.sum(axis=0).ravel())
+    holders = [DATA, np.asfortranarray(DATA), da.from_array(DATA, chunks=(77, 1, 2)), zarr.array(DATA)]
+    with resources(threads=3):
+        for holder in holders:
+            assert column_sums(holder).tobytes() == expected.tobytes()
+    with Client(processes=False, n_workers=2, protocol="tcp", host="127.0.0.1", dashboard_address=None):
+        for holder in holders[::2]:
+            assert column_sums(holder, sticky=True).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("hold", [np.asarray, da.from_array, zarr.array, xarray.DataArray])
+def test_rows_are_taken_and_mapped_from_any_holder(hold):
+    rows = as_rows(hold(DATA))
+    assert np.array_equal(rows.take([1400, 3, 3]), DATA[[1400, 3, 3]].reshape(3, 6))
+    largest = rows.map(functools.partial(np.max, axis=1), np.float64)
+    assert isinstance(largest, np.ndarray if hold in (np.asarray, xarray.DataArray) else da.Array)
+    assert np.array_equal(np.asarray(largest), DATA.max(axis=(1, 2)))
+
+
+def test_a_second_source_comes_in_the_same_blocks():
+    numbers = Rows(da.arange(1500)[:, None], block_rows=7)
+    firsts = gather_pass(
+        Rows(DATA, block_rows=7),
+        lambda block: (block.start, block.beside[0, 0]),
+        beside=numbers,
+        title="firsts",
+    )
+    assert firsts == [(start, start) for start in range(0, 1500, 7)]
+
+
+def test_a_billion_rows_make_a_small_graph(monkeypatch):
+    sizes, run = [], passes._run_on_threads
+    monkeypatch.setattr(
+        passes, "_run_on_threads", lambda graph, *rest: sizes.append(len(graph)) or run(graph, *rest)
+    )
+    assert run_pass(Source(10**9, 4096), len, operator.add, title="count") == 10**9
+    assert sizes[0] < 3000
+    assert len(set(sample_indices(10**12, 100, np.random.default_rng(0)))) == 100
+
+
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize("hold", [np.asarray, da.from_array])
+def test_a_value_that_is_not_finite_is_refused_with_its_row(value, word, hold):
+    data = DATA.copy()
+    data[701, 1, 1] = value
+    with pytest.raises(InputError, match=f"{word}, first in row 701"):
+        column_sums(hold(data))
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (np.ones(3), "Reshape"),
+        (np.ones((0, 3)), "0 sample"),
+        (np.ones((3, 0)), "0 feature"),
+        (np.array([["a"]]), "convert them to numbers"),
+        (np.ones((2, 2), complex), "Complex"),
+        (np.ma.masked_equal([[1, 2]], 1), "masked"),
+        (da.ones((4, 2))[da.ones(4) > 0], "compute_chunk_sizes"),
+    ],
+)
+def test_unusable_arrays_are_refused(X, message):
+    with pytest.raises(InputError, match=message):
+        as_rows(X)
+
+
+def test_memory_sets_concurrency_and_refuses_with_both_figures():
+    with resources(threads=8, memory=PROCESS_BYTES + 350_000_000):
+        assert plan_memory("work", driver_bytes=50_000_000, task_bytes=100_000_000).threads == 3
+    with resources(memory="1GB"), pytest.raises(InputError, match=r"needs 2\.\d+ GB .* 1 GB; .* lower -k"):
+        plan_memory("work", driver_bytes=2_000_000_000, cure="lower -k")
+
+
+def test_a_cache_keeps_to_its_budget_and_ends_with_its_job():
+    with job_cache(10) as cache:
+        assert cache.put("a", 1, 6)
+        assert not cache.put("b", 2, 6)
+        assert (cache.take("a"), cache.get("a")) == (1, None)
+        assert cache.put("a", 3, 6)
+    assert cache.get("a") is None
