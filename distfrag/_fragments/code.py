@@ -1,0 +1,179 @@
+"""The code of a collection of patches: in memory, in a store, or still to be computed."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from distfrag._engine.blocks import Block, Source
+from distfrag._engine.passes import gather_pass, run_pass
+from distfrag._engine.rows import Rows
+from distfrag._errors import InputError
+from distfrag._fragments.codebook import Codebook, Record, join_records
+from distfrag._fragments.coder import Coder, Totals, add_totals
+from distfrag._fragments.sources import Held, Mapped, as_dask
+from distfrag._storage.arrays import rows_per_block
+from distfrag._storage.store import Store, digest
+
+
+def whole_if_can(length: float) -> int | float:
+    return int(length) if float(length).is_integer() else float(length)
+
+
+class FragmentCode:
+    """Patches written as sets of fragments, with the pixels that no fragment covers kept exactly.
+
+    A code comes from `Fragmenter.encode`, or is a fitted model's `code_`. The code of a NumPy array is held in
+    memory and gives NumPy arrays. Any other is lazy and gives Dask arrays.
+
+    Attributes
+    ----------
+    length : int
+        The symbols that these patches add to the codebook's own. A float if the support weight is not whole.
+    n_fragments : int
+    patch_shape : tuple of int
+    """
+
+    def __init__(
+        self,
+        codebook: Codebook,
+        records: Source,
+        *,
+        length: float | None = None,
+        origins: Store | None = None,
+    ) -> None:
+        self._codebook, self._records, self._length = codebook, records, length
+        self._origins = origins  # The store of this code or else of its patches, which says where they lay.
+
+    def __len__(self) -> int:
+        return self._records.n_rows
+
+    def __repr__(self) -> str:
+        return f"<FragmentCode of {len(self):,} patches of shape {self.patch_shape}, {self.n_fragments:,} fragments>"
+
+    @property
+    def n_fragments(self) -> int:
+        return len(self._codebook)
+
+    @property
+    def patch_shape(self) -> tuple[int, ...]:
+        return self._codebook.patch_shape
+
+    @property
+    def _store(self) -> Store | None:
+        """The store that holds this code, if one does."""
+        return self._origins if self._origins is not None and "code" in self._origins else None
+
+    @property
+    def _codebook_id(self) -> str:
+        """Equal for codes whose labels mean the same fragments."""
+        return digest(self._codebook.offsets, self._codebook.pixels, self._codebook.contents)
+
+    @property
+    def length(self) -> int | float:
+        if self._length is None:
+            work = functools.partial(_length, self._codebook.support_weight)
+            self._length = run_pass(self._records, work, operator.add, title="code length", minor=True)
+        return whole_if_can(self._length)
+
+    def decode(self) -> Any:
+        """Return the patches that the code describes, in the shape and type of the originals."""
+        return self._map(self._codebook.decode, self.patch_shape, self._codebook.contents.dtype)
+
+    def fragment_maps(self) -> Any:
+        """Return the fragment that covers each pixel, or -1 where it is private, as int32 (n, y, x)."""
+        shape = self.patch_shape[:2] if len(self.patch_shape) > 1 else (self._codebook.n_pixels,)
+        return self._map(self._codebook.fragment_maps, shape, np.int32)
+
+    def label_matrix(self) -> Any:
+        """Return a sparse (n, n_fragments) matrix with a 1 where a patch uses a fragment."""
+        blocks = Mapped(self._records, functools.partial(_as_matrix, self.n_fragments))
+        if not self._records.in_memory:
+            return as_dask(blocks, (self.n_fragments,), scipy.sparse.csr_matrix((0, 0)))
+        parts = [blocks.read(index) for index in range(blocks.n_blocks)]
+        return scipy.sparse.vstack(parts or [scipy.sparse.csr_matrix((0, self.n_fragments))], format="csr")
+
+    def take(self, indices: Any) -> "FragmentCode":
+        """Return the code of the patches with these numbers, in memory."""
+        rows = np.atleast_1d(indices)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise InputError("indices must be a list of patch numbers; for a mask, use numpy.flatnonzero")
+        if rows.size and not -len(self) <= rows.min() <= rows.max() < len(self):
+            raise InputError(f"the code has {len(self):,} patches; give numbers from 0 to {len(self) - 1}")
+        wanted, places = np.unique(rows.astype(np.int64) % max(1, len(self)), return_inverse=True)
+        blocks = np.unique(wanted // self._records.block_rows).tolist()
+        if self._records.in_memory or not blocks:
+            parts = [
+                _pick(wanted, Block(i, self._records, [functools.partial(self._records.read, i)]))
+                for i in blocks
+            ]
+        else:
+            pick = functools.partial(_pick, wanted)
+            parts = gather_pass(self._records, pick, blocks=blocks, title="reading a code", minor=True)
+        joined = join_records([self._codebook.tilings(wanted[:0]), *parts])
+        step = rows_per_block(self.patch_shape, self._codebook.contents.dtype)
+        records = [joined.take(places[first : first + step]) for first in range(0, len(places), step)]
+        length = sum(record.length(self._codebook.support_weight) for record in records)
+        return FragmentCode(self._codebook, Held(records, len(places), step), length=length)
+
+    def _label_sets(self) -> Source:
+        """Return a source whose blocks are (offsets int64, labels int32), sorted within each set."""
+        return Mapped(self._records, _labels)
+
+    def _map(self, function: Callable[[Record], np.ndarray], shape: tuple[int, ...], dtype: Any) -> Any:
+        blocks = Mapped(self._records, functools.partial(_of_record, function))
+        if not self._records.in_memory:
+            return as_dask(blocks, shape, np.empty((0,) * (1 + len(shape)), dtype))
+        whole = np.empty((len(self), *shape), dtype)
+        for index in range(blocks.n_blocks):
+            whole[index * blocks.block_rows : (index + 1) * blocks.block_rows] = blocks.read(index)
+        return whole
+
+
+def _of_record(function: Callable[[Record], np.ndarray], record: Record, _: int) -> np.ndarray:
+    return function(record)
+
+
+def _labels(record: Record, _: int) -> tuple[np.ndarray, np.ndarray]:
+    return record.offsets, record.labels
+
+
+def _as_matrix(n_fragments: int, record: Record, _: int) -> Any:
+    parts = np.ones(len(record.labels)), record.labels.copy(), record.offsets.copy()
+    return scipy.sparse.csr_matrix(parts, shape=(record.n_patches, n_fragments))
+
+
+def _length(support_weight: float, block: Block) -> float:
+    return float(block.data.length(support_weight))
+
+
+def _pick(wanted: np.ndarray, block: Block) -> Record:
+    first, last = np.searchsorted(wanted, [block.start, block.stop])
+    record: Record = block.data.take(wanted[first:last] - block.start)
+    return record
+
+
+def lazy_code(coder: Coder, rows: Rows, length: float | None = None) -> FragmentCode:
+    return FragmentCode(coder.codebook, Mapped(rows, coder.code), length=length, origins=rows.store)
+
+
+def _listed_code(coder: Coder, block: Block) -> tuple[list[Record], Totals]:
+    record, totals = coder.code_and_totals(block)
+    return [record], totals
+
+
+def _join_listed(
+    a: tuple[list[Record], Totals], b: tuple[list[Record], Totals]
+) -> tuple[list[Record], Totals]:
+    return a[0] + b[0], add_totals(a[1], b[1])
+
+
+def held_code(coder: Coder, rows: Rows) -> tuple[FragmentCode, Totals]:
+    """Code the rows now, and bring their code into memory."""
+    work = functools.partial(_listed_code, coder)
+    records, totals = run_pass(rows, work, _join_listed, title="assigning patches", plan=coder.plan(rows))
+    held = Held(records, rows.n_rows, rows.block_rows)
+    return FragmentCode(coder.codebook, held, length=totals.length), totals

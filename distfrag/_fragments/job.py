@@ -1,0 +1,131 @@
+"""The fragment jobs, from store to store. Each resumes what it began, and returns its store's summary."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from distfrag._engine.blocks import Block
+from distfrag._engine.memory import plan_memory
+from distfrag._engine.passes import run_pass
+from distfrag._engine.rows import as_rows
+from distfrag._engine.runtime import active_client
+from distfrag._errors import InputError
+from distfrag._fragments.codebook import Codebook
+from distfrag._fragments.coder import Coder, fitted_to
+from distfrag._fragments.learn import learn
+from distfrag._fragments.settings import check_settings
+from distfrag._fragments.store import KIND, StoredRecords, read_model, write_assignment
+from distfrag._storage.arrays import StoredArray
+from distfrag._storage.folder import Location
+from distfrag._storage.output import open_output
+from distfrag._storage.patches import carry_origins, copy_origins, patch_dims
+from distfrag._storage.store import open_store
+
+
+def run_fragment(
+    patches: Location,
+    output: Location,
+    *,
+    distortion: float | None = None,
+    alpha: float | None = None,
+    sample: int | str | None = "auto",
+    max_merges: int | None = None,
+    pairing: str = "pivot",
+    mode: str = "pack",
+    refine: int = 0,
+    loss: str = "squared",
+    sigma: float | str = "auto",
+    support_weight: float | None = None,
+    shard: bool | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Learn a codebook on a sample of a patch store, and code every patch. See `Fragmenter`."""
+    if distortion is not None and alpha is not None:
+        raise InputError("--distortion and --alpha both set the error limit; give one of them")
+    settings = check_settings(
+        distortion=0.1 if distortion is None else distortion,
+        alpha=alpha,
+        max_merges=max_merges,
+        pairing=pairing,
+        sample=sample,
+        mode=mode,
+        refine=refine,
+        loss=loss,
+        sigma=sigma,
+        support_weight=support_weight,
+        seed=seed,
+    )
+    inputs = {"patches": open_store(patches, "patches").fingerprint}
+    with open_output(
+        output,
+        KIND,
+        settings=dataclasses.asdict(settings),
+        inputs=inputs,
+        overwrite=overwrite,
+        reads=[patches],
+    ) as store:
+        if store.complete:
+            return store.summary
+        rows = as_rows(patches)
+        model = learn(rows, settings, shard=shard, output=store)
+        return write_assignment(store, model, model.own_coder(), rows)
+
+
+def run_apply(
+    model_path: Location, data_path: Location, output: Location, *, overwrite: bool = False
+) -> dict[str, Any]:
+    """Code a patch store with a saved codebook, in the mode that it was fitted in."""
+    source, patches = open_store(model_path, KIND), open_store(data_path, "patches")
+    model, rows = read_model(source), as_rows(data_path)
+    model = dataclasses.replace(model, codebook=fitted_to(model.codebook, rows))
+    inputs = {"model": source.fingerprint, "patches": patches.fingerprint}
+    with open_output(
+        output,
+        KIND,
+        settings=source.settings,
+        inputs=inputs,
+        overwrite=overwrite,
+        reads=[model_path, data_path],
+    ) as store:
+        if store.complete:
+            return store.summary
+        return write_assignment(store, model, Coder(model.codebook, model.settings.mode, model.sigma), rows)
+
+
+def _decode_block(
+    codebook: Codebook, patches: StoredArray, origins: Sequence[tuple[StoredArray, StoredArray]], block: Block
+) -> None:
+    copy_origins(origins, block.index)
+    if not patches.has_chunk(block.index):
+        patches.write_chunk(block.index, codebook.decode(block.data))
+
+
+def run_decode(fragments: Location, output: Location, *, overwrite: bool = False) -> dict[str, Any]:
+    """Write the patches that a fragments store describes as a patch store, with their origins."""
+    source = open_store(fragments, KIND)
+    inputs = {"fragments": source.fingerprint}
+    with open_output(
+        output,
+        "patches",
+        settings=source.notes["ingest"],
+        inputs=inputs,
+        overwrite=overwrite,
+        reads=[fragments],
+    ) as store:
+        if store.complete:
+            return store.summary
+        codebook = read_model(source).codebook
+        records, shape, dtype = StoredRecords(source, codebook), codebook.patch_shape, codebook.contents.dtype
+        held = 24 * codebook.contents.size
+        block_bytes = min(records.block_rows, records.n_rows) * codebook.n_values * dtype.itemsize
+        plan = plan_memory(
+            "decoding", driver_bytes=held, task_bytes=12 * block_bytes + (held if active_client() else 0)
+        )
+        dims = ("patch", *patch_dims(shape))
+        patches = store.declare("patches", (records.n_rows, *shape), dtype, dims, records.block_rows)
+        work = functools.partial(_decode_block, codebook, patches, carry_origins(source, store))
+        run_pass(records, work, title="decoding", plan=plan)
+        facts = {name: source.summary[name] for name in ("n_patches", "distortion")}
+        return store.finish({**facts, "patch_shape": shape, "dtype": dtype.name})
