@@ -1,0 +1,213 @@
+"""Opening an input, be it a local file, a URL or a member of an archive. Nothing is unpacked."""
+
+import bz2
+import functools
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, NamedTuple
+
+import fsspec
+
+MEMBER_SEPARATOR = "::"
+SWEEP_BYTES = 64 * 2**20
+_SMALL_FILE_BYTES = 2**16
+_SMALL_MEMBER_BYTES = 2**24
+_DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+
+
+class Entry(NamedTuple):
+    """One input file. `stamp` and `size` change when its content does."""
+
+    path: str
+    size: int
+    stamp: int
+    container: str = ""  # "", "zarr", "zip", "tar", or a compressed tar's "gz", "bz2" or "xz"
+    member: str = ""
+    offset: int = 0  # Of the data in a tar archive; of the directory record in a zip archive.
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}{MEMBER_SEPARATOR}{self.member}" if self.member else self.path
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether it lies in a stream that can only be read from its start."""
+        return self.container in _DECOMPRESSORS
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and not path.startswith("/")
+
+
+def open_path(path: str) -> IO[bytes]:
+    return fsspec.open(path, "rb").open() if is_url(path) else open(path, "rb")
+
+
+class Opener:
+    """Opens `entries`, expecting them in order, and keeps their archive open in between."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+        self._resources = ExitStack()
+        self._archive_path = ""
+        self._archive: Any = None
+        self._swept: dict[int, bytes] = {}
+
+    def __enter__(self) -> "Opener":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def read(self, index: int) -> bytes:
+        entry = self._entries[index]
+        if entry.container or is_url(entry.path):
+            with self.open(index) as file:
+                return file.read()
+        return _read_local(entry)
+
+    def open(self, index: int) -> IO[bytes]:
+        entry = self._entries[index]
+        if not entry.container:
+            if entry.size <= _SMALL_FILE_BYTES and not is_url(entry.path):
+                return io.BytesIO(_read_local(entry))
+            return open_path(entry.path)
+        if entry.path != self._archive_path:
+            self._switch_archive(entry)
+        if entry.container == "zip":
+            return open_zip_member(self._archive, self._archive.filelist[entry.offset])
+        if entry.container == "tar":
+            return io.BufferedReader(_Slice(self._archive, entry.offset, entry.size))
+        if entry.offset not in self._swept:
+            self._sweep(index)
+        return io.BytesIO(self._swept[entry.offset])
+
+    def _switch_archive(self, entry: Entry) -> None:
+        self._resources.close()
+        self._archive_path, self._swept = "", {}
+        if entry.container == "zip" and not is_url(entry.path):
+            status = os.stat(entry.path)
+            self._archive = _shared_zip(entry.path, status.st_size, status.st_mtime_ns, os.getpid())
+        else:
+            self._archive = self._resources.enter_context(open_path(entry.path))
+            if entry.container != "tar":
+                unwrap = _DECOMPRESSORS.get(entry.container, zipfile.ZipFile)
+                self._archive = self._resources.enter_context(unwrap(self._archive))
+        self._archive_path = entry.path
+
+    def _sweep(self, index: int) -> None:
+        """Read the next members in the archive's own order, since each step back restarts it."""
+        wanted, total = [self._entries[index]], self._entries[index].size
+        for entry in self._entries[index + 1 :]:
+            total += entry.size
+            if entry.path != self._archive_path or total > SWEEP_BYTES:
+                break
+            wanted.append(entry)
+        self._swept = {}
+        for entry in sorted(wanted, key=lambda entry: entry.offset):
+            self._archive.seek(entry.offset)
+            self._swept[entry.offset] = self._archive.read(entry.size)
+
+
+def open_zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    if info.file_size <= _SMALL_MEMBER_BYTES:
+        return io.BytesIO(archive.read(info))
+    return archive.open(info)
+
+
+@contextmanager
+def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[tuple[Entry, Any]]]:
+    """Give each file of an archive, with a function that opens it. Links are not followed."""
+    with open_path(path) as file:
+        if container == "zip":
+            with zipfile.ZipFile(file) as zipped:
+                yield (
+                    (
+                        Entry(path, info.file_size, info.CRC, "zip", info.filename, position),
+                        functools.partial(zipped.open, info),
+                    )
+                    for position, info in enumerate(zipped.filelist)
+                    if not info.is_dir()
+                )
+            return
+        stream = file if container == "tar" else _DECOMPRESSORS[container](file)
+        with tarfile.open(fileobj=stream, mode="r:") as tar:
+            yield _tar_members(tar, stream, Entry(path, 0, stamp, container))
+
+
+def _tar_members(tar: tarfile.TarFile, stream: IO[bytes], archive: Entry) -> Iterator[tuple[Entry, Any]]:
+    by_name: dict[str, tarfile.TarInfo] = {}
+    for info in tar:
+        # A hard link is how tar keeps a second name of a member that it already holds.
+        data = by_name.get(info.linkname, info) if info.islnk() else info
+        if data.issparse():
+            raise ValueError(f"{info.name} is a sparse member, which cannot be read in place")
+        if data.isreg():
+            by_name[info.name] = data
+            name = info.name.removeprefix("./")
+            entry = archive._replace(size=data.size, member=name, offset=data.offset_data)
+            yield entry, functools.partial(tar.extractfile, data)
+    # tarfile takes a missing or damaged header for the end of the archive.
+    stream.seek(tar.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise ValueError("the archive is truncated or damaged")
+    if archive.is_swept:
+        stream.seek(0, os.SEEK_END)  # The checksum is at the end.
+
+
+@functools.lru_cache(maxsize=2)
+def _shared_zip(path: str, size: int, modified: int, process: int) -> zipfile.ZipFile:
+    """Parse a directory of many members once in each process, not once in each task."""
+    return zipfile.ZipFile(path)
+
+
+def _read_local(entry: Entry) -> bytes:
+    if entry.size > _SMALL_MEMBER_BYTES:
+        with open(entry.path, "rb") as file:
+            return file.read()
+    # Three system calls where open().read() makes seven, each of which hands over the GIL.
+    descriptor = os.open(entry.path, os.O_RDONLY)
+    try:
+        data = os.read(descriptor, entry.size + 1)
+        while len(data) != entry.size and (more := os.read(descriptor, _SMALL_MEMBER_BYTES)):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
+
+
+class _Slice(io.RawIOBase):
+    """A range of another file's bytes, as a file."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        self._file.seek(self._start + self._position)
+        data = self._file.read(max(0, min(count, self._size - self._position)))
+        self._position += len(data)
+        return data

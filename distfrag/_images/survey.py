@@ -1,0 +1,169 @@
+"""What a collection holds and what ingesting it takes, known before anything is written."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from distfrag._engine.memory import PROCESS_BYTES, MemoryPlan, plan_memory
+from distfrag._engine.runtime import current_limits
+from distfrag._errors import InputError
+from distfrag._images.cells import reading_bytes
+from distfrag._images.failures import bad_file, printable
+from distfrag._images.find import Listing
+from distfrag._images.formats.header import Contents, Header
+from distfrag._images.layout import Layout, group_runs
+from distfrag._images.pixels import colour_channels, count_channels, working_type
+from distfrag._images.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._images.settings import Settings
+from distfrag._storage.arrays import BLOCK_BYTES, rows_per_block
+from distfrag._storage.patches import ORIGINS
+
+IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height", "image_width")
+_BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
+_BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
+_MOST_NOTES = 20
+
+
+class Survey:
+    """The readable files with their headers, and the bad ones with their reasons."""
+
+    def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
+        self.settings, self._passed_over = settings, listing.passed_over
+        self.bad = dict(listing.bad)
+        self.entries = listing.entries
+        scanned = scan_headers(self.entries, settings, max_pixels)
+        self.contents: list[Any] = scanned
+        self.reject(
+            {e.name: why for e, why in zip(self.entries, scanned, strict=True) if isinstance(why, str)}
+        )
+
+    def reject(self, reasons: Mapping[str, str]) -> None:
+        self.bad.update(reasons)
+        if reasons:
+            good = [index for index, entry in enumerate(self.entries) if entry.name not in reasons]
+            self.entries, self.contents = [self.entries[i] for i in good], [self.contents[i] for i in good]
+
+    def fail_on_bad_files(self) -> None:
+        if self.bad:
+            name = min(self.bad)
+            raise bad_file(name, self.bad[name], len(self.bad) - 1)
+
+    def find_undecodable(self) -> dict[str, str]:
+        reasons = try_decoding(self.entries, self.contents, self.settings, self.plan_memory())
+        return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
+
+    def lay_out(self) -> Layout:
+        if not self.entries:
+            name = min(self.bad)
+            raise InputError(
+                f"no image can be read ({printable(name)}: {self.bad[name]}); repair the files or check the path"
+            )
+        return Layout(self.entries, group_runs(self.contents), self.settings)
+
+    def _needs(self) -> tuple[int, int, str]:
+        """Return the bytes of the driver and of one task, and the file that needs most."""
+        files = _BYTES_PER_FILE * len(self.entries) * (1 + current_limits().local_workers)
+        largest: dict[Contents, tuple[int, int]] = {}
+        for index, (entry, contents) in enumerate(zip(self.entries, self.contents, strict=True)):
+            if entry.size > largest.get(contents, (-1, 0))[0]:
+                largest[contents] = entry.size, index
+        task, name = max(
+            (
+                (self._task_bytes(header, size), self.entries[index].name)
+                for contents, (size, index) in largest.items()
+                for header in contents.headers
+            ),
+            default=(0, ""),
+        )
+        return files, task + 2 * opening_bytes(self.entries), name
+
+    def _task_bytes(self, header: Header, file_bytes: int) -> int:
+        settings = self.settings
+        values = math.prod(np.minimum(settings.size or header.shape, header.shape).tolist())
+        patch = values * count_channels(header, settings) * working_type(header, settings).itemsize
+        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * patch) * (3 if header.nodata is not None else 1)
+        return reading_bytes(header, settings) + blocks + (file_bytes if header.unit is None else 0)
+
+    def plan_memory(self) -> MemoryPlan:
+        driver, task, name = self._needs()
+        cure = "save that image as a tiled TIFF" if self.settings.size else "cut smaller patches with --size"
+        return plan_memory(f"reading {printable(name)}", driver_bytes=driver, task_bytes=task, cure=cure)
+
+    def estimate(self, layout: Layout) -> dict[str, int]:
+        """Return the files that the store will have and the peak memory of the local job."""
+        driver, task, _ = self._needs()
+        workers = current_limits().local_workers
+        tasks = self.plan_memory().threads * max(1, workers)
+        blocks = -(-layout.n_chosen // rows_per_block(layout.patch_shape, layout.dtype))
+        n_stacks = sum(len(contents.headers) for contents in self.contents)
+        tables = [len(self.entries)] * 2 + [n_stacks] * len(IMAGE_TABLE)
+        chunks = (1 + len(ORIGINS)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
+        return {
+            "files_to_write": chunks + (1 + len(ORIGINS) + len(tables)) + 1,  # And each zarr.json.
+            "memory_bytes": PROCESS_BYTES * (1 + workers) + driver + min(tasks, blocks) * task,
+        }
+
+    def image_table(self) -> dict[str, np.ndarray]:
+        """Return a row for each stack of pages of one size, so that a stack of millions takes one."""
+        runs = group_runs(self.contents)
+        rows = [(run.file, run.header.first_page, run.header.n_pages, *run.header.shape) for run in runs]
+        repeats = np.array([run.n_files for run in runs])
+        table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
+        table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+        return dict(zip(IMAGE_TABLE, table.T, strict=True))
+
+    def summary(self, layout: Layout, n_patches: int) -> dict[str, Any]:
+        formats: Counter[str] = Counter()
+        depths: Counter[str] = Counter()
+        notes: Counter[str] = Counter()
+        examples: dict[str, Contents] = {}
+        for contents, count in Counter(self.contents).items():
+            formats[contents.headers[0].format.split()[-1]] += count
+            depths.update(dict.fromkeys({header.depth for header in contents.headers}, count))
+            for note in {*contents.notes, *(n for header in contents.headers for n in self._notes(header))}:
+                notes[note] += count
+                examples.setdefault(note, contents)
+        return {
+            "n_patches": n_patches,
+            "n_images": layout.n_images,
+            "n_files": len(self.entries),
+            "patch_shape": list(layout.patch_shape),
+            "dtype": layout.dtype.name,
+            "patch_bytes": n_patches * math.prod(layout.patch_shape) * layout.dtype.itemsize,
+            "formats": dict(sorted(formats.items())),
+            "depths": dict(sorted(depths.items())),
+            "too_small": layout.too_small,
+            "nodata_patches": layout.n_chosen - n_patches,
+            "passed_over": dict(sorted(self._passed_over.items())),
+            "skipped": [{"file": printable(name), "reason": self.bad[name]} for name in sorted(self.bad)],
+            "notes": [
+                {"note": note, "files": count, "example": self._first_with(examples[note])}
+                for note, count in sorted(notes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_NOTES]
+            ],
+        }
+
+    def _first_with(self, contents: Contents) -> str:
+        return printable(self.entries[self.contents.index(contents)].name)
+
+    def _notes(self, header: Header) -> Iterator[str]:
+        settings, n_colours = self.settings, len(colour_channels(header))
+        if header.alpha is not None:
+            if settings.transparency != "ignore":
+                yield f"transparent pixels were laid on {settings.transparency}"
+            elif settings.channels != "keep":
+                yield "alpha was left out (--transparency blends it)"
+        if settings.channels != "keep" and header.channels > n_colours + (header.alpha is not None):
+            yield "bands beyond red, green and blue were left out (--channels keep stores them)"
+        if settings.channels == "grey" and n_colours > 1 and not header.is_rgb:
+            yield "bands were averaged (--channels keep stores them)"
+        if header.orientation != 1:
+            yield "turned upright by the orientation tag (--no-exif ignores it)"
+        if header.nodata is not None and not isinstance(settings.nodata, str):
+            yield f"nodata pixels ({header.nodata:g}) were set to {settings.nodata:g}"
+        if settings.depth not in (None, header.depth) and not settings.log:
+            yield f"{header.depth} was rescaled to {settings.depth}"
+        if settings.axes and header.unit is None:
+            yield "--axes does not apply to PNG, JPEG, WebP, BMP or GIF"
