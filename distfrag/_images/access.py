@@ -36,6 +36,11 @@ class Entry(NamedTuple):
         return f"{self.path}{MEMBER_SEPARATOR}{self.member}" if self.member else self.path
 
     @property
+    def version(self) -> int:
+        """One 63-bit number that changes with `stamp` or `size`."""
+        return (self.stamp * 1_000_003 + self.size) % (2**63 - 25)
+
+    @property
     def is_swept(self) -> bool:
         """Whether it lies in a stream that can only be read from its start."""
         return self.container in _DECOMPRESSORS

@@ -10,7 +10,6 @@ import numpy as np
 
 from distfrag._engine.memory import MemoryPlan
 from distfrag._errors import InputError, StoreError
-from distfrag._images.access import Entry
 from distfrag._images.failures import BadFileError, printable
 from distfrag._images.find import Listing, find_inputs
 from distfrag._images.layout import Layout
@@ -126,7 +125,7 @@ def ingest(
         layout = survey.lay_out()
         return {**survey.summary(layout, layout.n_chosen), **survey.estimate(layout), "dry_run": True}
 
-    stamps = {printable(entry.name): _stamp(entry) for entry in listing.entries}
+    stamps = {printable(entry.name): entry.version for entry in listing.entries}
     fingerprint = hashlib.sha256(repr((stamps, sorted(listing.bad))).encode()).hexdigest()[:32]
     # An old store is replaced only once the new work is known to be possible.
     prepared = _prepare(listing, settings, max_pixels, None) if overwrite else None
@@ -164,10 +163,6 @@ def _folders(listing: Listing) -> set[str]:
     return {entry.path if entry.container else entry.path.rpartition("/")[0] for entry in listing.entries} - {
         ""
     }
-
-
-def _stamp(entry: Entry) -> int:
-    return (entry.stamp * 1_000_003 + entry.size) % (2**63 - 25)
 
 
 def _refuse_changed_files(output: Location, fingerprint: str, stamps: dict[str, int]) -> None:
