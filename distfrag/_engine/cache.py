@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from distfrag._engine.runtime import active_client
+from distfrag._engine.runtime import running_client
 
 
 @dataclass
@@ -63,6 +63,6 @@ def job_cache(budget: int) -> Iterator[JobCache]:
         yield cache
     finally:
         _drop(cache.token)
-        if (client := active_client()) is not None:
+        if (client := running_client()) is not None:
             with contextlib.suppress(Exception):  # A worker that is gone has no cache to empty.
                 client.run(_drop, cache.token, on_error="ignore", callback_timeout=5)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import resource
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from distfrag._errors import InputError
 PROCESS_BYTES = 380_000_000  # The interpreter, the libraries and a compiler at work.
 _CACHE_SHARE = 0.6  # Of what is spare: the allocator needs the rest.
 _DEFAULT_CACHE_SHARE = 0.25  # Of the machine, when no limit says that we may fill it.
+_WORKER_PAUSE = 0.8  # Dask pauses a worker at this share of its limit, and cannot spill our cache.
 
 
 @dataclass(frozen=True)
@@ -48,61 +50,81 @@ def _cgroup_limits() -> list[int]:
 
 @functools.cache
 def machine_bytes() -> int:
-    data_limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
-    return int(
-        min(psutil.virtual_memory().total, *_cgroup_limits(), data_limit if data_limit > 0 else 1 << 62)
-    )
+    """Return the memory of this machine, or of our allocation on it."""
+    megabytes = os.environ.get("SLURM_MEM_PER_NODE", "")  # Some sites enforce it without a control group.
+    allocation = [int(megabytes) << 20] if megabytes.isdigit() and int(megabytes) else []
+    return int(min([psutil.virtual_memory().total, *_cgroup_limits(), *allocation]))
+
+
+def allowed_bytes() -> int:
+    """Return the memory of the local job: this process and its local workers."""
+    limits = current_limits()
+    bounds = [machine_bytes(), limits.memory or machine_bytes()]
+    if (each := resource.getrlimit(resource.RLIMIT_DATA)[0]) > 0:
+        bounds.append(each * (1 + limits.local_workers))
+    return min(bounds)
 
 
 def spare_bytes() -> int:
     """Return the memory that the local job may use for data, its processes' own needs apart."""
-    limits = current_limits()
-    return (limits.memory or machine_bytes()) - PROCESS_BYTES * (1 + limits.local_workers)
+    return allowed_bytes() - PROCESS_BYTES * (1 + current_limits().local_workers)
 
 
 def _refuse(what: str, needed: int, allowed: int, holder: str, cure: str) -> InputError:
     return InputError(f"{what} needs {format_bytes(needed)} but {holder} {format_bytes(allowed)}; {cure}")
 
 
-def _worker_cache(client: object, what: str, task_bytes: int, cure: str) -> int:
+def require_spare(what: str, data_bytes: int, cure: str = "") -> None:
+    """Refuse local work that needs more for its data than is spare."""
+    limits, allowed, spare = current_limits(), allowed_bytes(), spare_bytes()
+    if data_bytes > spare:
+        by_option = allowed == limits.memory
+        cures = [
+            "raise --memory" if by_option else "run it with more memory",
+            "use fewer --workers" + " or --threads" * (thread_count() > 1) if limits.local_workers else "",
+            cure,
+        ]
+        holder = "--memory allows" if by_option else "this machine allows"
+        raise _refuse(what, allowed - spare + data_bytes, allowed, holder, ", or ".join(filter(None, cures)))
+
+
+def _remote_workers() -> list[tuple[int, int]] | None:
+    """Return the threads and memory of each sort of worker, or None if the work is done on threads."""
+    pool = current_limits().pool
+    if pool is not None and pool.worker_size is not None:
+        return [pool.worker_size]  # Known without submitting a job.
+    if (client := active_client()) is None:
+        return None
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return [(worker["nthreads"], worker["memory_limit"] or machine_bytes()) for worker in workers]
+
+
+def _worker_cache(workers: list[tuple[int, int]], what: str, task_bytes: int, cure: str) -> int:
     """Return what the smallest worker of a cluster can cache beside its tasks."""
     spare = []
-    for worker in client.scheduler_info(n_workers=-1)["workers"].values():  # type: ignore[attr-defined]
-        allowed = worker["memory_limit"] or machine_bytes()
-        needed = worker["nthreads"] * task_bytes
+    for threads, allowed in workers:
+        needed = int((PROCESS_BYTES + threads * task_bytes) / _WORKER_PAUSE)
         if needed > allowed:
-            raise _refuse(
-                what, needed, allowed, "a worker has", f"give workers more memory or fewer threads{cure}"
-            )
-        # Dask pauses a worker at 80% of its limit, and it cannot spill our cache.
-        spare.append(int(0.7 * allowed) - PROCESS_BYTES - needed)
-    return max(0, int(_CACHE_SHARE * min(spare, default=0)))
+            more = "give workers more memory or fewer threads" + (f", or {cure}" if cure else "")
+            raise _refuse(what, needed, allowed, "a worker has", more)
+        spare.append(_WORKER_PAUSE * (allowed - needed))
+    return int(_CACHE_SHARE * min(spare, default=0))
 
 
 def plan_memory(what: str, *, driver_bytes: int = 0, task_bytes: int = 0, cure: str = "") -> MemoryPlan:
-    """Plan a job, or refuse it with both figures before it starts.
+    """Plan a job, or refuse it with both figures before it starts. It starts no worker.
 
     `driver_bytes` is what the driver holds throughout, `task_bytes` what one running task needs,
     and `cure` the setting that would make the job smaller, such as "lower --sample".
     """
-    limits, client, threads = current_limits(), active_client(), thread_count()
-    cure = f", or {cure}" if cure else ""
-    least_tasks = 1 if client is None else limits.local_workers * threads
+    limits, threads = current_limits(), thread_count()
+    remote = None if limits.local_workers else _remote_workers()
+    least_tasks = limits.local_workers * threads or int(remote is None)
+    require_spare(what, driver_bytes + least_tasks * task_bytes, cure)
     spare = spare_bytes() - driver_bytes
-    if spare < least_tasks * task_bytes:
-        allowed = limits.memory or machine_bytes()
-        holder, more = (
-            ("--memory allows", "raise --memory")
-            if limits.memory
-            else ("this machine has", "use a larger one")
-        )
-        fewer = ", or use fewer --workers" if limits.local_workers else ""
-        raise _refuse(what, allowed - spare + least_tasks * task_bytes, allowed, holder, more + fewer + cure)
     threads = max(1, min(threads, spare // max(1, task_bytes)))
-    if client is not None and not limits.local_workers:
-        return MemoryPlan(threads, _worker_cache(client, what, task_bytes, cure))
+    if remote is not None:
+        return MemoryPlan(threads, _worker_cache(remote, what, task_bytes, cure))
     share = _CACHE_SHARE if limits.memory else _DEFAULT_CACHE_SHARE
     cache = int(share * (spare - max(threads, least_tasks) * task_bytes)) // max(1, limits.local_workers)
-    if client is not None:
-        cache = min(cache, _worker_cache(client, what, task_bytes, cure))
     return MemoryPlan(threads, max(0, cache))

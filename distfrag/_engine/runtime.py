@@ -4,10 +4,16 @@ import contextlib
 import functools
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distfrag._engine.pool import Pool
+
+_ABANDONED_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,7 @@ class Limits:
     threads: int | None = None
     memory: int | None = None
     local_workers: int = 0
+    pool: "Pool | None" = None
 
 
 _limits: ContextVar[Limits | None] = ContextVar("distfrag_limits", default=None)
@@ -43,19 +50,58 @@ def thread_count() -> int:
     return int(current_limits().threads or dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def active_client() -> Any:
-    """Return the active `distributed.Client`, or None. A task never waits on its own cluster."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import default_client
-    from distributed.worker import thread_state
+def _in_worker_task() -> bool:
+    worker = sys.modules.get("distributed.worker")
+    return worker is not None and getattr(worker.thread_state, "key", None) is not None
 
-    if getattr(thread_state, "key", None) is not None:
+
+def active_client() -> Any:
+    """Return the `distributed.Client` to compute on, or None. A task never waits on its own cluster.
+
+    The first call starts the workers that `resources` asked for, so call it only when there is work.
+    """
+    pool = current_limits().pool
+    return running_client() if pool is None or _in_worker_task() else pool.start()
+
+
+def running_client() -> Any:
+    """As `active_client`, but None if the workers have not been started."""
+    if "distributed" not in sys.modules or _in_worker_task():
         return None
+    if (pool := current_limits().pool) is not None:
+        return pool.client
+    from distributed import default_client
+
     try:
         return default_client()
     except ValueError:
         return None
+
+
+def stop_if_abandoned() -> None:
+    """End the worker's task in hand if its driver has cancelled it or died.
+
+    Dask lets such a task run on, and it must not write to a store that another job now owns.
+    """
+    if _in_worker_task():
+        from distributed import Reschedule, get_worker
+        from distributed.worker import thread_state
+
+        task = get_worker().state.tasks.get(thread_state.key)
+        if task is not None and task.state == "cancelled":
+            raise Reschedule  # Not an error, in case the task is wanted again by now.
+
+
+def _runs_any(name: str, dask_worker: Any) -> bool:
+    return any(name in str(task.key) for task in dask_worker.state.executing)
+
+
+def await_abandoned(client: Any, name: str) -> None:
+    """Wait until no worker runs a cancelled task with `name` in its key, so that no write comes late."""
+    deadline = time.monotonic() + _ABANDONED_SECONDS
+    with contextlib.suppress(Exception):  # The error that led here matters more.
+        while time.monotonic() < deadline and any(client.run(_runs_any, name, on_error="ignore").values()):
+            time.sleep(0.05)
 
 
 @functools.cache

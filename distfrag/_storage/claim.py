@@ -12,6 +12,7 @@ import socket
 import threading
 import time
 import uuid
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -25,13 +26,20 @@ BEAT_SECONDS = 3.0
 MISSED_BEATS = 8
 
 _log = logging.getLogger("distfrag")
+_held: set[str] = set()  # This process's claims. It may outlive one that it failed to remove.
 
 
 def _host() -> str:
-    """Name the space in which process numbers mean the same: containers may share a host name."""
+    """Name the space in which we can look a process up by its number.
+
+    Cloned machines and containers may share a host name, and one user's processes may be hidden
+    from another.
+    """
+    name = f"{socket.gethostname()} {os.getuid()}"
     with contextlib.suppress(OSError):
-        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
-    return socket.gethostname()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{name} {boot} {os.readlink('/proc/self/ns/pid')}"
+    return name
 
 
 def _started(pid: int) -> float | None:
@@ -41,14 +49,15 @@ def _started(pid: int) -> float | None:
         return (
             None if process.status() == psutil.STATUS_ZOMBIE else process.create_time() - psutil.boot_time()
         )
-    except psutil.NoSuchProcess:
+    except (psutil.NoSuchProcess, psutil.AccessDenied):
         return None
 
 
 def _parse(content: bytes | None) -> dict[str, Any]:
     try:
-        return dict(json.loads(content or b""))
-    except (ValueError, TypeError):
+        holder = json.loads(content or b"")
+        return {name: holder[name] for name in ("token", "host", "pid", "started")}
+    except (ValueError, TypeError, KeyError):
         return {}
 
 
@@ -58,7 +67,8 @@ class Claim:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         pid = os.getpid()
-        self._owner = {"token": uuid.uuid4().hex, "host": _host(), "pid": pid, "started": _started(pid)}
+        self._token = uuid.uuid4().hex
+        self._owner = {"token": self._token, "host": _host(), "pid": pid, "started": _started(pid)}
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="distfrag-claim", daemon=True)
 
@@ -70,11 +80,13 @@ class Claim:
         return StoreError(f"another job{who} is writing {self._folder}; wait for it or choose another output")
 
     def _holder_lives(self, content: bytes) -> bool:
-        watched = self._folder.read(CLAIM)
         holder = _parse(content)
         if holder.get("host") == self._owner["host"]:
+            if holder["pid"] == os.getpid():
+                return holder["token"] in _held and holder["token"] != self._token
             started = _started(holder["pid"])
             return started is not None and abs(started - holder["started"]) < 2
+        watched = self._folder.read(CLAIM)
         patience = BEAT_SECONDS * MISSED_BEATS if holder else BEAT_SECONDS
         _log.info(
             "%s is claimed by another job; waiting up to %.0f s to see if it lives", self._folder, patience
@@ -86,31 +98,35 @@ class Claim:
                 return now is not None
         return False
 
-    def acquire(self) -> None:
-        with contextlib.suppress(FileExistsError):
-            self._folder.create(CLAIM, self._content())
-            self._heart.start()
-            return
-        content = self._folder.read(CLAIM) or b""
-        if self._holder_lives(content):
-            raise self._busy(_parse(content))
-        # Several jobs may find the claim dead at once; only one can create its successor's file.
-        # If that one died too before it could write the claim, its own successor's file is next.
+    def _create(self, name: str) -> bytes | None:
+        """Make a file ours and return None, or return what a job that is now dead wrote in it."""
         while True:
-            successor = f"{CLAIM}-after-{digest(content.hex())}"
-            try:
-                self._folder.create(successor, self._content())
-                break
-            except FileExistsError:
-                rival = self._folder.read(successor) or b""
-                if self._holder_lives(rival):
-                    raise self._busy(_parse(rival)) from None
-                content += rival + b"."
-        self._folder.write(CLAIM, self._content())
+            with contextlib.suppress(FileExistsError):
+                self._folder.create(name, self._content())
+                return None
+            if (content := self._folder.read(name)) is not None:
+                if self._holder_lives(content):
+                    raise self._busy(_parse(content))
+                if self._folder.read(name) == content:
+                    return content
+
+    def acquire(self) -> None:
+        _held.add(self._token)
+        try:
+            # Several jobs may find the claim dead at once; only one can create its successor's file.
+            # If that one died too before it could write the claim, its own successor's file is next.
+            name = CLAIM
+            while (dead := self._create(name)) is not None:
+                name = f"{CLAIM}-after-{digest(name, dead.hex())}"
+            if name != CLAIM:
+                self._folder.write(CLAIM, self._content())
+        except BaseException:
+            _held.discard(self._token)
+            raise
         self._heart.start()
 
     def _is_taken(self) -> bool:
-        return _parse(self._folder.read(CLAIM)).get("token") != self._owner["token"]
+        return _parse(self._folder.read(CLAIM)).get("token") != self._token
 
     def _beat(self) -> None:
         while not self._released.wait(BEAT_SECONDS):
@@ -121,8 +137,13 @@ class Claim:
 
     def check(self) -> None:
         """Raise if this job was silent for so long that another took the store over."""
-        if self._is_taken():
-            raise self._busy(_parse(self._folder.read(CLAIM)))
+        content = self._folder.read(CLAIM)
+        if content is None:
+            raise StoreError(
+                f"{self._folder} was removed or taken over while this job wrote it; run it again"
+            )
+        if _parse(content).get("token") != self._token:
+            raise self._busy(_parse(content))
 
     def release(self, *, with_work: bool) -> None:
         self._released.set()
@@ -131,3 +152,4 @@ class Claim:
             if not self._is_taken():
                 self._folder.remove(WORK if with_work else CLAIM)
                 self._folder.remove_if_empty(WORK)
+        _held.discard(self._token)

@@ -1,9 +1,12 @@
 """A folder on disk or at an fsspec URL, whose files are written whole or not at all."""
 
 import contextlib
+import errno
+import glob
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -79,14 +82,17 @@ class Folder:
     def create(self, name: str, content: bytes) -> None:
         """Write a small file, or raise FileExistsError if there is one."""
         target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:  # A broken link, say. It must not pass for the file itself.
+            raise NotADirectoryError(errno.ENOTDIR, f"{error.filename} is not a folder") from None
         file = open(target, "xb")  # noqa: SIM115
         try:
             with file:
                 file.write(content)
-        except OSError:
+        except OSError as error:
             target.unlink()
-            raise
+            raise OSError(error.errno, error.strerror, str(target)) from None
 
     def remove(self, name: str) -> None:
         """Remove a file or a tree, if it is there."""
@@ -104,54 +110,77 @@ class Folder:
 class RemoteFolder(Folder):
     """A prefix in an object store. It holds no credentials: each process finds its own."""
 
-    def _locate(self, name: str = "") -> tuple[Any, str]:
+    @contextlib.contextmanager
+    def _at(self, name: str = "") -> Iterator[tuple[Any, str]]:
+        """Give the file system and a path in it. Whatever goes wrong there names the URL."""
         from fsspec.core import url_to_fs
 
         try:
             system, path = url_to_fs(self.path(name))
         except (ImportError, ValueError) as error:
-            raise InputError(f"cannot open {self}: {error}; S3 needs the extra 'distfrag[s3]'") from None
+            extra = "install 'distfrag[s3]'" if self.location.startswith("s3") else "check the URL"
+            raise InputError(f"cannot open {self}: {error}; {extra}") from None
         system.invalidate_cache()
-        return system, path
+        try:
+            yield system, path
+        except NotImplementedError:
+            raise PermissionError(errno.EROFS, "its file system is read-only", self.path(name)) from None
+        except OSError as error:
+            raise type(error)(
+                error.errno or errno.EIO, error.strerror or str(error), self.path(name)
+            ) from None
+        except Exception as error:  # Each client library has errors of its own.
+            if "Credential" in type(error).__name__:
+                raise InputError(f"cannot open {self}: {error}; set them for every process") from None
+            raise OSError(errno.EIO, str(error), self.path(name)) from error
 
     def _canonical(self) -> str:
-        return self.location
+        with self._at() as (system, path):
+            return str(system.unstrip_protocol(path))
 
     def is_file(self) -> bool:
-        system, path = self._locate()
-        return bool(system.isfile(path))
+        with self._at() as (system, path):
+            return bool(system.isfile(path))
 
     def names(self) -> list[str]:
-        system, path = self._locate()
-        try:
-            return sorted(entry.rstrip("/").rpartition("/")[2] for entry in system.ls(path, detail=False))
-        except FileNotFoundError:
-            return []
+        with contextlib.suppress(FileNotFoundError), self._at() as (system, path):
+            # A folder made in a web console is an empty object, which lists itself.
+            entries = {entry.strip("/") for entry in system.ls(path, detail=False)} - {path.strip("/")}
+            return sorted(entry.rpartition("/")[2] for entry in entries)
+        return []
 
     def read(self, name: str) -> bytes | None:
-        system, path = self._locate(name)
-        try:
+        with contextlib.suppress(FileNotFoundError), self._at(name) as (system, path):
             return bytes(system.cat_file(path))
-        except FileNotFoundError:
-            return None
+        return None
 
     def size(self) -> int:
-        system, path = self._locate()
-        sizes = system.du(path, total=False)
-        return sum(size for name, size in sizes.items() if not name.startswith(f"{path}/{WORK}/"))
+        with self._at() as (system, path):
+            files = system.find(path, detail=True)
+        return sum(file["size"] for name, file in files.items() if not name.startswith(f"{path}/{WORK}/"))
+
+    def _put(self, name: str, content: bytes, **options: str) -> None:
+        with self._at(name) as (system, path):
+            if not system.async_impl:  # Object stores need no folders, and would make a bucket.
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            system.pipe_file(path, content, **options)
 
     def write(self, name: str, content: bytes) -> None:
-        system, path = self._locate(name)
-        system.pipe_file(path, content)
+        self._put(name, content)
 
     def create(self, name: str, content: bytes) -> None:
-        system, path = self._locate(name)
-        system.pipe_file(path, content, mode="create")
+        try:
+            self._put(name, content, mode="create")
+        except FileNotFoundError:
+            raise NotADirectoryError(errno.ENOTDIR, "its bucket does not exist") from None
 
     def remove(self, name: str) -> None:
-        system, path = self._locate(name)
-        with contextlib.suppress(FileNotFoundError):
-            system.rm(path, recursive=True)
+        with contextlib.suppress(FileNotFoundError), self._at(name) as (system, path):
+            if glob.has_magic(path):  # `rm` would take it for a pattern, and remove other stores.
+                for file in system.find(path):
+                    system.rm_file(file)
+            else:
+                system.rm(path, recursive=True)
 
     def remove_if_empty(self, name: str = "") -> None:
         """Do nothing: an empty prefix does not exist."""

@@ -1,0 +1,200 @@
+"""Workers in batch jobs. dask-jobqueue writes, submits and cancels them; we keep their number up."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import math
+import os
+import shutil
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask
+import psutil
+
+from distfrag._engine.cluster_file import ClusterSpec
+from distfrag._engine.pool import DASK_SETTINGS, Pool
+from distfrag._errors import InputError
+
+_TRIES = 3  # Jobs in a row that may fail at once, before their place is given up.
+_HEALTHY_SECONDS = 30.0  # A job whose workers stayed this long did not fail at once.
+_ABSENT_SECONDS = 90.0  # For a nanny to restart its worker, before the job is cancelled.
+_UNLISTED_SECONDS = 30.0  # For a new job to show in the listing.
+_RESUBMIT_SECONDS = 60.0  # After the system has refused a job, as it does beyond a user's quota.
+_LONGEST_POLL = 30.0
+_JOBS_SHOWN = 6
+
+_log = logging.getLogger("distfrag")
+
+
+@dataclass
+class _Job:
+    handle: Any
+    submitted: float
+    earlier_failures: int
+    state: str = "submitted"
+    was_listed: bool = False
+    first_seen: float | None = None
+    last_seen: float = math.inf
+
+    def __str__(self) -> str:
+        return f"job {self.handle.job_id} {self.state}"
+
+
+def _scheduler_options(spec: ClusterSpec) -> dict[str, Any]:
+    """Listen on one named address. Left alone, Dask listens on all and probes the internet for its own."""
+    options = {"dashboard_address": "127.0.0.1:0", **spec.cluster_options["scheduler_options"]}
+    options.setdefault("dashboard", "dashboard_address" in spec.cluster_options["scheduler_options"])
+    cure = "set `scheduler-options: {interface: NAME}` in the cluster file to one of " + ", ".join(
+        psutil.net_if_addrs()
+    )
+    interface = options.pop("interface", None if "host" in options else spec.job_options.get("interface"))
+    if interface is not None:
+        addresses = psutil.net_if_addrs().get(interface, [])
+        if not any(address.family == socket.AF_INET for address in addresses):
+            raise InputError(f"this machine has no interface {interface} for the scheduler; {cure}")
+        return {**options, "interface": interface}
+    try:
+        return {**options, "host": options.get("host") or socket.gethostbyname(socket.gethostname())}
+    except OSError:
+        raise InputError(f"this machine's name, {socket.gethostname()}, has no address; {cure}") from None
+
+
+class BatchPool(Pool):
+    """Keeps `spec.jobs` jobs in the queue, and none when it closes."""
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        super().__init__()
+        self.worker_size, self.timeout = spec.worker_size, spec.timeout
+        self._spec = spec
+        self._logs = Path(spec.job_options["log_directory"]).absolute()
+        self._live: list[_Job] = []
+        self._ended: list[_Job] = []
+        self._vacancies = [0] * spec.jobs  # For each job to submit, the failures in a row before it.
+        self._numbers = itertools.count()
+        self._next_submission = self._polled = self._changed = 0.0
+        self._refusal = ""
+
+    def _connect(self, stack: contextlib.ExitStack) -> Any:
+        from distributed import Client
+
+        spec, cluster_class = self._spec, self._spec.system.cluster_class()
+        if shutil.which(command := cluster_class.job_cls.submit_command) is None:
+            raise InputError(f"there is no {command} here; run on a node that submits jobs, or use --workers")
+        with contextlib.suppress(OSError):
+            self._logs.mkdir(parents=True, exist_ok=True)
+        if not (self._logs.is_dir() and os.access(self._logs, os.W_OK)):
+            raise InputError(f"cannot write job logs in {self._logs}; set log-directory in the cluster file")
+        options = {**spec.job_options, **spec.cluster_options, "scheduler_options": _scheduler_options(spec)}
+        if options.pop("security", False):
+            options = {"security": True, "shared_temp_directory": str(self._logs), **options}
+        stack.enter_context(dask.config.set(DASK_SETTINGS))
+        try:
+            self._cluster = stack.enter_context(cluster_class(silence_logs=logging.CRITICAL, **options))
+        except (RuntimeError, ImportError) as error:
+            raise InputError(f"{error}; check scheduler-options and security in the cluster file") from error
+        client = stack.enter_context(contextlib.closing(Client(self._cluster)))
+        stack.callback(lambda: self._cancel(self._live))
+        _log.info("submitting %d %s job(s); their logs go to %s", spec.jobs, spec.system.kind, self._logs)
+        return client
+
+    def _cancel(self, jobs: list[_Job]) -> None:
+        async def cancel_all() -> None:
+            for first in range(0, len(jobs), 16):
+                closings = (job.handle.close() for job in jobs[first : first + 16])
+                await asyncio.gather(*closings, return_exceptions=True)
+
+        asyncio.run(cancel_all())
+
+    def _submit(self) -> None:
+        scheduler, recipe = self._cluster.scheduler, self._cluster.new_spec
+        name = f"distfrag-{next(self._numbers)}"
+        handle = recipe["cls"](scheduler.contact_address or scheduler.address, name=name, **recipe["options"])
+        try:
+            asyncio.run(handle.start())
+        except (RuntimeError, ValueError) as error:
+            self._refusal = " ".join(str(error).rpartition("stderr:")[2].split()) or "no reason given"
+            if not self._live and not self._ended:
+                raise InputError(
+                    f"the job was refused ({self._refusal}); correct the cluster file, "
+                    "whose job script `distfrag cluster FILE` prints"
+                ) from None
+            _log.warning("a job was refused, and will be submitted again: %s", self._refusal)
+            self._next_submission = time.monotonic() + _RESUBMIT_SECONDS
+        else:
+            self._refusal, self._changed = "", time.monotonic()
+            self._live.append(_Job(handle, self._changed, self._vacancies.pop()))
+
+    def _poll(self) -> list[_Job]:
+        """Bring the jobs' states up to date, and return those that have ended."""
+        states, ended = self._spec.system.job_states(), []
+        self._polled = time.monotonic()
+        for job in self._live if states is not None else []:
+            if states and job.handle.job_id in states:
+                job.state, job.was_listed = states[job.handle.job_id], True
+                ended += [job] * self._spec.system.has_ended(job.state)
+            elif job.was_listed or self._polled - job.submitted > _UNLISTED_SECONDS:
+                job.state = "gone from the queue"
+                ended.append(job)
+        return ended
+
+    def _replace(self, job: _Job) -> None:
+        self._cancel([job])
+        self._live.remove(job)
+        self._ended = [*self._ended[-_JOBS_SHOWN:], job]
+        healthy = min(_HEALTHY_SECONDS, (self._spec.lifetime or math.inf) / 3)
+        served = job.first_seen is not None and job.last_seen - job.first_seen >= healthy
+        failures = 0 if served else job.earlier_failures + 1
+        if failures < _TRIES:
+            self._vacancies.append(failures)
+            _log.info("%s; submitting another", job)
+        elif self._live or self._vacancies:
+            _log.warning("%s, and %d in a row failed at once; going on with one job fewer", job, _TRIES)
+        else:
+            raise ChildProcessError(f"the worker jobs keep failing: {self._situation()}")
+
+    def _tend(self, client: Any) -> int:
+        workers = list(self._cluster.scheduler_info["workers"].values())
+        staffed = {"-".join(str(worker["name"]).split("-")[:2]) for worker in workers}
+        now, absent = time.monotonic(), []
+        for job in self._live:
+            if job.handle.name in staffed:
+                job.first_seen, job.last_seen = job.first_seen or now, now
+                self._changed = now if job.first_seen == now else self._changed
+            else:
+                absent.append(job)
+        # Ask the batch system only while a job has no worker, and ever less often.
+        change = max([self._changed, *(job.last_seen for job in absent if job.first_seen)])
+        if absent and now - self._polled > min(max(1.0, (now - change) / 4), _LONGEST_POLL):
+            ended = self._poll()
+            for job in absent:
+                if job in ended or now - job.last_seen > _ABSENT_SECONDS:
+                    self._replace(job)
+        # A few at a time, so that work can start before a long list of jobs is through.
+        while self._vacancies and self._next_submission <= now and time.monotonic() < now + 1:
+            self._submit()
+        return len(workers)
+
+    def _last_words(self, job: _Job) -> str:
+        files = [file for file in self._logs.glob(f"*{job.handle.job_id}*") if file.stat().st_size]
+        if not files:
+            return ""
+        file = max(files, key=lambda each: (each.suffix != ".out", each.stat().st_mtime))
+        lines = file.read_text(errors="replace").strip().splitlines() or [""]
+        line = next((line for line in reversed(lines) if "Error" in line), lines[-1])
+        return f"; {file} says: {line[-300:]}"
+
+    def _situation(self) -> str:
+        self._poll()
+        jobs = [*self._live, *reversed(self._ended)]
+        more = f" and {len(jobs) - _JOBS_SHOWN} more" if len(jobs) > _JOBS_SHOWN else ""
+        text = f"{', '.join(map(str, jobs[:_JOBS_SHOWN]))}{more}; their logs are in {self._logs}"
+        with contextlib.suppress(OSError):
+            text += next(filter(None, map(self._last_words, jobs)), "")
+        if self._refusal:
+            text += f"; the last job was refused ({self._refusal})"
+        return f"{text}; workers must reach the scheduler at {self._cluster.scheduler_address}"

@@ -1,0 +1,91 @@
+"""Worker processes on this machine, which listen on loopback only."""
+
+import contextlib
+import logging
+import os
+import signal
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask
+
+from distfrag._engine.pool import DASK_SETTINGS, Pool
+
+_LOOPBACK = "127.0.0.1"
+
+# The memory plan keeps workers within their share. Dask goes by resident size, which counts shared
+# libraries in every process, and a worker paused for memory that it cannot spill never resumes.
+_MEMORY_SETTINGS = {
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.terminate": 1.5,
+}
+
+_log = logging.getLogger("distfrag")
+
+
+def _restore_environment(saved: dict[str, str | None]) -> None:
+    for name, value in saved.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _kill_workers(cluster: Any) -> None:
+    """Workers hold nothing of value and write atomically, so do not wait for their tasks."""
+    for nanny in list(cluster.workers.values()):
+        nanny.close_gracefully()  # This only tells it not to restart its worker.
+        with contextlib.suppress(ProcessLookupError):
+            if pid := nanny.pid:
+                os.kill(pid, signal.SIGKILL)
+
+
+class LocalPool(Pool):
+    """Dask's nannies restart a worker that dies, and a worker ends when the driver does."""
+
+    timeout = 300.0
+
+    def __init__(self, workers: int, threads: int, worker_bytes: int) -> None:
+        super().__init__()
+        self._workers, self._threads, self._worker_bytes = workers, threads, worker_bytes
+        self._addresses: set[str] = set()
+
+    def _connect(self, stack: contextlib.ExitStack) -> Any:
+        from distributed import Client, LocalCluster
+
+        resource_tracker.ensure_running()  # Starting it unblocks SIGINT, so get that over with.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        set_by_nannies = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+        stack.callback(_restore_environment, {name: os.environ.get(name) for name in set_by_nannies})
+        stack.enter_context(dask.config.set({**DASK_SETTINGS, **_MEMORY_SETTINGS}))
+        try:
+            cluster = LocalCluster(
+                n_workers=self._workers,
+                threads_per_worker=self._threads,
+                memory_limit=self._worker_bytes,
+                processes=True,
+                host=_LOOPBACK,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+                silence_logs=logging.CRITICAL,
+                death_timeout=self.timeout,
+            )
+        except RuntimeError as error:
+            raise ChildProcessError(
+                f"worker processes did not start ({error.__cause__ or error}); a script must start "
+                "them under `if __name__ == '__main__':`"
+            ) from error
+        stack.enter_context(cluster)
+        stack.callback(_kill_workers, cluster)
+        return stack.enter_context(contextlib.closing(Client(cluster)))
+
+    def _tend(self, client: Any) -> int:
+        addresses = set(client.cluster.scheduler_info["workers"])
+        for _ in self._addresses - addresses:
+            _log.warning("a worker died; another takes its place and repeats its tasks")
+        self._addresses = addresses
+        return len(addresses)
+
+    def _situation(self) -> str:
+        return "the local workers died and have not restarted"

@@ -1,0 +1,103 @@
+"""Workers that start when they are first needed, and are watched until the work ends."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+from distfrag._engine.progress import LOG_SECONDS
+
+DEFAULT_TIMEOUT = 3600.0
+_TEND_SECONDS = 0.25
+
+# For the schedulers that we start.
+DASK_SETTINGS = {
+    "scheduler": None,  # Workers inherit Dask's settings, and must not start a pool of their own.
+    "distributed.scheduler.allowed-failures": 8,  # Most deaths are the batch system's, not the task's.
+    "distributed.worker.profile.enabled": False,
+}
+
+_log = logging.getLogger("distfrag")
+
+
+class Pool(ABC):
+    """A cluster that one thread starts, tends and closes.
+
+    Signals arrive in the main thread, so they cannot cut a submission or a shutdown short. If the
+    pool gives up, it sets `failure` and closes the client, which wakes whoever waits for a result.
+    """
+
+    worker_size: tuple[int, int] | None = None  # A worker's threads and bytes, if known beforehand.
+    timeout = DEFAULT_TIMEOUT  # For how long there may be no worker.
+    _closing_seconds = 60.0
+
+    def __init__(self) -> None:
+        self.client: Any = None
+        self.failure: Exception | None = None
+        self._ready, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="distfrag-pool", daemon=True)
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def _connect(self, stack: contextlib.ExitStack) -> Any:
+        """Return a client, and put on the stack whatever closes it."""
+
+    @abstractmethod
+    def _tend(self, client: Any) -> int:
+        """Return the number of workers, after replacing those that are lost."""
+
+    @abstractmethod
+    def _situation(self) -> str:
+        """Say what might explain that there is no worker."""
+
+    def start(self) -> Any:
+        """Return the client once there is a worker."""
+        with self._lock:
+            if self._thread.ident is None:
+                import distributed  # noqa: F401  (Others look for it in sys.modules, so load it whole here.)
+
+                self._thread.start()
+        self._ready.wait()
+        if self.failure is not None:
+            raise self.failure
+        return self.client
+
+    def compute(self, graph: Any, keys: Any, **options: Any) -> Any:
+        """Act as Dask's scheduler, so that lazy results are computed on these workers too."""
+        return self.start().get(graph, keys, **options)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join(self._closing_seconds)
+
+    def _serve(self) -> None:
+        # Ctrl-C reaches the whole process group. Our children inherit this mask and leave it to us.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with contextlib.ExitStack() as stack:
+                try:
+                    self._watch(self._connect(stack))
+                except Exception as error:
+                    self.failure = error
+                self.client = None
+        finally:
+            self._ready.set()
+
+    def _watch(self, client: Any) -> None:
+        last_seen = last_told = time.monotonic()
+        while not self._closing.is_set():
+            count, now = self._tend(client), time.monotonic()
+            waited = now - last_seen
+            if count:
+                self.client, last_seen, last_told = client, now, now
+                self._ready.set()
+            elif waited > self.timeout:
+                raise TimeoutError(f"no worker came within {self.timeout:g} s: {self._situation()}")
+            elif now - last_told > max(LOG_SECONDS, waited / 4):
+                last_told = now
+                _log.info("waiting for a worker, %.0f s so far: %s", waited, self._situation())
+            self._closing.wait(_TEND_SECONDS)
