@@ -1,0 +1,49 @@
+"""Vector operations that only the merge loop needs, as generic LLVM like those of `simd`."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from distfrag._kernels.simd import Vector
+
+
+@intrinsic
+def high_product(_: Any, a: Any, b: Any) -> Any:
+    """Multiply 16-bit lanes and keep the high half of each product."""
+    if not (isinstance(a, Vector) and a == b and a.dtype.bitwidth == 16):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), a.lanes)
+        widen = builder.sext if a.dtype.signed else builder.zext
+        product = builder.mul(widen(args[0], wide), widen(args[1], wide))
+        return builder.trunc(builder.lshr(product, ir.Constant(wide, [16] * a.lanes)), args[0].type)
+
+    return a(a, b), emit
+
+
+@intrinsic
+def as_floats(_: Any, vector: Any) -> Any:
+    """Read the bits of uint32 lanes as float32."""
+    if not (isinstance(vector, Vector) and vector.dtype == types.uint32):
+        return None
+    result = Vector(types.float32, vector.lanes)
+    return result(vector), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def word_pair(_: Any, words: Any, start: Any, pair: Any) -> Any:
+    """Return words.flat[start + 2 pair] and the next uint32 as one uint64."""
+    if not (isinstance(words, types.Array) and words.layout == "C" and words.dtype == types.uint32):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = builder.gep(context.make_array(words)(context, builder, args[0]).data, [args[1]])
+        pairs = builder.bitcast(first, ir.IntType(64).as_pointer())
+        return builder.load(builder.gep(pairs, [args[2]]), align=4)
+
+    return types.uint64(words, types.intp, types.intp), emit
