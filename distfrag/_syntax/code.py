@@ -1,0 +1,118 @@
+"""The syntax code of a collection of sets: in memory, in a store, or still to be computed."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distfrag._engine.blocks import Block, Source
+from distfrag._engine.memory import MemoryPlan, plan_memory
+from distfrag._engine.passes import gather_pass
+from distfrag._errors import InputError
+from distfrag._fragments.sources import Held, Mapped
+from distfrag._storage.arrays import BLOCK_BYTES
+from distfrag._storage.store import Store
+from distfrag._syntax import trees
+from distfrag._syntax.grammar import Grammar, Parse
+from distfrag._syntax.sets import Collection, Sets
+
+_BYTES_PER_RULE = 200
+
+
+class SyntaxCode:
+    """Sets written as their top labels, with the ranks that give them back exactly.
+
+    A code comes from `SyntaxAnalyzer.encode`, or is a fitted model's `code_`. That of sets in memory is held
+    in memory. Any other is lazy: `tree` and `leaf_labels` then read only one block.
+    """
+
+    def __init__(self, grammar: Grammar, parses: Source, origins: Store | None = None) -> None:
+        self._grammar, self._parses, self._origins = grammar, parses, origins
+        self._last_block: tuple[int, Sets, Sets] | None = None
+
+    def __len__(self) -> int:
+        return self._parses.n_rows
+
+    def __repr__(self) -> str:
+        return f"<SyntaxCode of {len(self):,} sets, {self._grammar.n_levels} levels>"
+
+    def decode(self) -> list[set[int]]:
+        """Return all the sets that were coded, in memory."""
+        return self._gather(self._grammar.decode)
+
+    def top_sets(self) -> list[set[int]]:
+        """Return the labels of each set after the last level, in memory."""
+        return self._gather(operator.attrgetter("top_sets"))
+
+    def tree(self, i: int) -> list[dict[str, Any]]:
+        """Return the forest of set `i` as plain data, with one root for each of its top labels.
+
+        A node has a `kind`, a `level`, a `symbol`, its `label` after that level, and `children`. A "leaf" is
+        an input symbol, at level 0. A "rule" has two children; its label is None if it lies within another
+        rule of its level. A "group" holds the nodes that one level gave the same label, in order of rank.
+        """
+        return trees.forest(self._grammar, *self._leaves_and_steps(i))
+
+    def leaf_labels(self, i: int) -> np.ndarray:
+        """Return the label over each symbol of set `i` after each level, as (n_levels + 1, n_symbols).
+
+        Row 0 holds the symbols themselves, sorted.
+        """
+        return trees.leaf_labels(self._grammar, *self._leaves_and_steps(i))
+
+    def _gather(self, function: Callable[[Parse], Sets]) -> list[set[int]]:
+        parts = gather_pass(
+            self._parses, functools.partial(_on_data, function), title="reading sets", minor=True
+        )
+        return [each for part in parts for each in part.to_python()]
+
+    def _leaves_and_steps(self, i: int) -> tuple[np.ndarray, np.ndarray]:
+        if not -len(self) <= operator.index(i) < len(self):
+            raise InputError(f"there is no set {i}; give a number from 0 to {len(self) - 1}")
+        index, row = divmod(int(i) % len(self), self._parses.block_rows)
+        block = self._last_block
+        if block is None or block[0] != index:
+            if self._parses.in_memory:
+                parse = self._parses.read(index)
+            else:
+                (parse,) = gather_pass(self._parses, _data, blocks=[index], title="reading a set", minor=True)
+            block = self._last_block = index, self._grammar.decode(parse), parse.step_sets
+        leaves, steps = (sets.symbols[sets.offsets[row] : sets.offsets[row + 1]] for sets in block[1:])
+        return leaves, steps
+
+
+def _data(block: Block) -> Any:
+    return block.data
+
+
+def _on_data(function: Callable[[Any], Any], block: Block) -> Any:
+    return function(block.data)
+
+
+def _parse(grammar: Grammar, sets: tuple[np.ndarray, np.ndarray], _: int) -> Parse:
+    return grammar.parse(Sets(*sets))
+
+
+def plan_parsing(grammar: Grammar) -> MemoryPlan:
+    # A block of patches has fewer labels than a tenth of its bytes, unless its fragments are tiny.
+    return plan_memory(
+        "applying the grammar", task_bytes=12 * BLOCK_BYTES + _BYTES_PER_RULE * len(grammar.rules)
+    )
+
+
+def lazy_code(grammar: Grammar, collection: Collection) -> SyntaxCode:
+    return SyntaxCode(
+        grammar, Mapped(collection.blocks, functools.partial(_parse, grammar)), collection.origins
+    )
+
+
+def encode(grammar: Grammar, collection: Collection) -> SyntaxCode:
+    """Code sets that are in memory now, and any others when they are read."""
+    blocks = collection.blocks
+    if not blocks.in_memory:
+        return lazy_code(grammar, collection)
+    work = functools.partial(_on_data, functools.partial(_parse, grammar, _=0))
+    parses = gather_pass(blocks, work, title="applying the grammar", minor=True, plan=plan_parsing(grammar))
+    return SyntaxCode(grammar, Held(parses, blocks.n_rows, blocks.block_rows), collection.origins)
