@@ -15,19 +15,19 @@ _log = logging.getLogger("distfrag")
 
 
 @functools.cache
-def _shared_source_digest() -> str:
-    folder = Path(__file__).parent
-    return hashlib.sha256(
-        b"".join((folder / name).read_bytes() for name in ("jit.py", "simd.py"))
-    ).hexdigest()
+def _shared_source_digest(module: str) -> str:
+    """Digest what a module's kernels may inline: the vectors, and the files that share its first word."""
+    folder, family = Path(__file__).parent, module.rpartition(".")[2].partition("_")[0]
+    files = [folder / "jit.py", folder / "simd.py", *sorted(folder.glob(f"{family}*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 class _ForgivingCache(FunctionCache):
     """A disk cache whose faults (a truncated file, a full disk) cost a compilation and no more."""
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        # numba watches only the kernel's own file, not the intrinsics compiled into it.
-        return (*super()._index_key(sig, codegen), _shared_source_digest())
+        # numba watches only the kernel's own file, not the others compiled into it.
+        return (*super()._index_key(sig, codegen), _shared_source_digest(self._py_func.__module__))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -67,5 +67,5 @@ def lean_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper that allocates nothing, to be inlined into the kernels of its own file."""
+    """Compile a helper that allocates nothing, to be inlined into the kernels of its own family of files."""
     return numba.njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)(function)

@@ -231,3 +231,15 @@ def lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, _, args: builder.cttz(
         args[0], cgutils.true_bit
     )
+
+
+@intrinsic
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
+    """Return the same bits as lanes of another NumPy scalar type."""
+    new = dtype.instance_type
+    result = Vector(new, vector.lanes * vector.dtype.bitwidth // new.bitwidth)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), emit

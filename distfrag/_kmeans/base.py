@@ -1,0 +1,309 @@
+"""What the k-means estimators share: checking, fitting, labelling and saving."""
+
+import contextlib
+import functools
+import logging
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from distfrag._engine.blocks import Block
+from distfrag._engine.memory import MemoryPlan, plan_memory
+from distfrag._engine.passes import run_pass
+from distfrag._engine.rows import Rows, as_rows, unwrap
+from distfrag._engine.runtime import single_threaded_blas
+from distfrag._errors import InputError
+from distfrag._kmeans.descent import Assigner, Descent, descend
+from distfrag._kmeans.sketching import state_bytes
+from distfrag._kmeans.weights import as_weights, draw_sample, weights_of
+from distfrag._parameters import one_of, real_number, seed_from, whole_number
+from distfrag._storage.folder import Location
+from distfrag._storage.output import Output
+
+Labeller: TypeAlias = Callable[
+    [Any], tuple[np.ndarray, np.ndarray]
+]  # From a block's rows to labels and losses.
+Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], None]  # Takes a block's labels and losses.
+
+_log = logging.getLogger("distfrag")
+
+
+class Tally(NamedTuple):
+    """Totals over rows. `loss` and `risk`, its robust form, are weighted; `sizes` counts rows."""
+
+    weight: float
+    loss: float
+    risk: float
+    largest: float
+    sizes: np.ndarray
+    labels: list[np.ndarray]
+
+    def merged(self, other: "Tally") -> "Tally":
+        sums = self.weight + other.weight, self.loss + other.loss, self.risk + other.risk
+        return Tally(
+            *sums, max(self.largest, other.largest), self.sizes + other.sizes, self.labels + other.labels
+        )
+
+
+@dataclass(frozen=True)
+class _TallyBlock:
+    assign: Assigner
+    n_clusters: int
+    width: float | None
+    keep_labels: bool
+    sink: Sink | None
+
+    def __call__(self, block: Block) -> Tally:
+        (labels, losses), weights = self.assign(block), weights_of(block)
+        if self.sink is not None:
+            self.sink(block, labels, losses)
+        risks = losses if self.width is None else -self.width * np.expm1(losses / -self.width)
+        sums = float(weights.sum()), float((weights * losses).sum()), float((weights * risks).sum())
+        sizes = np.bincount(labels, minlength=self.n_clusters)
+        return Tally(*sums, float(losses.max()), sizes, [labels] if self.keep_labels else [])
+
+
+def _assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    return label(block.data)
+
+
+def _labels_only(label: Labeller, rows: Any) -> np.ndarray:
+    return label(rows)[0]
+
+
+def _typicality(label: Labeller, distance: Callable[[np.ndarray], np.ndarray], rows: Any) -> np.ndarray:
+    return -distance(label(rows)[1])
+
+
+def _shape_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator, ABC):
+    """A subclass gives its parameters, its `Descent`, and its loss between rows and centres."""
+
+    n_clusters: int
+    init: Any
+    n_init: int | str
+    max_iter: int
+    tol: float
+    init_size: int | str
+    sample: int | None
+    random_state: Any
+
+    _loss: ClassVar[str]  # As `kmeans --loss` names it.
+    _inits: ClassVar[tuple[str, ...]]
+    _distance: ClassVar[Callable[[np.ndarray], np.ndarray]] = (
+        np.sqrt
+    )  # From a loss to what `transform` gives.
+
+    @abstractmethod
+    def _descent(
+        self, rows: Rows, weights: Rows | None, plan: MemoryPlan
+    ) -> contextlib.AbstractContextManager[Descent]:
+        """Return the descent on these rows. It seeds from `_given_centers`, or `_seeding_rows`."""
+
+    @abstractmethod
+    def _labeller(self, rows: Rows) -> Labeller:
+        """Return a picklable function that labels blocks of these rows with the fitted centres."""
+
+    @abstractmethod
+    def _distances(self) -> Callable[[Any], np.ndarray]:
+        """Return a picklable function from a block's rows to their (n, k) distances."""
+
+    def _rows(self, X: Any) -> Rows:
+        return as_rows(X)
+
+    def _width(self) -> float | None:
+        """Return w if the fitted model's risk is w (1 - exp(-loss / w)), or None if it is the loss."""
+        return None
+
+    def _auto_init_size(self, rows: Rows) -> int:
+        return max(2000, 50 * self.n_clusters)
+
+    def _check_parameters(self) -> None:
+        k = whole_number("n_clusters", self.n_clusters)
+        whole_number("max_iter", self.max_iter)
+        real_number("tol", self.tol)
+        if isinstance(self.init, str):
+            one_of("init", self.init, self._inits)
+        for name, least, default in (("n_init", 1, "auto"), ("init_size", k, "auto"), ("sample", k, None)):
+            if getattr(self, name) != default:
+                whole_number(name, getattr(self, name), least)
+
+    def _given_centers(self, rows: Rows) -> np.ndarray | None:
+        if isinstance(self.init, str):
+            return None
+        centers = np.array(unwrap(self.init, "init"), np.float64, order="C")
+        shape = (self.n_clusters, rows.n_values)
+        if centers.shape not in (shape, (self.n_clusters, *rows.patch_shape)):
+            raise InputError(f"init has shape {centers.shape}; give one centre for each cluster, as {shape}")
+        if not np.isfinite(centers).all():
+            raise InputError("init contains NaN or infinity; give finite centres")
+        return centers.reshape(shape)
+
+    def _seeding_size(self, rows: Rows) -> int:
+        return min(
+            rows.n_rows, self._auto_init_size(rows) if self.init_size == "auto" else int(self.init_size)
+        )
+
+    def _seeding_rows(self, rows: Rows, weights: Rows | None, rng: np.random.Generator) -> tuple[Any, Any]:
+        """Draw the rows that seeding works on, and their weights."""
+        size = self._seeding_size(rows)
+        if size < rows.n_rows:
+            _log.info("k-means seeds on a sample of %s of %s rows", f"{size:,}", f"{rows.n_rows:,}")
+        return draw_sample(rows, weights, size, rng)
+
+    def _plan(self, rows: Rows) -> MemoryPlan:
+        centers, row_bytes = 8 * self.n_clusters * rows.n_values, rows.n_values * rows.dtype.itemsize
+        sampled = min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
+        seeding = self._seeding_size(rows) * (2 * row_bytes + 1000)
+        per_row = state_bytes(rows.n_values) + 64
+        task = 4 * centers + 4 * rows.block_bytes + min(rows.block_rows, rows.n_rows) * per_row + (4 << 20)
+        cure = "lower -k or --sample" if self.sample else "lower -k"
+        return plan_memory(
+            "k-means", driver_bytes=16 * centers + sampled + seeding, task_bytes=task, cure=cure
+        )
+
+    def _check_fit(self, rows: Rows) -> MemoryPlan:
+        """Refuse a fit that cannot work, before anything is read or written."""
+        self._check_parameters()
+        self._given_centers(rows)
+        if self.n_clusters > rows.n_rows:
+            raise InputError(
+                f"{self.n_clusters} clusters need at least as many rows, but n_samples={rows.n_rows}; "
+                "lower n_clusters (-k) or cut more patches"
+            )
+        return self._plan(rows)
+
+    def _tally(
+        self,
+        rows: Rows,
+        weights: Rows | None,
+        assign: Assigner | None = None,
+        *,
+        keep_labels: bool = False,
+        sink: Sink | None = None,
+    ) -> Tally:
+        assign = assign or functools.partial(_assign_data, self._labeller(rows))
+        work = _TallyBlock(assign, len(self.cluster_centers_), self._width(), keep_labels, sink)
+        return run_pass(rows, work, Tally.merged, title="labelling", beside=weights, sticky=True)
+
+    @contextlib.contextmanager
+    def _fitting(self, rows: Rows, weights: Rows | None, output: Output | None) -> Iterator[Assigner | None]:
+        """Fit the centres. Give what labels the rows quickest, unless the fit was on a sample."""
+        plan, self._seed = self._check_fit(rows), seed_from(self.random_state)
+        self._patch_shape, self.n_features_in_, self._n_rows = rows.patch_shape, rows.n_values, rows.n_rows
+        self._dtype, self._is_weighted = rows.dtype.name, weights is not None
+        used = rows
+        if self.sample is not None and self.sample < rows.n_rows:
+            _log.info("k-means fits a sample of %s of %s rows", f"{self.sample:,}", f"{rows.n_rows:,}")
+            drawn, drawn_weights = draw_sample(
+                rows, weights, self.sample, np.random.default_rng([self._seed, 0])
+            )
+            used = self._rows(drawn if len(rows.patch_shape) == 1 else drawn.reshape(-1, *rows.patch_shape))
+            weights = as_weights(drawn_weights, used)
+        self.init_size_ = self._seeding_size(used)
+        n_init = 1 if self.n_init == "auto" or not isinstance(self.init, str) else int(self.n_init)
+        with single_threaded_blas, self._descent(used, weights, plan) as descent:
+            run, self._resumed_from = descend(descent, n_init, self.max_iter, self._seed, output)
+            self.cluster_centers_, self.history_, self.n_iter_ = (
+                run.centers,
+                np.array(run.history),
+                len(run.history),
+            )
+            self._scale, self._converged = descent.scale, run.converged
+            yield descent.assigner(run.centers) if used is rows else None
+
+    def _note_tally(self, tally: Tally) -> None:
+        self.inertia_, self._risk, self._sizes = tally.loss, tally.risk / tally.weight, tally.sizes
+
+    def _empty_warning(self) -> str | None:
+        found, k = np.count_nonzero(self._sizes), len(self._sizes)
+        return (
+            None
+            if found == k
+            else f"only {found} of {k} clusters have rows; the data may hold few distinct ones"
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres.
+
+        Parameters
+        ----------
+        X : array-like, or the path or URL of a patch store
+            Of shape (n, d), (n, y, x) or (n, y, x, channel). NumPy, Dask, Zarr and xarray arrays work.
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+        """
+        rows = self._rows(X)
+        weights = as_weights(sample_weight, rows)
+        vars(self).pop("feature_names_in_", None)
+        if hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True)
+        with self._fitting(rows, weights, None) as assign:
+            tally = self._tally(rows, weights, assign, keep_labels=rows.in_memory)
+        self._note_tally(tally)
+        self.labels_ = np.concatenate(tally.labels) if rows.in_memory else self._predict(rows)
+        if message := self._empty_warning():
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _new_rows(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        rows, mine = self._rows(X), self._patch_shape
+        if hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True, reset=False)
+        flat, name = 1 in (len(mine), len(rows.patch_shape)), type(self).__name__
+        if flat and rows.n_values != self.n_features_in_:
+            raise InputError(
+                f"X has {rows.n_values} features, but {name} is expecting {self.n_features_in_} features as input; "
+                "give rows like those it was fitted on"
+            )
+        if not flat and (rows.patch_shape[:2], rows.n_values) != (mine[:2], self.n_features_in_):
+            raise InputError(
+                f"the model is for patches of {_shape_text(mine)}, not {_shape_text(rows.patch_shape)}; "
+                "ingest with the same --size and --channels"
+            )
+        return rows
+
+    def _predict(self, rows: Rows) -> Any:
+        return rows.map(functools.partial(_labels_only, self._labeller(rows)), np.int32)
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's nearest centre, the first of any that tie. Lazy input gives a Dask array."""
+        return self._predict(self._new_rows(X))
+
+    def transform(self, X: Any) -> Any:
+        """Return the (n, k) distances from rows to centres. Lazy input gives a Dask array."""
+        return self._new_rows(X).map(self._distances(), np.float64, len(self.cluster_centers_))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return minus the sum of the rows' losses: of their bounded losses, for a robust model."""
+        rows = self._new_rows(X)
+        return -self._tally(rows, as_weights(sample_weight, rows)).risk
+
+    def score_samples(self, X: Any) -> Any:
+        """Return minus each row's distance to its centre: the least typical rows score lowest."""
+        rows = self._new_rows(X)
+        return rows.map(
+            functools.partial(_typicality, self._labeller(rows), type(self)._distance), np.float64
+        )
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write the fitted model, without its rows' labels, to a Zarr store that `distfrag.load` opens."""
+        from distfrag._kmeans.store import save_model
+
+        check_is_fitted(self)
+        save_model(self, path, overwrite)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)

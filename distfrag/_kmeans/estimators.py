@@ -1,0 +1,286 @@
+"""`KMeans` and `RobustKMeans`."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from distfrag import bounds
+from distfrag._engine.memory import MemoryPlan
+from distfrag._engine.rows import Rows
+from distfrag._engine.runtime import single_threaded_blas
+from distfrag._errors import InputError
+from distfrag._kmeans import seeding
+from distfrag._kmeans.base import BaseKMeans, Labeller
+from distfrag._kmeans.descent import Descent
+from distfrag._kmeans.lloyd import SquaredDescent, Workspace, workspace
+from distfrag._kmeans.robust import RobustDescent
+from distfrag._kmeans.search import Search, euclidean_distances
+from distfrag._kmeans.sketching import Basis, kernel_dtype
+from distfrag._parameters import real_number
+
+_SEEDING_ROWS, _SEEDING_VALUES = 1 << 16, 48 << 20
+_BASIS_CENTERS = 1024
+
+
+class _EuclideanKMeans(BaseKMeans):
+    def _labeller(self, rows: Rows) -> Labeller:
+        centers = np.array(self.cluster_centers_, np.float64, order="C")
+        with single_threaded_blas:
+            basis = Basis.fit(centers[:: -(-len(centers) // _BASIS_CENTERS)])
+            return Search(centers, kernel_dtype(rows.dtype), basis)
+
+    def _distances(self) -> Callable[[np.ndarray], np.ndarray]:
+        return functools.partial(euclidean_distances, self.cluster_centers_)
+
+    def _seeding_sample(self, space: Workspace, rng: np.random.Generator) -> seeding.SeedingSample:
+        return seeding.SeedingSample(*self._seeding_rows(space.rows, space.weights, rng), space.basis)
+
+    def _seed_centers(self, space: Workspace, rng: np.random.Generator) -> np.ndarray:
+        if (given := self._given_centers(space.rows)) is not None:
+            return given
+        choose = seeding.random_rows if self.init == "random" else seeding.kmeans_plusplus
+        return choose(self._seeding_sample(space, rng), self.n_clusters, rng).astype(np.float64)
+
+    def _holdout(self, rows: Rows, width: float, delta: float, doubt: str | None) -> bounds.RiskBound:
+        margin = bounds.holdout(rows.n_rows, width=width, delta=delta).margin
+        tally = self._tally(rows, None)
+        if self._width() is None and tally.largest > width * (1 + 1e-12):
+            doubt = "some rows lie outside the stated radius"
+        risk = tally.risk / tally.weight
+        return bounds.RiskBound(empirical=risk, margin=margin, loss_range=width, delta=delta, reason=doubt)
+
+    def _weights_doubt(self) -> str | None:
+        return "the rows were weighted" if self._is_weighted else None
+
+
+class KMeans(_EuclideanKMeans):
+    """Exact k-means by Lloyd's algorithm, on data of any size.
+
+    From the same start it takes scikit-learn's steps. Bounds only spare it distances that cannot
+    matter, so its results do not depend on threads, workers or memory.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : {"k-means++", "random"} or array of shape (n_clusters, d)
+    n_init : int or "auto"
+        The number of starts, of which the best is kept; "auto" is one. Given centres are one start.
+    max_iter : int
+    tol : float
+        Stop when the centres' squared shifts add up to at most `tol` times the mean variance.
+    init_size : int or "auto"
+        The number of rows, drawn uniformly, among which the start is chosen. "auto" is 65,536, or
+        as many as hold 50 million values if that is fewer, but at least 50 a cluster.
+    sample : int, optional
+        Fit on this many rows, drawn uniformly and held in memory. By default every step reads all rows.
+    random_state : int, numpy generator or None
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, d)
+    labels_ : array of shape (n,)
+        Of all rows; a Dask array if X was not in memory.
+    inertia_ : float
+        The weighted sum of all rows' squared distances to their centres.
+    n_iter_ : int
+    history_ : array of shape (n_iter_,)
+        The mean squared distance before each step.
+    init_size_ : int
+        The size that `init_size` came to.
+    """
+
+    _loss = "squared"
+    _inits = ("k-means++", "random")
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        init_size: int | str = "auto",
+        sample: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.init_size = init_size
+        self.sample = sample
+        self.random_state = random_state
+
+    def _auto_init_size(self, rows: Rows) -> int:
+        return max(50 * self.n_clusters, min(_SEEDING_ROWS, _SEEDING_VALUES // rows.n_values))
+
+    @contextlib.contextmanager
+    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+        with workspace(rows, weights, plan) as space:
+            yield SquaredDescent(space, self.tol, functools.partial(self._seed_centers, space))
+
+    def _radius(self, dtype: Any, radius: float | None) -> tuple[float, str | None]:
+        """Return the radius of a ball that holds every possible row and the centres, and any doubt."""
+        if radius is not None:
+            return real_number("radius", radius, positive=True), None
+        if np.dtype(dtype).kind not in "iu":
+            raise InputError(
+                "the squared loss of floats has no bound of its own; pass radius=, or use RobustKMeans"
+            )
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        inside = low <= self.cluster_centers_.min() and self.cluster_centers_.max() <= high
+        doubt = None if inside else f"some centres lie outside the range of {np.dtype(dtype)}"
+        return (high - low) / 2 * self.n_features_in_**0.5, doubt
+
+    def bound(self, *, delta: float = 0.05, radius: float | None = None) -> bounds.RiskBound:
+        """Bound the expected squared distance of a fresh row to its centre, from the fitted rows.
+
+        `radius` is that of a ball known to hold every row. For integers it follows from their type.
+        """
+        check_is_fitted(self)
+        ball, doubt = self._radius(self._dtype, radius)
+        found = bounds.quadratic_kmeans(self._n_rows, len(self.cluster_centers_), B=ball, delta=delta)
+        reason = doubt or self._weights_doubt()
+        return bounds.RiskBound(
+            empirical=self._risk,
+            margin=found.deviation,
+            loss_range=found.loss_range,
+            delta=delta,
+            reason=reason,
+        )
+
+    def holdout_bound(self, X: Any, *, delta: float = 0.05, radius: float | None = None) -> bounds.RiskBound:
+        """Bound the same risk as `bound`, more tightly, from rows X that played no part in the fit."""
+        rows = self._new_rows(X)
+        ball, doubt = self._radius(rows.dtype, radius)
+        return self._holdout(rows, 4 * ball**2, delta, doubt)
+
+
+class RobustKMeans(_EuclideanKMeans):
+    """k-means that outliers cannot drag (Catoni 2021).
+
+    A row at squared distance D from its centre pulls it with weight w = exp(-D / (2 sigma^2)). No
+    step raises the criterion -2 sigma^2 log(mean w).
+
+    Parameters
+    ----------
+    n_clusters : int
+    sigma : float or "auto"
+        A distance between whole rows. "auto" sets sigma^2 to four times the median of the positive
+        D on the seeding sample, once, before the first step.
+    init : {"robust", "k-means++", "random"} or array of shape (n_clusters, d)
+        "robust" chooses rows greedily under the bounded loss. Outliers capture "k-means++".
+    n_init : int or "auto"
+        The number of starts; "auto" is one. All are compared at the sigma of the first.
+    max_iter : int
+    tol : float
+        Stop when no centre's squared shift is above `tol` times sigma^2.
+    init_size : int or "auto"
+        The rows of the seeding sample. "auto" is 2,000, or 50 a cluster if that is more.
+    sample : int, optional
+        Fit on this many rows, drawn uniformly and held in memory. By default every step reads all rows.
+    random_state : int, numpy generator or None
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, n_iter_, init_size_
+        As in `KMeans`.
+    sigma_ : float
+    history_ : array of shape (n_iter_,)
+        The criterion before each step.
+    """
+
+    _loss = "robust"
+    _inits = ("robust", "k-means++", "random")
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        sigma: float | str = "auto",
+        *,
+        init: Any = "robust",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-6,
+        init_size: int | str = "auto",
+        sample: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.sigma = sigma
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.init_size = init_size
+        self.sample = sample
+        self.random_state = random_state
+
+    @property
+    def sigma_(self) -> float:
+        """The sigma in use."""
+        check_is_fitted(self)
+        assert self._scale is not None
+        return self._scale
+
+    def _width(self) -> float:
+        return 2 * self.sigma_**2
+
+    def _given_sigma(self) -> float | None:
+        if self.sigma == "auto":
+            return None
+        sigma = real_number("sigma", self.sigma, positive=True)
+        if not 1e-150 < sigma < 1e150:
+            raise InputError(
+                f"the square of sigma={sigma} is beyond float64; give one on the scale of the data"
+            )
+        return sigma
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._given_sigma()
+
+    def _start(
+        self, space: Workspace, rng: np.random.Generator, sigma: float | None
+    ) -> tuple[Any, float | None]:
+        is_given = not isinstance(self.init, str)
+        if is_given or self.init != "robust":
+            centers = self._seed_centers(space, rng)
+            sample = None if sigma else self._seeding_sample(space, rng)
+        else:
+            sample = self._seeding_sample(space, rng)
+            centers = seeding.robust_rows(sample, self.n_clusters, sigma, rng).astype(np.float64)
+        if sigma or sample is None:
+            return centers, sigma
+        return seeding.settle_sigma(sample, centers, move=not is_given)
+
+    @contextlib.contextmanager
+    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+        with workspace(rows, weights, plan) as space:
+            yield RobustDescent(space, self.tol, self._given_sigma(), functools.partial(self._start, space))
+
+    def bound(self, *, delta: float = 0.05) -> bounds.RiskBound:
+        """Bound the expected loss 2 sigma^2 (1 - w) of a fresh row, from the fitted rows.
+
+        It is proven only for a sigma that was fixed beforehand, which "auto" is not.
+        """
+        check_is_fitted(self)
+        found = bounds.robust_kmeans(self._n_rows, len(self.cluster_centers_), sigma=self.sigma_, delta=delta)
+        reason = "sigma was chosen on the same rows" if self.sigma == "auto" else self._weights_doubt()
+        return bounds.RiskBound(
+            empirical=self._risk,
+            margin=found.deviation,
+            loss_range=found.loss_range,
+            delta=delta,
+            reason=reason,
+        )
+
+    def holdout_bound(self, X: Any, *, delta: float = 0.05) -> bounds.RiskBound:
+        """Bound the same risk as `bound`, for any sigma, from rows X that played no part in the fit."""
+        return self._holdout(self._new_rows(X), self._width(), delta, None)

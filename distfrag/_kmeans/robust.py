@@ -1,0 +1,117 @@
+"""The robust step of Catoni 2021: each row pulls its centre with weight exp(-D / (2 sigma^2))."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from distfrag._engine.blocks import Block
+from distfrag._engine.passes import add_each, fold_pass, run_pass
+from distfrag._kernels import cluster_sums
+from distfrag._kmeans.descent import Assigner, Step
+from distfrag._kmeans.lloyd import EuclideanDescent, Workspace
+from distfrag._kmeans.search import BlockSearch, squared_distances
+from distfrag._kmeans.weights import weights_of
+
+_NEGLIGIBLE = 600  # A weight below exp(-600) of its cluster's largest would only make subnormal numbers.
+
+
+class ShiftedSums(NamedTuple):
+    """Weighted sums by cluster. Weights are relative to that of the `least` loss, so none underflows.
+
+    `width` is the loss at which a weight falls to 1/e: 2 sigma^2 for squared distances.
+    """
+
+    width: float
+    least: np.ndarray
+    sums: np.ndarray
+    totals: np.ndarray
+    plain: np.ndarray  # The sample weights' sum, and its part that the robust weights take away.
+
+    @classmethod
+    def empty(cls, width: float, k: int, d: int) -> "ShiftedSums":
+        return cls(width, np.full(k, np.inf), np.zeros((k, d)), np.zeros(k), np.zeros(2))
+
+    def _fading(self, least: np.ndarray) -> np.ndarray:
+        gap = np.subtract(least, self.least, out=np.zeros(len(least)), where=np.isfinite(self.least))
+        return np.exp(gap / self.width)
+
+    def weigh(self, labels: np.ndarray, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Make room for new rows, in place, and return the weights with which to add them."""
+        least = self.least.copy()
+        cluster_sums.lower_least(labels, losses, weights, least)
+        fading = self._fading(least)
+        faded = np.flatnonzero(fading < 1)
+        self.sums[faded] *= fading[faded, None]
+        self.totals[:] *= fading
+        self.least[:] = least
+        self.plain[:] += weights.sum(), -(weights * np.expm1(losses / -self.width)).sum()
+        exponents = np.maximum(losses - least[labels], 0) / self.width
+        return np.where(exponents < _NEGLIGIBLE, weights * np.exp(-np.minimum(exponents, _NEGLIGIBLE)), 0)
+
+    def merged(self, other: "ShiftedSums") -> "ShiftedSums":
+        least = np.minimum(self.least, other.least)
+        mine, theirs = self._fading(least), other._fading(least)
+        sums = self.sums * mine[:, None]
+        sums += other.sums * theirs[:, None]
+        totals = self.totals * mine + other.totals * theirs
+        return ShiftedSums(self.width, least, sums, totals, self.plain + other.plain)
+
+    def criterion(self) -> float:
+        """Return -width * log(average weight), by whichever route keeps its digits."""
+        total, lost = self.plain
+        if lost < total / 2:
+            return -self.width * math.log1p(-lost / total)
+        used = self.totals > 0
+        return float(
+            -self.width * logsumexp(np.log(self.totals[used] / total) - self.least[used] / self.width)
+        )
+
+
+def _add_block(finder: BlockSearch, width: float, total: ShiftedSums | None, block: Block) -> ShiftedSums:
+    found, centers = finder.find(block), finder.search.centers
+    total = total or ShiftedSums.empty(width, *centers.shape)
+    weights = total.weigh(
+        found.labels, squared_distances(found.rows, centers, found.labels), weights_of(block)
+    )
+    cluster_sums.add_rows(found.rows, found.labels, weights, total.sums, total.totals)
+    return total
+
+
+def _sum_positive(assign: Assigner, block: Block) -> tuple[float, float]:
+    squared, weights = assign(block)[1], weights_of(block)
+    return float((weights * squared).sum()), float(weights[squared > 0].sum())
+
+
+class RobustDescent(EuclideanDescent):
+    """`seeder(rng, sigma)` returns centres and a sigma, which is None if its sample fits them exactly."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        tol: float,
+        sigma: float | None,
+        seeder: Callable[[np.random.Generator, float | None], tuple[np.ndarray, float | None]],
+    ):
+        super().__init__(space, tol)
+        self.scale, self._seeder = sigma, seeder
+
+    def seed(self, rng: np.random.Generator) -> np.ndarray:
+        centers, self.scale = self._seeder(rng, self.scale)
+        if self.scale is None:
+            work = functools.partial(_sum_positive, self.assigner(centers))
+            squares, count = run_pass(self._space.rows, work, add_each, **self._space.pass_options)
+            self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
+        return centers
+
+    def step(self, centers: np.ndarray) -> Step:
+        assert self.scale is not None
+        fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
+        total = fold_pass(self._space.rows, fold, ShiftedSums.merged, **self._space.pass_options)
+        following = self._advance(centers, total.sums, total.totals)
+        return Step(
+            following.centers, total.criterion(), bool(following.shifts.max() <= self._tol * self.scale**2)
+        )

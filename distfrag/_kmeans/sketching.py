@@ -1,0 +1,163 @@
+"""Preparing rows and centres for the kernels that find nearest centres."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from distfrag._kernels import nearest, projection
+from distfrag._kernels.nearest import BOX_PAIRS, FIXED_POINT, GROUP, RoughCenters, RowState, SketchedCenters
+from distfrag._kernels.projection import EPS, RADIUS, REMAINDER, TILE
+
+_POWER_STEPS = 2
+_SPARE_AXES = 8
+
+
+def kernel_dtype(dtype: np.dtype) -> np.dtype:
+    """Return the type in which kernels read rows: their own, unless it is a rare one."""
+    if dtype.kind in "iu" and dtype.itemsize <= 2:
+        return dtype
+    return np.dtype(
+        np.uint8 if dtype.kind == "b" else np.float32 if np.can_cast(dtype, np.float32) else np.float64
+    )
+
+
+def for_kernels(rows: np.ndarray) -> np.ndarray:
+    """Return rows as a read-only view, as numba compiles once for those and again for writable ones."""
+    view = np.require(rows, kernel_dtype(rows.dtype), ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def sketch_length(n_values: int) -> int:
+    return 8 if n_values <= 48 else 16 if n_values <= 400 else 32
+
+
+def state_bytes(n_values: int) -> int:
+    """Return the bytes of a `RowState` for each row."""
+    return 2 * sketch_length(n_values) + 24
+
+
+def _principal_axes(centered: np.ndarray, count: int) -> np.ndarray:
+    """Return orthonormal rows near the leading principal axes, by subspace iteration."""
+    n, d = centered.shape
+    sides = np.random.default_rng(0).standard_normal((n, min(n, d, count + _SPARE_AXES)), np.float32)
+    span = np.linalg.qr(centered.T @ sides)[0]
+    for _ in range(_POWER_STEPS):
+        span = np.linalg.qr(centered.T @ (centered @ span))[0]
+    inside = (centered @ span).astype(np.float64)
+    leading = span @ np.linalg.eigh(inside.T @ inside)[1][:, ::-1][:, :count]
+    return np.linalg.qr(leading)[0].T
+
+
+@dataclass(frozen=True)
+class Basis:
+    """How rows are sketched. It decides how much is pruned, and never which centre is found."""
+
+    origin: np.ndarray
+    scale: float
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, examples: np.ndarray) -> "Basis":
+        n, d = examples.shape
+        examples, origin = for_kernels(examples), examples.mean(axis=0, dtype=np.float64)
+        extent = (float(examples.max()) - float(examples.min())) or 1.0
+        unit = 1 / min(max(extent, 1e-150), 1e150)
+        centered, squares = np.empty((n, d), np.float32), np.empty(n)
+        projection.center_rows(examples, origin, unit, centered, squares)
+        axes = np.zeros((sketch_length(d), round_up(d, 8)), np.float32)
+        if not 1e-12 < squares.max() < 1e12:
+            return cls(origin, unit, axes)
+        leading = _principal_axes(centered, len(axes) - 1)
+        axes[np.delete(np.arange(len(axes)), REMAINDER)[: len(leading)], :d] = leading
+        # A few wild examples must not take all 16 bits.
+        radius = math.sqrt(min(squares.max(), 1e3 * np.quantile(squares, 0.9) or math.inf))
+        return cls(origin, unit * RADIUS / (1.25 * radius), axes)
+
+    def sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sketches of rows, and how far rounding can have moved each."""
+        m, width = self.axes.shape
+        sketches, slack = np.empty((len(rows), m), np.int16), np.empty(len(rows), np.float32)
+        tile, products = np.zeros((TILE, width), np.float32), np.empty((TILE + 1, m), np.float32)
+        projection.sketch_rows(rows, self.origin, self.scale, self.axes, tile, products, sketches, slack)
+        return sketches, slack
+
+    def new_state(self, rows: np.ndarray) -> RowState:
+        n = len(rows)
+        sketches, slack = self.sketch(rows)
+        squares = np.empty(n if rows.dtype == np.uint8 else 0)
+        if len(squares):
+            nearest.square_rows(rows, squares)
+        labels, upper, lower = (
+            np.full(n, -1, np.int32),
+            np.full(n, np.inf, np.float32),
+            np.zeros(n, np.float32),
+        )
+        return RowState(sketches.view(np.int32), slack, squares, labels, upper, lower)
+
+    def sketch_centers(self, centers: np.ndarray) -> tuple[np.ndarray, float]:
+        """Sketch in float64, so that one small slack serves for every centre."""
+        centered = centers - self.origin
+        squares = np.einsum("ij,ij->i", centered, centered)
+        sketches = centered @ self.axes[:, : len(self.origin)].T
+        sketches[:, REMAINDER] = np.sqrt(np.maximum(0, squares - np.einsum("ij,ij->i", sketches, sketches)))
+        sketches *= (RADIUS / np.maximum(np.sqrt(squares), RADIUS / self.scale))[:, None]
+        if not np.isfinite(sketches).all():
+            return np.zeros(sketches.shape, np.int16), math.inf
+        # The axes were rounded to float32, which leaves this doubt in a squared remainder.
+        root_m = math.sqrt(len(self.axes))
+        doubt = 3 * EPS * root_m * np.einsum("ij,ij->i", sketches, sketches) + 1e-9
+        slack = 0.51 * root_m + float(np.max(doubt / np.maximum(sketches[:, REMAINDER], np.sqrt(doubt))))
+        return np.rint(sketches).astype(np.int16), slack
+
+
+def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float) -> RoughCenters:
+    """Return centres in the cheapest type that suits the rows."""
+    k, d = centers.shape
+    if row_dtype == np.uint8 and d >= 16 and centers.min() >= 0 and centers.max() <= 255:
+        values, squares = np.zeros((k, round_up(d, 16)), np.int16), np.empty(k)
+        nearest.round_centers(centers.astype(np.float64, copy=False), values, squares)
+        # Half a unit in each value, and the rounding of three float64 terms of up to d * 255^2.
+        return RoughCenters(values, squares, scale, 1e-12, (0.5 / FIXED_POINT + 1e-5) * math.sqrt(d) * scale)
+    if row_dtype == np.float64 or not 1e-8 < scale < 1e12 or not np.abs(centers).max() < 1e15:
+        return RoughCenters(
+            centers.astype(np.float64), np.empty(0), scale, (d + 64) * 2.0**-52, 1e-150 * scale
+        )
+    values = centers.astype(np.float32)
+    error = math.sqrt(np.square(values - centers).sum(axis=1).max()) + 1e-19 * math.sqrt(d)
+    return RoughCenters(values, np.empty(0), scale, (d / 32 + 48) * EPS, 1.01 * error * scale)
+
+
+def grouping(sketches: np.ndarray, members: np.ndarray | None = None) -> np.ndarray:
+    """Order centres so that each run of GROUP has a small box: halve along the widest coordinate."""
+    members = np.arange(len(sketches)) if members is None else members
+    if len(members) <= GROUP:
+        return members
+    corners = sketches[members, : 2 * BOX_PAIRS].astype(np.float32)
+    members = members[np.argsort(corners[:, corners.var(axis=0).argmax()])]
+    half = round_up(len(members) // 2, GROUP)
+    return np.concatenate([grouping(sketches, members[:half]), grouping(sketches, members[half:])])
+
+
+def _padded(items: np.ndarray) -> np.ndarray:
+    """Repeat the last item up to a whole group."""
+    return items[np.minimum(np.arange(round_up(len(items), GROUP)), len(items) - 1)]
+
+
+def in_lanes(sketches: np.ndarray) -> np.ndarray:
+    """Lay sketches (n, m) out as (groups, m / 2, GROUP, 2)."""
+    return np.ascontiguousarray(
+        _padded(sketches).reshape(-1, GROUP, sketches.shape[1] // 2, 2).swapaxes(1, 2)
+    )
+
+
+def sketched_centers(sketches: np.ndarray, slack: float, order: np.ndarray) -> SketchedCenters:
+    members = _padded(order)
+    corners = sketches[members, : 2 * BOX_PAIRS].reshape(-1, GROUP, 2 * BOX_PAIRS)
+    low, high = in_lanes(corners.min(axis=1)), in_lanes(corners.max(axis=1))
+    return SketchedCenters(in_lanes(sketches[members]), members, np.argsort(order), low, high, slack)
