@@ -1,0 +1,125 @@
+"""The stores of one run, checked to belong together, and where their patches were cut."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._errors import InputError, StoreError
+from distfrag._storage.folder import Folder, Location, folder_at
+from distfrag._storage.store import Store, is_store, open_store
+
+KINDS = ("patches", "kmeans", "fragments", "syntax")
+_MAKERS = {"patches": "ingest", "kmeans": "kmeans", "fragments": "fragment", "syntax": "syntax"}
+
+
+class SourceImage(NamedTuple):
+    source: int
+    page: int
+    file: str
+    height: int
+    width: int
+
+
+@dataclass
+class Results:
+    """Whichever of the four stores a folder holds, by kind."""
+
+    folder: Folder
+    stores: dict[str, Store]
+
+    def __contains__(self, kind: str) -> bool:
+        return kind in self.stores
+
+    def __getitem__(self, kind: str) -> Store:
+        if kind not in self.stores:
+            raise InputError(
+                f"there is no {kind}.zarr in {self.folder}; give a folder that has one, "
+                f"or make it with `distfrag {_MAKERS[kind]}`"
+            )
+        return self.stores[kind]
+
+    @property
+    def n_patches(self) -> int:
+        return int((self.origins or next(iter(self.stores.values()))).summary["n_patches"])
+
+    @property
+    def origins(self) -> Store | None:
+        """A store that says where each patch was cut."""
+        return next((store for store in self.stores.values() if "source" in store), None)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether there is a cluster for each patch. A model saved from Python has only its centres."""
+        return "kmeans" in self and "labels" in self["kmeans"]
+
+    @cached_property
+    def fragmenter(self) -> Any:
+        from distfrag._fragments.store import load_model
+
+        return load_model(self["fragments"])
+
+    @cached_property
+    def analyzer(self) -> Any:
+        from distfrag._syntax.store import load_model
+
+        return load_model(self["syntax"])
+
+    @property
+    def n_levels(self) -> int:
+        return int(self["syntax"].summary["n_levels"]) if "syntax" in self else 0
+
+    @property
+    def patch_shape(self) -> tuple[int, ...]:
+        """The shape of a patch, which is () if only a syntax store is here."""
+        for kind, name in (("patches", "patches"), ("kmeans", "centers")):
+            if kind in self:
+                return self[kind][name].shape[1:]
+        return tuple(self["fragments"].notes["patch_shape"]) if "fragments" in self else ()
+
+    def images(self, places: list[tuple[int, int]]) -> list[SourceImage]:
+        """Look up the name and upright size of each (source, page)."""
+        store = self.origins
+        if store is None or not places:
+            return []
+        sources, pages = np.array(places, np.int64).T
+        stacks = store["image_source"].read().astype(np.int64) << 32 | store["image_first_page"].read()
+        rows = np.searchsorted(stacks, sources << 32 | pages, side="right") - 1
+        sizes = (store[name].take(rows).tolist() for name in ("image_height", "image_width"))
+        return list(map(SourceImage, sources.tolist(), pages.tolist(), store["files"].take(sources), *sizes))
+
+
+def _check_together(stores: dict[str, Store]) -> None:
+    per_patch = [store for store in stores.values() if store.kind != "kmeans" or "labels" in store]
+    for store in per_patch:
+        for other in per_patch:
+            made_from = store.inputs.get(other.kind, other.fingerprint)
+            if made_from != other.fingerprint:
+                raise StoreError(
+                    f"{store} was made from another store than {other}; "
+                    f"make it again with `distfrag {_MAKERS[store.kind]} --overwrite`, or move it away"
+                )
+    for store, other in zip(per_patch[1:], per_patch, strict=False):
+        patches = store.inputs.get("patches")
+        if store.summary["n_patches"] != other.summary["n_patches"] or (
+            patches and other.inputs.get("patches", patches) != patches
+        ):
+            raise StoreError(f"{store} and {other} describe different patches; move one of them away")
+
+
+def open_results(location: Location) -> Results:
+    """Open the stores in a folder that `run` wrote, or a single store."""
+    folder = folder_at(location)
+    if is_store(location):
+        store = open_store(location)
+        return Results(folder, {store.kind: store})
+    names = folder.names()
+    stores = {kind: open_store(folder.path(f"{kind}.zarr"), kind) for kind in KINDS if f"{kind}.zarr" in names}
+    if not stores:
+        raise InputError(
+            f"{folder} holds none of {', '.join(f'{kind}.zarr' for kind in KINDS)}; "
+            "give the folder that `distfrag run` wrote, or one store"
+        )
+    _check_together(stores)
+    return Results(folder, stores)
