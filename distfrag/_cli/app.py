@@ -69,6 +69,8 @@ def main() -> None:
     """Exit with 0 when done, 2 on bad usage or input, and 1 on anything else."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, _stop)
     try:
         app(prog_name="distfrag")
     except InputError as error:

@@ -11,6 +11,9 @@ SAMPLE_HELP = "Fit on this many random patches, then label all. By default every
 SIGMA_HELP = "Scale of the robust loss, as a distance between patches. By default, from the data."
 
 Clusters = Annotated[int, typer.Option("-k", "--clusters", metavar="N", help="Number of clusters.")]
+Loss = Annotated[str, typer.Option(metavar="robust|squared|kl", help=LOSS_HELP)]
+Sample = Annotated[int | None, typer.Option(metavar="N", help=SAMPLE_HELP)]
+Sigma = Annotated[float | None, typer.Option(help=SIGMA_HELP)]
 MaxIter = Annotated[int, typer.Option(metavar="N", help="Most steps of k-means.")]
 Tol = Annotated[
     float | None, typer.Option(help="Stop when centres move less than this, relative to the data.")
@@ -23,14 +26,14 @@ InitSize = Annotated[
 
 @computes
 def kmeans(
-    patches: Annotated[str, typer.Argument(metavar="PATCHES", help="A patch store.")],
+    patches: Annotated[str, typer.Argument(metavar="PATCHES.zarr", help="A store made by `ingest`.")],
     output: OutputPath,
     clusters: Clusters,
-    loss: Annotated[str, typer.Option(metavar="robust|squared|kl", help=LOSS_HELP)] = "robust",
+    loss: Loss = "robust",
     max_iter: MaxIter = 300,
     tol: Tol = None,
-    sample: Annotated[int | None, typer.Option(metavar="N", help=SAMPLE_HELP)] = None,
-    sigma: Annotated[float | None, typer.Option(help=SIGMA_HELP)] = None,
+    sample: Sample = None,
+    sigma: Sigma = None,
     n_init: NInit = None,
     init_size: InitSize = None,
     seed: Seed = 0,

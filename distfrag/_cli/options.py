@@ -17,6 +17,7 @@ OutputPath = Annotated[
     str, typer.Option("--output", "-o", metavar="PATH", help="Where to write: a path or URL.")
 ]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.")]
+UnusedSeed = Annotated[int, typer.Option(help="Accepted as in other commands; this one draws nothing.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace the output store instead of resuming it.")
 ]

@@ -23,7 +23,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from distfrag._engine.blocks import Block, Source
 from distfrag._engine.memory import MemoryPlan, plan_memory
 from distfrag._engine.progress import Progress, is_watched
-from distfrag._engine.runtime import active_client, single_threaded_blas
+from distfrag._engine.runtime import active_client, await_abandoned, single_threaded_blas, stop_if_abandoned
 from distfrag._storage.arrays import BLOCK_BYTES
 
 T = TypeVar("T")
@@ -59,6 +59,7 @@ def _fold_run(job: _Job, total: Any, indices: Sequence[int], handed: Sequence[Se
         for position, index in enumerate(indices):
             if job.stop is not None and job.stop.is_set():
                 raise CancelledError
+            stop_if_abandoned()
             readers: list[Callable[[], Any]] = [
                 functools.partial(_same, blocks[position])
                 if source is None
@@ -158,8 +159,10 @@ def _run_on_cluster(
                 future.result()
             progress.advance(sizes[marks[future.key]])
         total = result.result()
-    except BaseException:
+    except BaseException as error:
         client.cancel([result, *marked])
+        if isinstance(error, Exception):
+            await_abandoned(client, next(iter(sizes))[0])
         raise
     progress.advance(sum(sizes.values()) - progress.done)
     return total

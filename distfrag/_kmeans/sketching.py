@@ -119,7 +119,7 @@ class Basis:
 def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float) -> RoughCenters:
     """Return centres in the cheapest type that suits the rows."""
     k, d = centers.shape
-    if row_dtype == np.uint8 and d >= 16 and centers.min() >= 0 and centers.max() <= 255:
+    if row_dtype == np.uint8 and d >= 16 and centers.min() > -1e-3 and centers.max() < 255.5:
         values, squares = np.zeros((k, round_up(d, 16)), np.int16), np.empty(k)
         nearest.round_centers(centers.astype(np.float64, copy=False), values, squares)
         # Half a unit in each value, and the rounding of three float64 terms of up to d * 255^2.

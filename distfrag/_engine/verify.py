@@ -1,0 +1,60 @@
+"""Checking every file of a store."""
+
+import functools
+import json
+
+from distfrag._engine.blocks import Block, Source
+from distfrag._engine.passes import run_pass
+from distfrag._errors import StoreError
+from distfrag._storage.arrays import StoredArray
+from distfrag._storage.store import ROOT, Store
+
+_MOST_NAMED = 10
+
+Faults = tuple[int, list[str]]  # How many, and the first few.
+
+
+def _add_faults(a: Faults, b: Faults) -> Faults:
+    return a[0] + b[0], (a[1] + b[1])[:_MOST_NAMED]
+
+
+def _check_chunks(arrays: list[StoredArray], block: Block) -> Faults:
+    faults = []
+    for array in arrays:
+        try:
+            if block.index < array.n_chunks:
+                array.read_chunk(block.index)
+        except StoreError as error:
+            faults.append(str(error).rpartition("; ")[0])
+    return len(faults), faults
+
+
+def _check_metadata(store: Store) -> Faults:
+    """Compare each array's metadata, which only other Zarr readers use, with the root's copy."""
+    root = json.loads(store.folder.read(ROOT) or b"{}")
+    copies, faults = (root.get("consolidated_metadata") or {}).get("metadata", {}), []
+    for name, array in store.arrays.items():
+        try:
+            metadata = json.loads(store.folder.read(f"{name}/{ROOT}") or b"")
+            intact = metadata == copies.get(name, metadata) and metadata["shape"] == list(array.shape)
+        except (ValueError, KeyError, TypeError):
+            intact = False
+        if not intact:
+            faults.append(f"{store.folder.path(f'{name}/{ROOT}')} is missing or damaged")
+    return len(faults), faults
+
+
+def verify_store(store: Store) -> int:
+    """Return the number of chunks, if all are intact."""
+    arrays = list(store.arrays.values())
+    longest = Source(max([1, *(array.n_chunks for array in arrays)]), 1)
+    in_chunks = run_pass(
+        longest, functools.partial(_check_chunks, arrays), _add_faults, title="verifying", minor=True
+    )
+    count, faults = _add_faults(_check_metadata(store), in_chunks)
+    if count:
+        more = f", and {count - len(faults)} more files" if count > len(faults) else ""
+        raise StoreError(
+            f"{', '.join(faults)}{more}; restore the files, or make the store again with --overwrite"
+        )
+    return sum(array.n_chunks for array in arrays)
