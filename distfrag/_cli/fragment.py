@@ -23,7 +23,7 @@ Mode = Annotated[
     str,
     typer.Option(
         metavar="pack|tiling",
-        help="pack keeps every patch within the limit; tiling reuses the sample's label sets and may exceed it.",
+        help="pack keeps every patch within the limit; tiling, by the sample's label sets, may exceed it.",
     ),
 ]
 Refine = Annotated[
@@ -88,10 +88,21 @@ def fragment(
 def decode(
     fragments: Annotated[str, typer.Argument(metavar="FRAGMENTS.zarr", help="A store made by `fragment`.")],
     output: OutputPath,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="zarr|png|tiff",
+            help="A patch store, or a folder of image files.",
+            show_default="zarr, or png with --assemble",
+        ),
+    ] = None,
+    assemble: Annotated[
+        bool, typer.Option("--assemble", help="Put each grid of patches back together into its image.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="Accepted as in other commands; decoding draws nothing.")] = 0,
     overwrite: Overwrite = False,
 ) -> Summary:
-    """Turn a code back into patches."""
+    """Turn a code back into patches, or into the images that they were cut from."""
     from distfrag._fragments.job import run_decode
 
-    return run_decode(fragments, output, overwrite=overwrite)
+    return run_decode(fragments, output, format=format, assemble=assemble, overwrite=overwrite)

@@ -26,7 +26,7 @@ def whole_if_can(length: float) -> int | float:
 class FragmentCode:
     """Patches written as sets of fragments, with the pixels that no fragment covers kept exactly.
 
-    A code comes from `Fragmenter.encode`, or is a fitted model's `code_`. The code of a NumPy array is held in
+    A code comes from `Fragmenter.encode`, or is a fitted model's `code_`. That of a NumPy array is held in
     memory and gives NumPy arrays. Any other is lazy and gives Dask arrays.
 
     Attributes
@@ -52,7 +52,8 @@ class FragmentCode:
         return self._records.n_rows
 
     def __repr__(self) -> str:
-        return f"<FragmentCode of {len(self):,} patches of shape {self.patch_shape}, {self.n_fragments:,} fragments>"
+        patches = f"{len(self):,} patches of shape {self.patch_shape}"
+        return f"<FragmentCode of {patches}, {self.n_fragments:,} fragments>"
 
     @property
     def n_fragments(self) -> int:

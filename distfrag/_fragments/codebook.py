@@ -26,8 +26,8 @@ def pick_runs(offsets: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.nda
 class Record(NamedTuple):
     """The code of some patches: their label sets, each sorted, and the pixels that these leave out.
 
-    `private` (pixels, channels) holds those pixels patch by patch in raster order. Their positions follow from
-    the labels. `private_offsets` counts pixels.
+    `private` (pixels, channels) holds those pixels patch by patch in raster order. Their positions follow
+    from the labels. `private_offsets` counts pixels.
     """
 
     offsets: np.ndarray

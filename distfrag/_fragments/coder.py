@@ -34,14 +34,14 @@ def workable(data: np.ndarray) -> np.ndarray:
 
 
 def fitted_to(codebook: Codebook, rows: Rows) -> Codebook:
-    """Return the codebook for these rows, which may be flat where its own patches were not, or the reverse."""
+    """Return the codebook in the shape of these rows. They may be flat where it is not, or the reverse."""
     own, given = codebook.patch_shape, rows.patch_shape
     is_flat = len(given) == 1 or (len(own) == 1 and rows.n_channels == codebook.channels)
     if rows.n_values != codebook.n_values or not (is_flat or (*own, 1)[:3] == (*given, 1)[:3]):
         raise InputError(
-            f"X has {rows.n_values} features, but Fragmenter is expecting {codebook.n_values} features as input: "
-            f"the model codes patches of shape {own}, not {given}; cut patches of its shape"
-            if rows.n_values != codebook.n_values and len(own) == len(given) == 1
+            f"X has {given[0]} features, but Fragmenter is expecting {own[0]} features as input; "
+            "give rows like those that it was fitted on"
+            if len(own) == len(given) == 1
             else f"the model codes patches of shape {own}, not {given}; cut patches of its size and channels"
         )
     dtype = working_type(rows.dtype)
@@ -73,7 +73,7 @@ def add_totals(a: Totals, b: Totals) -> Totals:
 
 @dataclass(frozen=True, eq=False)
 class Coder:
-    """How rows get their code. Row sample_rows[i] keeps the codebook's tiling i, and the rest are assigned."""
+    """How rows get their code. Row sample_rows[i] keeps the codebook's tiling i, and others are assigned."""
 
     codebook: Codebook
     mode: str

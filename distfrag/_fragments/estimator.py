@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from distfrag._engine.rows import Rows, as_rows
+from distfrag._fragments import risk
 from distfrag._fragments.code import FragmentCode, held_code, lazy_code, whole_if_can
 from distfrag._fragments.coder import Coder, Totals, fitted_to, measure
 from distfrag._fragments.learn import learn
@@ -15,6 +16,7 @@ from distfrag._fragments.settings import MODES, check_settings
 from distfrag._fragments.store import save_model
 from distfrag._parameters import one_of
 from distfrag._storage.folder import Location
+from distfrag.bounds import RiskBound
 
 
 class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -118,8 +120,8 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn a codebook and code X.
 
-        X is a NumPy, Dask, Zarr or xarray array, or a patch store's path or URL, of shape (n, d), (n, y, x) or
-        (n, y, x, channel). `y` is ignored.
+        X is a NumPy, Dask, Zarr or xarray array, or a patch store's path or URL, of shape (n, d), (n, y, x)
+        or (n, y, x, channel). `y` is ignored.
         """
         options = self.get_params(deep=False)
         seed, shard = options.pop("random_state"), options.pop("shard")
@@ -155,28 +157,47 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def encode(self, X: Any, mode: str = "pack") -> FragmentCode:
         """Return the code of patches of the fitted shape and type. It is lazy unless X is a NumPy array.
 
-        In "pack" mode each patch's own mean squared error is at most `alpha_`. In "tiling" mode each gets the
-        sample's label set of least loss, which bounds that of its best tiling from above.
+        In "pack" mode each patch's own mean squared error is at most `alpha_`. In "tiling" mode each gets
+        the sample's label set of least loss, which bounds that of its best tiling from above.
         """
         coder, rows = self._coder_for(X, one_of("mode", mode, MODES))
         return held_code(coder, rows)[0] if rows.in_memory else lazy_code(coder, rows)
 
     def transform(self, X: Any) -> Any:
-        """Return a sparse (n, n_fragments_) matrix with a 1 where a patch uses a fragment, in the fitted mode.
+        """Return a sparse (n, n_fragments_) matrix with a 1 where a patch uses a fragment.
 
-        It is a SciPy CSR matrix if X is a NumPy array, and otherwise a Dask array of them.
+        The patches are coded in the fitted mode. The result is a SciPy CSR matrix if X is a NumPy array, and
+        otherwise a Dask array of them.
         """
         check_is_fitted(self)
         return self.encode(X, self._model.settings.mode).label_matrix()
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return minus what the fitted mode keeps small: symbols per patch, or for tilings the loss per value.
+        """Return minus the symbols per patch, or in tiling mode minus the loss per value.
 
         Compare scores at one alpha and one support weight, since a looser limit always shortens a code.
         """
         coder, rows = self._coder_for(X)
         totals = measure(coder, rows)
         return -(totals.length if coder.mode == "pack" else totals.loss / rows.n_values) / rows.n_rows
+
+    def bound(self, *, delta: float = 0.05) -> RiskBound:
+        """Bound the expected loss per value on a fresh patch, from the fitted patches alone.
+
+        In tiling mode this is `bounds.fragmentation` or `bounds.weak_distortion`, for the best tiling. It
+        needs far more patches than fragments, and is not proven, since the codebook's size came from the same
+        patches. In pack mode it is just `alpha_`, which holds without any data. `holdout_bound` says more.
+        """
+        check_is_fitted(self)
+        return risk.own_bound(self._model.own_coder(), self._totals, delta)
+
+    def holdout_bound(self, X: Any, *, delta: float = 0.05, mode: str | None = None) -> RiskBound:
+        """Bound the expected loss per value on a fresh patch, by that on patches X that the fit never saw.
+
+        The patches are coded in `mode`, by default the fitted one.
+        """
+        coder, rows = self._coder_for(X, None if mode is None else one_of("mode", mode, MODES))
+        return risk.holdout_bound(coder, rows, delta)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write the model and `code_` as a fragments store, which `distfrag.load` and the commands read."""

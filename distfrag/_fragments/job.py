@@ -3,24 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from distfrag._engine.blocks import Block
 from distfrag._engine.memory import plan_memory
 from distfrag._engine.passes import run_pass
-from distfrag._engine.rows import as_rows
+from distfrag._engine.rows import Rows, as_rows
 from distfrag._engine.runtime import active_client
 from distfrag._errors import InputError
-from distfrag._fragments.codebook import Codebook
 from distfrag._fragments.coder import Coder, fitted_to
 from distfrag._fragments.learn import learn
 from distfrag._fragments.settings import check_settings
 from distfrag._fragments.store import KIND, StoredRecords, read_model, write_assignment
+from distfrag._parameters import one_of
 from distfrag._storage.arrays import StoredArray
 from distfrag._storage.folder import Location
 from distfrag._storage.output import open_output
 from distfrag._storage.patches import carry_origins, copy_origins, patch_dims
-from distfrag._storage.store import open_store
+from distfrag._storage.store import Store, open_store
 
 
 def run_fragment(
@@ -94,17 +97,46 @@ def run_apply(
         return write_assignment(store, model, Coder(model.codebook, model.settings.mode, model.sigma), rows)
 
 
-def _decode_block(
-    codebook: Codebook, patches: StoredArray, origins: Sequence[tuple[StoredArray, StoredArray]], block: Block
+def _write_block(
+    patches: StoredArray, origins: Sequence[tuple[StoredArray, StoredArray]], block: Block
 ) -> None:
     copy_origins(origins, block.index)
     if not patches.has_chunk(block.index):
-        patches.write_chunk(block.index, codebook.decode(block.data))
+        patches.write_chunk(block.index, block.data.reshape(-1, *patches.shape[1:]))
 
 
-def run_decode(fragments: Location, output: Location, *, overwrite: bool = False) -> dict[str, Any]:
-    """Write the patches that a fragments store describes as a patch store, with their origins."""
+class _Decoded(Rows):
+    """The patches that a stored code describes."""
+
+    def __init__(self, store: Store) -> None:
+        self.codebook = read_model(store).codebook
+        self._records = StoredRecords(store, self.codebook)
+        shape = (self._records.n_rows, *self.codebook.patch_shape)
+        outline = SimpleNamespace(shape=shape, dtype=self.codebook.contents.dtype)
+        super().__init__(outline, block_rows=self._records.block_rows)
+
+    def read(self, index: int) -> np.ndarray:
+        return self.codebook.decode(self._records.read(index)).reshape(-1, self.n_values)
+
+
+def run_decode(
+    fragments: Location,
+    output: Location,
+    *,
+    format: str | None = None,
+    assemble: bool = False,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write the patches that a fragments store describes: as a patch store with their origins, or as images."""
+    format = one_of("format", format or ("png" if assemble else "zarr"), ("zarr", "png", "tiff"))
     source = open_store(fragments, KIND)
+    if format != "zarr":
+        from distfrag._images.export import write_images
+
+        rows = _Decoded(source)
+        return write_images(source, output, format=format, assemble=assemble, overwrite=overwrite, rows=rows)
+    if assemble:
+        raise InputError("--assemble writes images, not a store; give --format png or tiff")
     inputs = {"fragments": source.fingerprint}
     with open_output(
         output,
@@ -116,16 +148,13 @@ def run_decode(fragments: Location, output: Location, *, overwrite: bool = False
     ) as store:
         if store.complete:
             return store.summary
-        codebook = read_model(source).codebook
-        records, shape, dtype = StoredRecords(source, codebook), codebook.patch_shape, codebook.contents.dtype
-        held = 24 * codebook.contents.size
-        block_bytes = min(records.block_rows, records.n_rows) * codebook.n_values * dtype.itemsize
-        plan = plan_memory(
-            "decoding", driver_bytes=held, task_bytes=12 * block_bytes + (held if active_client() else 0)
-        )
+        rows = _Decoded(source)
+        shape, held = rows.patch_shape, 24 * rows.codebook.contents.size
+        task_bytes = 12 * rows.block_bytes + (held if active_client() else 0)
+        plan = plan_memory("decoding", driver_bytes=held, task_bytes=task_bytes)
         dims = ("patch", *patch_dims(shape))
-        patches = store.declare("patches", (records.n_rows, *shape), dtype, dims, records.block_rows)
-        work = functools.partial(_decode_block, codebook, patches, carry_origins(source, store))
-        run_pass(records, work, title="decoding", plan=plan)
+        patches = store.declare("patches", (rows.n_rows, *shape), rows.dtype, dims, rows.block_rows)
+        work = functools.partial(_write_block, patches, carry_origins(source, store))
+        run_pass(rows, work, title="decoding", plan=plan)
         facts = {name: source.summary[name] for name in ("n_patches", "distortion")}
-        return store.finish({**facts, "patch_shape": shape, "dtype": dtype.name})
+        return store.finish({**facts, "patch_shape": shape, "dtype": rows.dtype.name})

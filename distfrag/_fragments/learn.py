@@ -11,6 +11,7 @@ from distfrag._engine.memory import PROCESS_BYTES, format_bytes, plan_memory
 from distfrag._engine.passes import run_pass
 from distfrag._engine.rows import Rows, sample_indices
 from distfrag._engine.runtime import current_limits
+from distfrag._errors import InputError
 from distfrag._fragments import compact
 from distfrag._fragments.codebook import Codebook
 from distfrag._fragments.coder import block_task_bytes, workable, working_type
@@ -50,9 +51,12 @@ def mean_variance(rows: Rows) -> float:
     return float(squares.mean() / count)
 
 
-def _sample_bytes(rows: Rows, size: int, settings: Settings) -> int:
+def _sample_bytes(rows: Rows, size: int, settings: Settings, shard: bool | None = False) -> int:
     shape, dtype = (size, rows.n_values // rows.n_channels, rows.n_channels), working_type(rows.dtype)
-    return loop_bytes(shape, dtype, max_merges=settings.max_merges) + size * rows.n_values * dtype.itemsize
+    return (
+        loop_bytes(shape, dtype, max_merges=settings.max_merges, shard=shard)
+        + size * rows.n_values * dtype.itemsize
+    )
 
 
 def _sample_size(rows: Rows, settings: Settings) -> tuple[int, str]:
@@ -91,7 +95,7 @@ def _merge_sample(rows: Rows, settings: Settings, shard: bool | None, output: Ou
     )
     plan_memory(
         f"fragmenting a sample of {size:,} patches",
-        driver_bytes=_sample_bytes(rows, size, settings),
+        driver_bytes=_sample_bytes(rows, size, settings, shard),
         task_bytes=block_task_bytes(rows),
         cure="lower --sample",
     )
@@ -143,7 +147,9 @@ def _saved(model: Model, output: Output | None) -> Model:
 
 
 def learn(rows: Rows, settings: Settings, *, shard: bool | None, output: Output | None = None) -> Model:
-    """Learn a model. With an `output`, each step is kept there, and those that it holds are not done again."""
+    """Learn a model. With an `output`, each step is kept there, and a step that it holds is skipped."""
+    if shard not in (None, True, False):
+        raise InputError(f"shard must be True, False or None, not {shard!r}")
     if output is not None and (arrays := output.load_checkpoint(_CHECKPOINT)) is not None:
         model = unpack_model(settings, output.notes, arrays)
     else:

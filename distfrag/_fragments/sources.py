@@ -61,7 +61,7 @@ def as_dask(source: Source, row_shape: tuple[int, ...], meta: Any) -> Any:
     graph, blocks = source.dask_graph() or _add_calls({}, source.read, [(i,) for i in range(source.n_blocks)])
     name = f"array-{uuid.uuid4().hex}"
     for index, block in enumerate(blocks):
-        key = (name, index, *(0,) * len(row_shape))
+        key: Any = (name, index, *(0,) * len(row_shape))
         graph[key] = Alias(key, block.key)
     chunks = da.core.normalize_chunks((source.block_rows, *row_shape), (source.n_rows, *row_shape))
     return da.Array(graph, name, chunks, meta=meta)

@@ -43,7 +43,7 @@ def paste(
 def total_error(
     rows: Any, offsets: Any, labels: Any, starts: Any, positions: Any, contents: Any, scale: float
 ) -> float:
-    """Return the sum over all values of r, the squared error, or if scale > 0 of (1 - exp(-scale r)) / scale."""
+    """Return the sum of each value's squared error r, or if scale > 0 of (1 - exp(-scale r)) / scale."""
     total = 0.0
     for row in range(len(rows)):
         own = 0.0
@@ -59,10 +59,12 @@ def total_error(
 def add_residuals(
     rows: Any, offsets: Any, labels: Any, starts: Any, positions: Any, contents: Any, scale: float, sums: Any
 ) -> None:
-    """Add each value's residual e = value - content, weighted by exp(-scale e^2), into sums (entries, 3).
+    """Add each value's residual e = value - content, weighted by exp(-scale e^2), into `sums`.
 
-    The columns are m, the least scale e^2 met (inf at first), and the sums of w and of w e, where
-    w = exp(m - scale e^2). The nearest value thus has weight 1, and no sum underflows.
+    Its first three columns are m, the least scale e^2 met (inf at first), and the sums of w and of w e, where
+    w = exp(m - scale e^2). The nearest value thus has weight 1, and no sum underflows. If scale > 0 three
+    more describe the values that the content fails to explain: the sums of u, u e and u e^2, where
+    u = 1 - exp(-scale e^2).
     """
     for row in range(len(rows)):
         for label in labels[offsets[row] : offsets[row + 1]]:
@@ -78,3 +80,8 @@ def add_residuals(
                     weight = np.exp(least - exponent)
                 sums[entry, 1] += weight
                 sums[entry, 2] += weight * residual
+                if scale > 0:
+                    unexplained = -np.expm1(-exponent)
+                    sums[entry, 3] += unexplained
+                    sums[entry, 4] += unexplained * residual
+                    sums[entry, 5] += unexplained * residual * residual

@@ -4,8 +4,8 @@ A *tile* holds LANES patches transposed, so that one value of one fragment meets
 vector. A codebook arrives as `starts` (k + 1,), `positions` and `contents`: fragment j has the values
 contents[starts[j]:starts[j + 1]] at those positions of a flat patch, `channels` to a pixel.
 
-The errors that decide are float64 sums in the order of the positions: exact for 8- and 16-bit data, and the same on every
-processor for floats.
+The errors that decide are float64 sums in the order of the positions: exact for 8- and 16-bit data, and the
+same on every processor for floats.
 """
 
 from typing import Any
@@ -48,7 +48,7 @@ def _error(tile: Any, lane: int, positions: Any, contents: Any, start: int, stop
 
 
 @inline
-def _bucket(priority: float) -> int:
+def _bucket(priority: float) -> Any:
     """A step function that never falls as a positive priority rises: the leading bits of the float."""
     return (np.float64(priority + 1.0).view(np.int64) >> (52 - _BUCKET_BITS)) - (1023 << _BUCKET_BITS)
 
@@ -100,8 +100,8 @@ def pack_tile(
     A fragment's priority is at most its saving, so every candidate above the next saving can be settled
     before that fragment is looked at, and by then it overlaps what is taken in most lanes.
 
-    OUT: labels (LANES, pixels), flattened, starts with the counts[i] labels of each lane i, unsorted. Bit i of
-    taken (values,) says that lane i has that value from a fragment.
+    OUT: labels (LANES, pixels), flattened, starts with the counts[i] labels of each lane i, unsorted. Bit i
+    of taken (values,) says that lane i has that value from a fragment.
     """
     budget = alpha * tile.shape[0]
     spent = np.zeros(LANES)
