@@ -177,6 +177,7 @@ class BatchPool(Pool):
         # A few at a time, so that work can start before a long list of jobs is through.
         while self._vacancies and self._next_submission <= now and time.monotonic() < now + 1:
             self._submit()
+        self.expected_workers = (len(self._live) + len(self._vacancies)) * self._spec.job_options["processes"]
         return len(workers)
 
     def _last_words(self, job: _Job) -> str:

@@ -1,7 +1,9 @@
 """What dask-jobqueue does not know of each batch system: its time format and its jobs' states."""
 
+import functools
 import os
 import re
+import signal
 import subprocess
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,6 +14,20 @@ from dask.utils import parse_timedelta
 from distfrag._errors import InputError
 
 _LISTING_SECONDS = 20
+
+
+@functools.cache
+def _jobqueue() -> Any:
+    """Import dask-jobqueue without its handler for Ctrl-C, which would exit as if the work were done."""
+    import distributed  # noqa: F401  (First, so that `signal` is replaced only for a moment.)
+
+    set_handler, signal.signal = signal.signal, lambda *_: None  # type: ignore[assignment]
+    try:
+        return import_module("dask_jobqueue")
+    except ImportError:
+        raise InputError("a cluster file needs dask-jobqueue; install 'distfrag[cluster]'") from None
+    finally:
+        signal.signal = set_handler
 
 
 @dataclass(frozen=True)
@@ -25,10 +41,7 @@ class BatchSystem:
     ended_states: str
 
     def cluster_class(self) -> Any:
-        try:
-            return getattr(import_module("dask_jobqueue"), f"{self.kind.upper()}Cluster")
-        except ImportError:
-            raise InputError("a cluster file needs dask-jobqueue; install 'distfrag[cluster]'") from None
+        return getattr(_jobqueue(), f"{self.kind.upper()}Cluster")
 
     def parse_walltime(self, text: str) -> int:
         """Return the seconds in a time as this system writes it, or in one with a unit, such as 2h."""

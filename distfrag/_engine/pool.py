@@ -31,6 +31,7 @@ class Pool(ABC):
     """
 
     worker_size: tuple[int, int] | None = None  # A worker's threads and bytes, if known beforehand.
+    expected_workers = 0  # How many are up or on their way, if that is known.
     timeout = DEFAULT_TIMEOUT  # For how long there may be no worker.
     _closing_seconds = 60.0
 
