@@ -7,8 +7,10 @@ import io
 import lzma
 import os
 import tarfile
+import threading
+import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -16,9 +18,12 @@ import fsspec
 
 MEMBER_SEPARATOR = "::"
 SWEEP_BYTES = 64 * 2**20
+READ_AHEAD_FILES = 256
+_TURN_SECONDS = 0.01
 _SMALL_FILE_BYTES = 2**16
 _SMALL_MEMBER_BYTES = 2**24
-_DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+_reading_turn = threading.Lock()
 
 
 class Entry(NamedTuple):
@@ -43,7 +48,7 @@ class Entry(NamedTuple):
     @property
     def is_swept(self) -> bool:
         """Whether it lies in a stream that can only be read from its start."""
-        return self.container in _DECOMPRESSORS
+        return self.container in DECOMPRESSORS
 
 
 def is_url(path: str) -> bool:
@@ -71,11 +76,34 @@ class Opener:
         self._resources.close()
 
     def read(self, index: int) -> bytes:
-        entry = self._entries[index]
-        if entry.container or is_url(entry.path):
-            with self.open(index) as file:
-                return file.read()
-        return _read_local(entry)
+        with self.open(index) as file:
+            return file.read()
+
+    def read_ahead(self, indices: Iterable[int]) -> dict[int, bytes]:
+        """Read those of these entries that are small local files. One that fails is left out.
+
+        Threads that read cached files together spend longer passing the GIL around than reading,
+        so they take turns. On slow storage a thread gives up its turn at once, and all wait together.
+        """
+        found: dict[int, bytes] = {}
+        has_turn = _reading_turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            deadline = time.perf_counter() + _TURN_SECONDS
+            for index in indices:
+                entry = self._entries[index]
+                if entry.size > _SMALL_FILE_BYTES or entry.container or is_url(entry.path):
+                    continue
+                try:
+                    found[index] = _read_local(entry)
+                except OSError:
+                    continue
+                if has_turn and time.perf_counter() > deadline:
+                    _reading_turn.release()
+                    has_turn = False
+        finally:
+            if has_turn:
+                _reading_turn.release()
+        return found
 
     def open(self, index: int) -> IO[bytes]:
         entry = self._entries[index]
@@ -86,7 +114,7 @@ class Opener:
         if entry.path != self._archive_path:
             self._switch_archive(entry)
         if entry.container == "zip":
-            return open_zip_member(self._archive, self._archive.filelist[entry.offset])
+            return _open_zip_member(self._archive, self._archive.filelist[entry.offset])
         if entry.container == "tar":
             return io.BufferedReader(_Slice(self._archive, entry.offset, entry.size))
         if entry.offset not in self._swept:
@@ -102,7 +130,7 @@ class Opener:
         else:
             self._archive = self._resources.enter_context(open_path(entry.path))
             if entry.container != "tar":
-                unwrap = _DECOMPRESSORS.get(entry.container, zipfile.ZipFile)
+                unwrap = DECOMPRESSORS.get(entry.container, zipfile.ZipFile)
                 self._archive = self._resources.enter_context(unwrap(self._archive))
         self._archive_path = entry.path
 
@@ -120,7 +148,7 @@ class Opener:
             self._swept[entry.offset] = self._archive.read(entry.size)
 
 
-def open_zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+def _open_zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     if info.file_size <= _SMALL_MEMBER_BYTES:
         return io.BytesIO(archive.read(info))
     return archive.open(info)
@@ -141,7 +169,7 @@ def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[
                     if not info.is_dir()
                 )
             return
-        stream = file if container == "tar" else _DECOMPRESSORS[container](file)
+        stream = file if container == "tar" else DECOMPRESSORS[container](file)
         with tarfile.open(fileobj=stream, mode="r:") as tar:
             yield _tar_members(tar, stream, Entry(path, 0, stamp, container))
 
@@ -173,14 +201,11 @@ def _shared_zip(path: str, size: int, modified: int, process: int) -> zipfile.Zi
 
 
 def _read_local(entry: Entry) -> bytes:
-    if entry.size > _SMALL_MEMBER_BYTES:
-        with open(entry.path, "rb") as file:
-            return file.read()
     # Three system calls where open().read() makes seven, each of which hands over the GIL.
     descriptor = os.open(entry.path, os.O_RDONLY)
     try:
         data = os.read(descriptor, entry.size + 1)
-        while len(data) != entry.size and (more := os.read(descriptor, _SMALL_MEMBER_BYTES)):
+        while len(data) != entry.size and (more := os.read(descriptor, _SMALL_FILE_BYTES)):
             data += more
         return data
     finally:

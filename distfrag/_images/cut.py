@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from distfrag._images.access import Opener
+from distfrag._images.access import READ_AHEAD_FILES, Opener
 from distfrag._images.cells import CELL_PIXELS, Cells, framed
 from distfrag._images.failures import HOLES, bad_file, reason_for
 from distfrag._images.formats import open_reader
@@ -112,14 +112,15 @@ class Cutter:
         pages, slots = (
             (page[:1], page - page[0]) if page[0] == page[-1] else np.unique(page, return_inverse=True)
         )
-        batch = CELL_PIXELS // (header.height * header.width)
+        batch = min(READ_AHEAD_FILES, CELL_PIXELS // (header.height * header.width))
         for span in _spans(slots // batch):
             first = int(slots[span.start])
             files = (run.file + pages[first : first + batch]).tolist()
             stored = np.empty((len(files), header.height, header.width, header.channels), header.dtype)
+            read = self._opener.read_ahead(files)
             for slot, file in enumerate(files):
                 try:
-                    stored[slot] = decode_page(header, self._opener.read(file))
+                    stored[slot] = decode_page(header, read.get(file) or self._opener.read(file))
                 except Exception as error:
                     raise self._bad(file, error) from None
             pixels = upright(convert(stored, header, self._settings), header.orientation)

@@ -129,7 +129,7 @@ def _stems(store: Store) -> list[tuple[str, bool]]:
 
 
 def _measure(store: Store, origins: list[StoredArray], rows: Rows) -> tuple[int, int, int, int]:
-    """Check every grid. Return their number, largest area and width, and how many miss part of their image."""
+    """Check every grid. Return their number, largest area and width, and how many are cropped."""
     table = [
         store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
     ]
@@ -143,7 +143,7 @@ def _measure(store: Store, origins: list[StoredArray], rows: Rows) -> tuple[int,
     except NoGridError as error:
         raise InputError(
             f"the patches of {store['files'].take(error.args)[0]} do not form a grid without gaps; "
-            "leave out --assemble, or ingest with a stride of at most the size, no --samples and no dropped patches"
+            "leave out --assemble, or ingest a full grid with a stride of at most the size"
         ) from None
 
 

@@ -21,7 +21,7 @@ def printable(name: str) -> str:
 
 
 def reason_for(error: Exception, name: str) -> str:
-    """Say why a file is bad. A fault of the machine or the network is raised again: it is no reason to skip."""
+    """Say why a file is bad. A fault of the machine or the network is no reason to skip, and is raised."""
     if isinstance(error, MemoryError):
         raise error
     if isinstance(error, OSError) and error.errno is not None and error.errno not in _LASTING:

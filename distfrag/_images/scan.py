@@ -8,11 +8,13 @@ from typing import Any
 from distfrag._engine.blocks import Block, Source
 from distfrag._engine.memory import MemoryPlan, plan_memory
 from distfrag._engine.passes import gather_pass
-from distfrag._images.access import SWEEP_BYTES, Entry, Opener
+from distfrag._images.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
 from distfrag._images.cells import Cells
 from distfrag._images.failures import HOLES, reason_for
 from distfrag._images.formats import open_reader
 from distfrag._images.formats.header import Contents
+from distfrag._images.formats.pictures import decode_page, has_header, header_prefix
+from distfrag._images.layout import is_small_picture
 from distfrag._images.settings import Settings
 
 _MOST_FILES_PER_TASK = 4096
@@ -56,17 +58,26 @@ def _inspect_block(entries: Sequence[Entry], settings: Settings, max_pixels: int
     entries = entries[block.start : block.stop]
     results: list[Contents | str] = []
     checked: dict[Contents, Contents | str] = {}  # Files that are alike share one object.
+    prefix, read = b"", {}
     with Opener(entries) as opener:
         for index, entry in enumerate(entries):
+            if index % READ_AHEAD_FILES == 0:
+                read = opener.read_ahead(range(index, min(len(entries), index + READ_AHEAD_FILES)))
+            data = read.get(index)
+            if data and has_header(prefix, data):
+                results.append(results[-1])
+                continue
             try:
-                with open_reader(opener, entries, index, settings.axes) as reader:
+                with open_reader(opener, entries, index, settings.axes, data) as reader:
                     contents = reader.inspect()
             except Exception as error:  # Decoders raise many kinds.
                 results.append(reason_for(error, entry.name))
+                prefix = b""
                 continue
-            if contents not in checked:
+            if is_new := contents not in checked:
                 checked[contents] = _accept(contents, settings, max_pixels)
             results.append(checked[contents])
+            prefix = header_prefix(contents.headers[0], data) if data and not is_new else b""
     return results
 
 
@@ -91,9 +102,12 @@ def _decode_block(
     with Opener(entries) as opener:
         for index, entry in enumerate(entries):
             try:
-                with open_reader(opener, entries, index, settings.axes) as reader:
-                    headers = contents[block.start + index].headers
-                    holes = [Cells(reader, header, settings).has_holes() for header in headers]
+                headers, holes = contents[block.start + index].headers, []
+                if is_small_picture(headers[0]):
+                    decode_page(headers[0], opener.read(index))
+                else:
+                    with open_reader(opener, entries, index, settings.axes) as reader:
+                        holes = [Cells(reader, header, settings).has_holes() for header in headers]
                 results.append(HOLES if any(holes) and settings.nodata == "fail" else None)
             except Exception as error:
                 results.append(reason_for(error, entry.name))

@@ -59,7 +59,7 @@ class Survey:
         if not self.entries:
             name = min(self.bad)
             raise InputError(
-                f"no image can be read ({printable(name)}: {self.bad[name]}); repair the files or check the path"
+                f"no image can be read ({printable(name)}: {self.bad[name]}); check the files"
             )
         return Layout(self.entries, group_runs(self.contents), self.settings)
 

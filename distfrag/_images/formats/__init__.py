@@ -1,15 +1,13 @@
 """Recognising a file by its content, and choosing its reader."""
 
-import bz2
-import gzip
-import lzma
+import io
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
-from distfrag._images.access import Entry, Opener
+from distfrag._images.access import DECOMPRESSORS, Entry, Opener
 from distfrag._images.formats.arrays import open_idx, open_npy, open_npz, open_zarr
 from distfrag._images.formats.header import Reader
 from distfrag._images.formats.pictures import FrameReader, JpegReader, PngReader
@@ -25,7 +23,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<gz>\x1f\x8b\x08)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ\0)",
     re.DOTALL,
 )
-_DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+_COMPRESSIBLE = ("IDX", "NPY", "TIFF")
 _HEAD_BYTES = 512
 
 
@@ -33,10 +31,10 @@ def identify(file: IO[bytes]) -> str | None:
     """Return one of IMAGE_FORMATS or ARCHIVES, "text" or None."""
     head = file.read(_HEAD_BYTES)
     kind = _signature(head)
-    if kind in _DECOMPRESSORS:
+    if kind in DECOMPRESSORS:
         file.seek(0)
-        inner = _signature(_DECOMPRESSORS[kind](file).read(_HEAD_BYTES))
-        return kind if inner == "tar" else inner if inner in IMAGE_FORMATS else None
+        inner = _signature(DECOMPRESSORS[kind](file).read(_HEAD_BYTES))
+        return kind if inner == "tar" else inner if inner in _COMPRESSIBLE else None
     if kind is None and head and not re.search(rb"[\x01-\x08\x0e-\x19]", head):
         return "text"
     return kind
@@ -48,18 +46,22 @@ def _signature(head: bytes) -> str | None:
 
 
 @contextmanager
-def open_reader(opener: Opener, entries: Sequence[Entry], index: int, axes: str | None) -> Iterator[Reader]:
+def open_reader(
+    opener: Opener, entries: Sequence[Entry], index: int, axes: str | None, data: bytes | None = None
+) -> Iterator[Reader]:
+    """Give the reader of an entry, whose content may have been read already as `data`."""
     entry = entries[index]
     if entry.container == "zarr":
         yield open_zarr(entry.path, axes)
         return
-    with opener.open(index) as file:
+    with opener.open(index) if data is None else io.BytesIO(data) as file:
         kind = _signature(file.read(_HEAD_BYTES))
         file.seek(0)
         is_stream = entry.container == "zip" and isinstance(file, zipfile.ZipExtFile)
-        if kind in _DECOMPRESSORS:
-            file, is_stream = _DECOMPRESSORS[kind](file), True
+        if kind in DECOMPRESSORS:
+            file, is_stream = DECOMPRESSORS[kind](file), True
             kind = _signature(file.read(_HEAD_BYTES))
+            kind = kind if kind in _COMPRESSIBLE else None
             file.seek(0)
         if kind == "PNG":
             yield PngReader(file)

@@ -22,6 +22,7 @@ from distfrag._images.formats.header import Contents, Header, cmyk_to_rgb, valid
 _ORIENTATION_TAG = 0x0112
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_TAIL_BYTES = 2**16 + 64
+_JPEG_END = b"\xff\xd9"
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PLUGINS: dict[str, Any] = {
     "APNG": PngImagePlugin.PngImageFile,
@@ -152,6 +153,31 @@ def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
         segments.append((head[1], _read_exactly(file, max(0, head[2] * 256 + head[3] - 2))))
 
 
+def _jpeg_scan_start(data: bytes) -> int:
+    file = io.BytesIO(data)
+    _jpeg_segments(file)
+    return file.tell()
+
+
+def header_prefix(header: Header, data: bytes) -> bytes:
+    """Return the bytes that fix the header of a PNG or JPEG file, or none if its start does not."""
+    if header.format == "JPEG":
+        return data[: _jpeg_scan_start(data)]
+    if header.format != "PNG" or b"eXIf" in data:
+        return b""
+    end = 8
+    while end < len(data) and data[end + 4 : end + 8] != b"IDAT":
+        end += 12 + int.from_bytes(data[end : end + 4])
+    return data[:end]
+
+
+def has_header(prefix: bytes, data: bytes) -> bool:
+    """Say, far faster than by parsing it, whether a file has the header that gave this prefix."""
+    if not prefix or not data.startswith(prefix):
+        return False
+    return prefix[0] == 0xFF or (data.startswith(b"IDAT", len(prefix) + 4) and b"eXIf" not in data)
+
+
 def decode_page(header: Header, data: bytes) -> np.ndarray:
     """Decode a PNG or JPEG file to (y, x, channel)."""
     if header.format == "PNG":
@@ -159,13 +185,10 @@ def decode_page(header: Header, data: bytes) -> np.ndarray:
     else:
         # libjpeg paints what is missing in grey and reports nothing. A thumbnail has an end
         # marker of its own, so look only after the main picture's headers.
-        file = io.BytesIO(data)
-        _jpeg_segments(file)
-        if data.find(b"\xff\xd9", file.tell()) < 0:
+        if not data.endswith(_JPEG_END) and data.find(_JPEG_END, _jpeg_scan_start(data)) < 0:
             raise ValueError("the file is truncated")
-        if header.format == "CMYK JPEG":
-            file.seek(0)  # Pillow knows the conventions of inverted inks and of YCCK.
-            pixels = cmyk_to_rgb(np.asarray(JpegImagePlugin.JpegImageFile(file)), 255)
+        if header.format == "CMYK JPEG":  # Pillow knows the conventions of inverted inks and of YCCK.
+            pixels = cmyk_to_rgb(np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data))), 255)
         else:
             pixels = imagecodecs.jpeg8_decode(data)
     if pixels.ndim == 2:

@@ -1,0 +1,182 @@
+import os
+import shutil
+import tarfile
+import unicodedata
+import zipfile
+
+import fsspec
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+from distfrag import InputError, ingest
+from distfrag._images import access
+from tests.images.making import assert_same, noise, pages, png_bytes, run, save
+
+NAMES = ["a b.png", "café, [1].PNG", "sub/deep/wrong.jpg", "sub/no suffix"]
+IMAGES = np.array([noise(6, 6, seed=seed) for seed in range(4)])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, image in zip(NAMES, IMAGES, strict=True):
+        save(tmp_path / "in" / name, image, format="PNG")
+    return tmp_path / "in"
+
+
+def test_folders_are_searched_and_litter_is_counted(folder):
+    for name in (".DS_Store", "._a b.png", "Thumbs.db", "a b.xmp", "sub/notes.txt", "sub/movie.mp4"):
+        (folder / name).write_bytes(b"\0\5\26\7 litter")
+    save(folder / ".thumbnails/a.png", noise(2, 2))
+    tifffile.imwrite(folder / "scene.tif.ovr", noise(2, 2))
+    (folder / "sub/loop").symlink_to(folder)
+    (folder / "alias").symlink_to(folder / "sub")
+    (folder / "knot").symlink_to(folder / "knot")
+    os.mkfifo(folder / "pipe")
+    result = run(folder)
+    assert_same(result["patches"], IMAGES)
+    assert result["files"].tolist() == [str(folder / name) for name in NAMES]
+    assert sum(result["passed_over"].values()) == 10
+    assert_same(pages(f"{folder}/**/*.[jp][pn]g"), IMAGES[[0, 2]])
+
+
+def test_each_file_is_read_once_in_sorted_order_however_it_is_named(folder):
+    (folder / "0 link.png").symlink_to(folder / NAMES[3])
+    assert_same(pages([folder / "sub", folder / NAMES[1], f"{folder}/*.png", folder]), IMAGES)
+
+
+def test_a_name_that_is_not_utf8(tmp_path):
+    save(tmp_path / os.fsdecode(b"caf\xe9.png"), IMAGES[0])
+    assert run(tmp_path)["files"][0].endswith(r"caf\xe9.png")
+
+
+def test_stores_inside_the_input_folder_are_not_images(folder):
+    first = ingest(folder, folder / "p.zarr")
+    (folder / "report.html").write_text("<p>")
+    assert ingest(folder, folder / "p.zarr") == first
+    assert_same(pages(folder), IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("line", "end", "encoding", "top"),
+    [
+        ("{}", "\n", "utf-8", ""),
+        ('"{}"', "\r\n", "utf-8-sig", "\r\n"),
+        ("  '{}'\t", "\n\n", "utf-8", "# chosen by eye\n"),
+        ("\u201c{}\u201d", "\r", "utf-8", ""),
+        ("{}", "\r\n", "utf-16", ""),
+        ("{}", "\r\n", "cp1252", ""),
+        ('"{}",,', "\r\n", "utf-8", "File name,,\r\n"),
+        ("./{}", "\0", "utf-8", ""),
+    ],
+)
+def test_path_lists(folder, line, end, encoding, top):
+    (folder / "list.txt").write_bytes((top + end.join(map(line.format, NAMES))).encode(encoding))
+    assert_same(pages(folder / "list.txt"), IMAGES)
+
+
+def test_path_lists_with_other_spellings(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder)
+    lines = [(folder / NAMES[0]).as_uri(), unicodedata.normalize("NFD", NAMES[1]), "sub\\deep\\wrong.jpg"]
+    (tmp_path / "list.txt").write_text("\n".join([*lines, r"sub/no\ suffix"]))
+    assert_same(pages(tmp_path / "list.txt"), IMAGES)
+    save(tmp_path / "sub/no suffix", IMAGES[0], format="PNG")
+    with pytest.raises(InputError, match="both beside the list and in the working folder"):
+        run(tmp_path / "list.txt")
+
+
+def test_a_missing_path_in_a_list_is_a_bad_file(folder):
+    (folder / "list.txt").write_text("a b.png\n\ngone.png\n")
+    with pytest.raises(InputError, match=r"gone\.png.*line 3 of .*list\.txt"):
+        run(folder / "list.txt")
+    assert [each["file"] for each in run(folder / "list.txt", on_error="skip")["skipped"]] == ["gone.png"]
+
+
+@pytest.mark.parametrize("suffix", ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"])
+def test_archives_are_read_in_place_in_sorted_order(folder, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(access, "SWEEP_BYTES", 250)
+    stack = noise(2, 6, 6)
+    np.save(folder / "y.npy", stack)
+    tifffile.imwrite(folder / "z.tif", stack)
+    members = {name: name for name in ["z.tif", "y.npy", *NAMES[::-1]]}
+    members |= {"../escape.png": NAMES[0], "__MACOSX/a.png": NAMES[0]}
+    path = tmp_path / "archives" / f"a.{suffix}"
+    path.parent.mkdir()
+    is_zip = suffix == "zip"
+    with zipfile.ZipFile(path, "w", 8) if is_zip else tarfile.open(path, f"w:{suffix[4:]}") as archive:
+        for member, name in members.items():
+            (archive.write if is_zip else archive.add)(folder / name, member)
+    before = sorted(tmp_path.rglob("*"))
+    result = run(path.parent)
+    assert_same(result["patches"], np.concatenate([IMAGES[:1], IMAGES, stack, stack]))
+    assert result["files"][1] == f"{path}::a b.png"
+    assert sorted(tmp_path.rglob("*")) == before
+
+    path.write_bytes(path.read_bytes()[: 4096 if suffix == "tar" else path.stat().st_size // 2])
+    with pytest.raises(InputError, match=f"a.{suffix}"):
+        run(path.parent)
+
+
+def test_inputs_at_a_url(folder, tmp_path):
+    zarr.create_array(folder / "z.zarr", data=IMAGES)
+    shutil.make_archive(tmp_path / "y", "zip", folder / "sub")
+    shutil.move(tmp_path / "y.zip", folder)
+    system, root = fsspec.filesystem("memory"), f"/{tmp_path.name}"
+    for path in filter(os.path.isfile, folder.rglob("*")):
+        system.pipe_file(f"{root}/{path.relative_to(folder)}", path.read_bytes())
+    assert_same(pages(f"memory://{root}"), np.concatenate([IMAGES, IMAGES[2:], IMAGES]))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "bmp", "gif", "tif"])
+def test_a_truncated_file_fails_by_name_or_is_skipped_without_trace(tmp_path, suffix):
+    paths = [save(tmp_path / "in" / f"{seed}.{suffix}", noise(64, 64, seed=seed)) for seed in range(3)]
+    expected = run([paths[0], paths[2]], size=16)
+    paths[1].write_bytes(paths[1].read_bytes()[: paths[1].stat().st_size * 2 // 3])
+    with pytest.raises(InputError, match=rf"1\.{suffix}: .*truncated.*--on-error skip"):
+        ingest(tmp_path / "in", tmp_path / "p.zarr", size=16)
+    summary = ingest(tmp_path / "in", tmp_path / "p.zarr", size=16, on_error="skip")
+    store = zarr.open_group(tmp_path / "p.zarr", mode="r")
+    for name in ("patches", "source", "files"):
+        assert_same(store[name][:], expected[name])
+    assert [each["file"] for each in summary["skipped"]] == [str(paths[1])]
+    assert store.attrs["distfrag"]["summary"]["skipped"] == summary["skipped"]
+
+
+def test_nothing_to_read(tmp_path):
+    with pytest.raises(InputError, match="no images found"):
+        run(tmp_path)
+    with pytest.raises(InputError, match="does not exist"):
+        run(tmp_path / "gone")
+    with pytest.raises(InputError, match="paths"):
+        run(IMAGES)
+    (tmp_path / "a.jpg").write_text("<html>404</html>")
+    with pytest.raises(InputError, match=r"no image can be read.*a\.jpg: not an image"):
+        run(tmp_path, on_error="skip")
+
+
+def test_the_pixel_limit_is_applied_to_the_header(tmp_path):
+    path = tmp_path / "a.png"
+    path.write_bytes(png_bytes(IMAGES[0], 8, 0, claimed_shape=(50_000, 50_000)))
+    with pytest.raises(InputError, match=r"a\.png.*2,500,000,000.*1,000,000,000.*--max-pixels"):
+        run(path, size=32)
+    path.write_bytes(png_bytes(IMAGES[0], 8, 0, claimed_shape=(10_000, 30_000)))
+    assert ingest(path, size=100, dry_run=True)["n_patches"] == 30_000
+    with pytest.raises(InputError, match="--max-pixels"):
+        run(save(path, IMAGES[0]), max_pixels=35)
+
+
+def test_a_dry_run_foretells_the_store_and_writes_nothing(folder, tmp_path):
+    (folder / "empty.png").touch()
+    output = tmp_path / "p.zarr"
+    foretold = ingest(folder, output, size=2, dry_run=True)
+    assert not output.exists()
+    assert foretold["skipped"] == [{"file": str(folder / "empty.png"), "reason": "the file is empty"}]
+    assert (foretold["formats"], foretold["depths"], foretold["patch_bytes"]) == (
+        {"PNG": 4},
+        {"uint8": 4},
+        144,
+    )
+    summary = ingest(folder, output, size=2, on_error="skip")
+    assert all(foretold[key] == value for key, value in summary.items() if key != "seconds")
+    assert foretold["files_to_write"] == sum(path.is_file() for path in output.rglob("*"))
