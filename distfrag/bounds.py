@@ -8,17 +8,25 @@ natural. Outside its conditions a function raises `InputError`.
 
 import math
 from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from distfrag._errors import InputError
 from distfrag._parameters import real_number
 from distfrag._stats.checks import count, log_inverse
 
+if TYPE_CHECKING:
+    from distfrag._stats.selection import Choice, choose_codebook, choose_k
+
 __all__ = [
+    "Choice",
     "CodebookBound",
     "CompressionBound",
     "HoldoutBound",
     "KMeansBound",
     "RiskBound",
+    "choose_codebook",
+    "choose_k",
     "compression",
     "fragmentation",
     "holdout",
@@ -387,3 +395,14 @@ def compression(*, bits: float, n: int, d: int, alpha: float, sigma: float) -> C
     sigma = real_number("sigma", sigma, positive=True)
     blur = real_number("alpha", alpha) / sigma / sigma / 2
     return CompressionBound(rate + blur, rate, blur)
+
+
+def __getattr__(name: str) -> Any:
+    # The choices among models need the estimators, which import this module.
+    if name in __all__:
+        return getattr(import_module("distfrag._stats.selection"), name)
+    raise AttributeError(f"module 'distfrag.bounds' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,217 @@
+"""Rows of counts, dense or sparse, and their Kullback divergences from centres."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+from scipy import sparse
+from scipy.special import xlogy
+
+from distfrag._engine.blocks import Block
+from distfrag._engine.passes import gather_pass
+from distfrag._engine.rows import Rows, as_rows
+from distfrag._errors import InputError
+from distfrag._kernels import cluster_sums
+from distfrag._kmeans.sketching import for_kernels
+
+PIECE_VALUES = 1 << 19  # A task holds this many logs, and as many divergences, at a time.
+_SPARSE_BLOCK_ROWS = 2048
+
+
+def _totals(counts: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        if sparse.issparse(counts):
+            return np.asarray(counts @ np.ones(counts.shape[1]))
+        return np.asarray(counts.sum(axis=1, dtype=np.float64))
+
+
+def _checked(allow_zeros: bool, counts: Any, start: int) -> Any:
+    """Return a block of histograms, as an array or in canonical CSR form, unless one is faulty."""
+    if sparse.issparse(counts):
+        counts = sparse.csr_array(counts, dtype=np.float64, copy=True)
+        counts.sum_duplicates()
+        least = counts.min(axis=1).toarray().ravel()
+    else:
+        least = counts.min(axis=1)
+    totals = _totals(counts)
+    faults = {
+        "X contains NaN or infinity, or counts whose sum overflows, first in row {}; "
+        "remove or scale such values": ~np.isfinite(totals),
+        "Negative values in data, first in row {}: histograms hold counts of 0 or more; "
+        "use the squared or the robust loss for other data": least < 0,
+        "row {} of X is all zeros, which is no histogram; remove such rows": totals == 0,
+        "row {} of X has a count of 0, which makes divergences infinite; set smoothing above 0": (least == 0)
+        & (not allow_zeros),
+    }
+    for message, is_faulty in faults.items():
+        if is_faulty.any():
+            raise InputError(message.format(start + int(is_faulty.argmax())))
+    return counts
+
+
+def _checked_chunk(allow_zeros: bool, block_rows: int, counts: Any, block_id: Any = None) -> Any:
+    return _checked(allow_zeros, counts, block_id[0] * block_rows)
+
+
+def _pick(wanted: np.ndarray, block: Block) -> Any:
+    first, last = np.searchsorted(wanted, [block.start, block.stop])
+    return block.data[wanted[first:last] - block.start]
+
+
+class _SparseRows(Rows):
+    """A SciPy matrix, or a Dask array of them, in blocks that stay sparse."""
+
+    def __init__(self, X: Any) -> None:
+        if X.ndim != 2 or not all(X.shape) or any(map(math.isnan, X.shape)) or X.dtype.kind not in "biuf":
+            raise InputError(
+                f"X is sparse, of shape {X.shape} and type {X.dtype}; give real counts as (n, bins), "
+                "with at least one row and one bin"
+            )
+        is_held = sparse.issparse(X)
+        array = X.tocsr() if is_held else X.rechunk((_SPARSE_BLOCK_ROWS, -1))
+        super().__init__(array, block_rows=_SPARSE_BLOCK_ROWS)
+        self.in_memory = is_held
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a row in the fullest block. A lazy array does not tell, so take 1,000 counts a row."""
+        if not self.in_memory:
+            return 16 * min(self.n_values, 1000)
+        edges = self._array.indptr[[*range(0, self.n_rows, self.block_rows), self.n_rows]]
+        return 16 * (int(np.diff(edges).max()) // min(self.block_rows, self.n_rows) + 1)
+
+    def read(self, index: int) -> Any:
+        return self._array[index * self.block_rows : (index + 1) * self.block_rows]
+
+    def dask_graph(self) -> tuple[dict[Any, Any], list[TaskRef]] | None:
+        if self.in_memory:
+            return None
+        keys = [TaskRef((self._array.name, index, 0)) for index in range(self.n_blocks)]
+        return dict(self._array.__dask_graph__()), keys
+
+    def to_dask(self) -> Any:
+        return self._array
+
+
+class Histograms(Rows):
+    """The user's X as blocks of counts, each checked as it is read."""
+
+    def __init__(self, X: Any, *, allow_zeros: bool) -> None:
+        self.is_sparse = sparse.issparse(X) or sparse.issparse(getattr(X, "_meta", None))
+        self._rows = rows = _SparseRows(X) if self.is_sparse else as_rows(X)
+        self._allow_zeros = allow_zeros
+        super().__init__(rows._array, store=rows.store, block_rows=rows.block_rows)
+        self.in_memory = rows.in_memory
+        self.row_bytes: int = getattr(rows, "row_bytes", rows.n_values * rows.dtype.itemsize)
+
+    @property
+    def block_bytes(self) -> int:
+        return min(self.block_rows, self.n_rows) * self.row_bytes
+
+    def read(self, index: int) -> Any:
+        return _checked(self._allow_zeros, self._rows.read(index), index * self.block_rows)
+
+    def dask_graph(self) -> tuple[dict[Any, Any], list[TaskRef]] | None:
+        if self._graph is None and (unchecked := self._rows.dask_graph()) is not None:
+            graph, blocks = dict(unchecked[0]), []
+            for index, block in enumerate(unchecked[1]):
+                key = (f"counts-{self._allow_zeros:d}-{self._array.name}", index)
+                graph[key] = Task(key, _checked, self._allow_zeros, block, index * self.block_rows)
+                blocks.append(TaskRef(key))
+            self._graph = graph, blocks
+        return self._graph
+
+    def take(self, indices: Any) -> Any:
+        wanted, places = np.unique(np.asarray(indices, np.int64), return_inverse=True)
+        blocks = np.unique(wanted // self.block_rows).tolist()
+        pick = functools.partial(_pick, wanted)
+        parts = gather_pass(self, pick, blocks=blocks, title="reading a sample", minor=True)
+        rows = sparse.vstack(parts, format="csr") if self.is_sparse else np.concatenate(parts)
+        return rows if np.array_equal(wanted, indices) else rows[places]
+
+    def to_dask(self) -> Any:
+        rows = self._rows.to_dask()
+        check = functools.partial(_checked_chunk, self._allow_zeros, self.block_rows)
+        return rows.map_blocks(check, meta=rows._meta)
+
+
+class Logs(NamedTuple):
+    """The logs of smoothed histograms, as `floor` + `values`. Sparse counts give sparse values."""
+
+    values: Any
+    floor: float
+
+    @classmethod
+    def of(cls, counts: Any, smoothing: float) -> "Logs":
+        totals, least = _totals(counts), smoothing / counts.shape[1]
+        is_sparse = sparse.issparse(counts)
+        totals = np.repeat(totals, np.diff(counts.indptr)) if is_sparse else totals[:, None]
+        values = np.divide(counts.data if is_sparse else counts, totals, dtype=np.float64)
+        values *= 1 - smoothing
+        values += max(least, 5e-324)
+        np.log(values, out=values)
+        if not is_sparse:
+            return cls(values, 0.0)
+        floor = math.log(max(least, 5e-324)) if smoothing else 0.0
+        return cls(sparse.csr_array((values - floor, counts.indices, counts.indptr), counts.shape), floor)
+
+    def take(self, rows: np.ndarray) -> "Logs":
+        return Logs(self.values[rows], self.floor)
+
+    def probabilities(self) -> np.ndarray:
+        """Return the smoothed histograms, dense. It is for the few that become centres."""
+        values = self.values.toarray() if sparse.issparse(self.values) else self.values
+        return np.asarray(np.exp(values + self.floor))
+
+    def add_to(self, sums: np.ndarray, totals: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        """Add weighted rows to their clusters. The floor is left out, as it cancels on normalising."""
+        if not sparse.issparse(self.values):
+            cluster_sums.add_rows(for_kernels(self.values), labels, weights, sums, totals)
+            return
+        sizes = np.diff(self.values.indptr)
+        places = np.repeat(labels.astype(np.int64) * sums.shape[1], sizes) + self.values.indices
+        np.add.at(sums.reshape(-1), places, np.repeat(weights, sizes) * self.values.data)
+        np.add.at(totals, labels, weights)
+
+
+class Divergences:
+    """KL(centre, row) = sum of q log q - <q, log p>: one matrix product, sparse if the rows are."""
+
+    def __init__(self, centers: np.ndarray, smoothing: float) -> None:
+        self._columns = np.ascontiguousarray(centers.T, np.float64)
+        self._negentropy = xlogy(centers, centers).sum(axis=1)
+        self._smoothing = smoothing
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._columns.shape[1], self._columns.shape[0]
+
+    def to(self, logs: Logs) -> np.ndarray:
+        products = logs.values @ self._columns
+        np.subtract(self._negentropy - logs.floor, products, out=products)
+        return np.asarray(np.maximum(products, 0, out=products))
+
+    def nearest(self, logs: Logs) -> tuple[np.ndarray, np.ndarray]:
+        divergences = self.to(logs)
+        labels = divergences.argmin(axis=1)
+        return labels.astype(np.int32), divergences[np.arange(len(labels)), labels]
+
+    def pieces(self, counts: Any) -> Iterator[tuple[slice, Logs]]:
+        k, d = self.shape
+        step = max(1, PIECE_VALUES // (k if sparse.issparse(counts) else max(k, d)))
+        for start in range(0, counts.shape[0], step):
+            rows = slice(start, start + step)
+            yield rows, Logs.of(counts if step >= counts.shape[0] else counts[rows], self._smoothing)
+
+    def table(self, counts: Any) -> np.ndarray:
+        return np.concatenate([self.to(logs) for _, logs in self.pieces(counts)])
+
+    def label(self, counts: Any) -> tuple[np.ndarray, np.ndarray]:
+        labels, losses = zip(*(self.nearest(logs) for _, logs in self.pieces(counts)), strict=True)
+        return np.concatenate(labels), np.concatenate(losses)
+
+    def assign(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        return self.label(block.data)

@@ -1,0 +1,190 @@
+"""`InformationKMeans`."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from distfrag._engine.memory import MemoryPlan, plan_memory
+from distfrag._engine.rows import Rows
+from distfrag._errors import InputError
+from distfrag._kmeans import seeding
+from distfrag._kmeans.base import BaseKMeans, Labeller
+from distfrag._kmeans.descent import Descent
+from distfrag._kmeans.histograms import PIECE_VALUES, Divergences, Histograms
+from distfrag._kmeans.information_steps import HistogramSample, InformationDescent
+from distfrag._parameters import real_number
+
+
+class InformationKMeans(BaseKMeans):
+    """k-means for histograms, such as bags of words, under the Kullback divergence.
+
+    A row of counts becomes the distribution p = (1 - smoothing) counts / total + smoothing / d, and
+    joins the centre q of least KL(q, p). A centre is the normalised geometric mean of its rows. No
+    step raises the criterion. The idea is Appert and Catoni's (arXiv:2101.05728).
+
+    X holds counts of 0 or more, and no row is all zeros. Besides what `KMeans` takes, it may be a
+    SciPy sparse matrix or a Dask array of them, and then stays sparse. `transform`, `score` and
+    `score_samples` work with divergences, in nats.
+
+    Parameters
+    ----------
+    n_clusters : int
+    smoothing : float
+        The share of the uniform distribution mixed into each row, below 1. It may be 0 only if every
+        count is positive. The lower it is, the more a centre avoids the bins that some of its rows lack.
+    tau : float, "auto" or None
+        The scale of the robust form, in which a row pulls its centre with weight w = exp(-KL / tau).
+        "auto" is twice the median of the positive divergences on the seeding sample, set once, before
+        the first step. None gives the plain form.
+    init : {"auto", "k-means++", "robust", "random"} or array of shape (n_clusters, d)
+        The seedings of `KMeans` and `RobustKMeans`, under the divergence. "auto" is "k-means++" for
+        the plain form and "robust" otherwise. Given centres are normalised, and not smoothed.
+    n_init : int or "auto"
+        The number of starts; "auto" is one. All are compared at the tau of the first.
+    max_iter : int
+    tol : float
+        Stop when no centre's divergence from its successor is above `tol` times the criterion.
+    init_size : int or "auto"
+        The rows of the seeding sample. "auto" is 2,000, or 50 a cluster if that is more.
+    sample : int, optional
+        Fit on this many rows, drawn uniformly and held in memory. By default every step reads all rows.
+    random_state : int, numpy generator or None
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, d)
+        Each sums to 1. A cluster that loses all its rows keeps its centre.
+    inertia_ : float
+        The weighted sum of all rows' divergences from their centres.
+    tau_ : float or None
+    history_ : array of shape (n_iter_,)
+        The criterion before each step: the mean divergence, or -tau log(mean w).
+    labels_, n_iter_, init_size_
+        As in `KMeans`.
+
+    Examples
+    --------
+    >>> counts = [[9, 1, 0], [7, 2, 0], [0, 1, 5], [1, 2, 30]]
+    >>> labels = InformationKMeans(2, random_state=0).fit_predict(counts)
+    >>> (labels == labels[0]).tolist()
+    [True, True, False, False]
+    """
+
+    _loss = "kl"
+    _inits = ("auto", "k-means++", "robust", "random")
+    _distance = np.asarray
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        smoothing: float = 0.01,
+        *,
+        tau: float | str | None = None,
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        init_size: int | str = "auto",
+        sample: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.smoothing = smoothing
+        self.tau = tau
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.init_size = init_size
+        self.sample = sample
+        self.random_state = random_state
+
+    @property
+    def tau_(self) -> float | None:
+        """The tau in use, or None for the plain form."""
+        check_is_fitted(self)
+        return self._scale
+
+    def _width(self) -> float | None:
+        return self._scale
+
+    def _given_smoothing(self) -> float:
+        if (smoothing := real_number("smoothing", self.smoothing)) >= 1:
+            raise InputError(f"smoothing must be below 1, which would make all rows alike, not {smoothing:g}")
+        return smoothing
+
+    def _given_tau(self) -> float | None:
+        if self.tau is None or self.tau == "auto":
+            return None
+        tau = real_number("tau, unless it is 'auto' or None,", self.tau, positive=True)
+        if not 1e-150 < tau < 1e150:
+            raise InputError(f"tau={tau} is too extreme; give one on the scale of the divergences, in nats")
+        return tau
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._given_smoothing()
+        self._given_tau()
+
+    def _rows(self, X: Any) -> Rows:
+        return Histograms(X, allow_zeros=self._given_smoothing() > 0)
+
+    def _given_centers(self, rows: Rows) -> np.ndarray | None:
+        if (centers := super()._given_centers(rows)) is None:
+            return None
+        totals = centers.sum(axis=1, keepdims=True)
+        if centers.min() < 0 or not 0 < totals.min() <= totals.max() < math.inf:
+            raise InputError("init has a negative value or a row of zeros; give a histogram for each cluster")
+        return np.asarray(centers / totals)
+
+    def _plan(self, rows: Rows) -> MemoryPlan:
+        assert isinstance(rows, Histograms)
+        k, d = self.n_clusters, rows.n_values
+        logs = 3 * rows.row_bytes if rows.is_sparse else 16 * d
+        sampled = min(self.sample or 0, rows.n_rows) * (2 * rows.row_bytes + 32)
+        seeding_rows = self._seeding_size(rows) * (2 * rows.row_bytes + logs + 8 * k + 2000)
+        candidates = 4 * 8 * seeding.ROBUST_CANDIDATES * d
+        return plan_memory(
+            "information k-means",
+            driver_bytes=16 * 8 * k * d + sampled + seeding_rows + candidates,
+            task_bytes=4 * 8 * k * d + 6 * rows.block_bytes + 4 * 8 * max(d, PIECE_VALUES),
+            cure="lower -k, --init-size or --sample" if self.sample else "lower -k or --init-size",
+        )
+
+    def _start(
+        self, rows: Rows, weights: Rows | None, rng: np.random.Generator, tau: float | None
+    ) -> tuple[np.ndarray, float | None]:
+        given, needs_tau = self._given_centers(rows), tau is None and self.tau is not None
+        if given is not None and not needs_tau:
+            return given, tau
+        sample = HistogramSample(*self._seeding_rows(rows, weights, rng), self._given_smoothing())
+        if given is not None:
+            return sample.settle_tau(given, move=False)
+        if self.init == "robust" or (self.init == "auto" and self.tau is not None):
+            chosen = seeding.robust_rows(sample, self.n_clusters, tau and math.sqrt(tau / 2), rng)
+        else:
+            choose = seeding.random_rows if self.init == "random" else seeding.kmeans_plusplus
+            chosen = choose(sample, self.n_clusters, rng)
+        centers = sample.centers(chosen)
+        return sample.settle_tau(centers, move=True) if needs_tau else (centers, tau)
+
+    @contextlib.contextmanager
+    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+        options, seeder = {"plan": plan, "beside": weights}, functools.partial(self._start, rows, weights)
+        yield InformationDescent(rows, options, self._given_smoothing(), self.tol, self._given_tau(), seeder)
+
+    def _labeller(self, rows: Rows) -> Labeller:
+        return Divergences(self.cluster_centers_, self._given_smoothing()).label
+
+    def _distances(self) -> Callable[[Any], np.ndarray]:
+        return Divergences(self.cluster_centers_, self._given_smoothing()).table
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
