@@ -1,9 +1,9 @@
 """Pairing the symbols of sets, and applying the rules so found to other sets."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from distfrag._kernels.jit import inline, lean_kernel
+from distfrag._kernels.simd import lowest_bit
 
 LEAST_COUNT = 3  # A rule costs two symbols, and saves one in each set that uses it.
 # A key is count * COUNT_UNIT - partner, so the highest count wins, and then the smallest partner.
@@ -11,7 +11,7 @@ COUNT_UNIT = 1 << 32
 
 
 @inline
-def _set_key(tournament: np.ndarray, symbol: int, key: int) -> None:
+def _set_key(tournament: np.ndarray, symbol: int, key: np.int64) -> None:
     node = len(tournament) // 2 + symbol
     tournament[node] = key
     while node > 1:
@@ -52,7 +52,7 @@ def pair_symbols(
         tournament[node] = max(tournament[2 * node], tournament[2 * node + 1])
     n_pairs, floor, free = 0, 0, len(holders) // 2
     while n_pairs < len(pairs) and tournament[1] > (LEAST_COUNT - 1) * COUNT_UNIT:
-        b, key = _winner(tournament), 0
+        b, key = _winner(tournament), np.int64(0)
         for at in range(holder_starts[b], holder_stops[b]):
             item = np.uint64(starts[holders[at]])
             while items[item] != b:
@@ -145,7 +145,7 @@ def parse_sets(
             # A label may wake rules before the next one now awake, so the search halts at the level's end.
             while 64 * word + 64 < level_end and not awake[word]:
                 word += 1
-            rule = 64 * word + trailing_zeros(awake[word]) if awake[word] else level_end
+            rule = 64 * word + lowest_bit(np.uint64(awake[word])) if awake[word] else level_end
             if rule < level_end:
                 awake[word] &= awake[word] - 1
                 a, b = rules[rule, 0], rules[rule, 1]

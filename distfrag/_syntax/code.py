@@ -18,7 +18,7 @@ from distfrag._syntax import trees
 from distfrag._syntax.grammar import Grammar, Parse
 from distfrag._syntax.sets import Collection, Sets
 
-_BYTES_PER_RULE = 200
+_BYTES_PER_RULE, _BYTES_PER_LABEL = 200, 80
 
 
 class SyntaxCode:
@@ -95,11 +95,12 @@ def _parse(grammar: Grammar, sets: tuple[np.ndarray, np.ndarray], _: int) -> Par
     return grammar.parse(Sets(*sets))
 
 
-def plan_parsing(grammar: Grammar) -> MemoryPlan:
-    # A block of patches has fewer labels than a tenth of its bytes, unless its fragments are tiny.
-    return plan_memory(
-        "applying the grammar", task_bytes=12 * BLOCK_BYTES + _BYTES_PER_RULE * len(grammar.rules)
-    )
+def plan_parsing(grammar: Grammar, blocks: Source, origins: Store | None) -> MemoryPlan:
+    """Allow for reading a block of a fragment code, and for its labels where a store has counted them."""
+    labels = blocks.block_rows * (0 if origins is None else origins.summary.get("labels_per_patch", 0))
+    tables = _BYTES_PER_RULE * len(grammar.rules)
+    task_bytes = 8 * BLOCK_BYTES + int(_BYTES_PER_LABEL * labels) + tables
+    return plan_memory("applying the grammar", driver_bytes=3 * tables, task_bytes=task_bytes)
 
 
 def lazy_code(grammar: Grammar, collection: Collection) -> SyntaxCode:
@@ -114,5 +115,6 @@ def encode(grammar: Grammar, collection: Collection) -> SyntaxCode:
     if not blocks.in_memory:
         return lazy_code(grammar, collection)
     work = functools.partial(_on_data, functools.partial(_parse, grammar, _=0))
-    parses = gather_pass(blocks, work, title="applying the grammar", minor=True, plan=plan_parsing(grammar))
+    plan = plan_parsing(grammar, blocks, collection.origins)
+    parses = gather_pass(blocks, work, title="applying the grammar", minor=True, plan=plan)
     return SyntaxCode(grammar, Held(parses, blocks.n_rows, blocks.block_rows), collection.origins)

@@ -115,7 +115,8 @@ def _write_block(
 
 def write_store(output: Output, model: Model, code: SyntaxCode) -> dict[str, Any]:
     """Write the model and the blocks of the code that the store lacks, and finish it."""
-    grammar, parses, plan = model.grammar, code._parses, plan_parsing(model.grammar)
+    grammar, parses = model.grammar, code._parses
+    plan = plan_parsing(grammar, parses, code._origins)
     output.note(
         sample=len(model.sample_rows),
         n_symbols=model.n_symbols,

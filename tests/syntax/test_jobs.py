@@ -1,13 +1,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import xarray
 from typer.testing import CliRunner
 
-from distfrag import Fragmenter, InputError, StoreError, SyntaxAnalyzer, load
+from distfrag import Fragmenter, InputError, StoreError, SyntaxAnalyzer, ingest, load
 from distfrag._cli.app import app
 from distfrag._engine.runtime import Limits, limited_to
+from distfrag._fragments import job as fragments
 from distfrag._storage import arrays
 from distfrag._syntax import job
 from distfrag._syntax.grammar import Grammar
@@ -102,6 +104,30 @@ def test_a_grammar_applies_only_to_its_own_codebook(codes, tmp_path):
     with pytest.raises(InputError, match="not a fragments store"):
         run_syntax(tmp_path / "s.zarr", tmp_path / "wrong.zarr")
     assert not (tmp_path / "wrong.zarr").exists()
+
+
+def test_new_patches_keep_their_origins(codes, tmp_path):
+    np.save(tmp_path / "new.npy", quadrants(7, seed=3)[0])
+    ingest(tmp_path / "new.npy", tmp_path / "p.zarr")
+    fragments.run_apply(codes / "f.zarr", tmp_path / "p.zarr", tmp_path / "f.zarr")
+    run_syntax(codes / "f.zarr", tmp_path / "s.zarr")
+    assert run_apply(tmp_path / "s.zarr", tmp_path / "f.zarr", tmp_path / "new.zarr")["n_patches"] == 7
+    load(tmp_path / "new.zarr").save(tmp_path / "copy.zarr")
+    for name in ("new.zarr", "copy.zarr"):
+        assert load(tmp_path / name).code_.decode() == label_sets(tmp_path / "f.zarr")
+        opened = xarray.open_zarr(tmp_path / name)
+        assert opened.page.values.tolist() == list(range(7))
+        assert opened.files.values.tolist() == [str(tmp_path / "new.npy")]
+
+
+def test_a_sample_that_cannot_fit_is_refused(codes, tmp_path, monkeypatch):
+    monkeypatch.setattr("distfrag._syntax.learn._BYTES_PER_SYMBOL", 10**7)
+    with (
+        limited_to(Limits(memory=10**9)),
+        pytest.raises(InputError, match=r"300 sets needs .* lower the syntax"),
+    ):
+        run_syntax(codes / "f.zarr", tmp_path / "s.zarr")
+    assert not (tmp_path / "s.zarr").exists()
 
 
 def test_a_block_decodes_alone_and_a_bad_one_is_named(codes, tmp_path):
