@@ -41,7 +41,8 @@ def export(
     directory: _Directory,
     output: OutputPath,
     patches: Annotated[
-        str | None, typer.Option(metavar="START:STOP", help="Only these patches, or this one. By default all.")
+        str | None,
+        typer.Option(metavar="START:STOP", help="Only these patches, or this one. By default all."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output file.")] = False,
 ) -> Summary:

@@ -52,7 +52,9 @@ def run_report(
     sample, seed = whole_number("sample", sample), seed_from(seed)
     results = open_results(directory)
     if output is None and is_store(directory):
-        raise InputError(f"{results.folder} is a single store; give the folder that holds it, or -o FILE.html")
+        raise InputError(
+            f"{results.folder} is a single store; give the folder that holds it, or -o FILE.html"
+        )
     target = Target(results.folder.path("report.html") if output is None else output, results)
     stores = [(store.fingerprint, store.summary) for store in results.stores.values()]
     work = digest(__version__, stores, sample, bands, seed)
@@ -70,7 +72,11 @@ def run_report(
 
     with target.writing() as file:
         page, facts = make_page(results, sample, bands, seed, MAX_BYTES - _STAMP_BYTES)
-        summary = {"n_patches": results.n_patches, **facts, "seconds": round(time.perf_counter() - started, 3)}
+        summary = {
+            "n_patches": results.n_patches,
+            **facts,
+            "seconds": round(time.perf_counter() - started, 3),
+        }
         stamp = json.dumps({"checksum": digest(work, page), "summary": summary}).encode()
         size = file.write(_MARK + stamp + _STAMP_END + page.encode())
     _log.info("wrote %s", target)

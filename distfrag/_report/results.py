@@ -115,7 +115,9 @@ def open_results(location: Location) -> Results:
         store = open_store(location)
         return Results(folder, {store.kind: store})
     names = folder.names()
-    stores = {kind: open_store(folder.path(f"{kind}.zarr"), kind) for kind in KINDS if f"{kind}.zarr" in names}
+    stores = {
+        kind: open_store(folder.path(f"{kind}.zarr"), kind) for kind in KINDS if f"{kind}.zarr" in names
+    }
     if not stores:
         raise InputError(
             f"{folder} holds none of {', '.join(f'{kind}.zarr' for kind in KINDS)}; "

@@ -54,7 +54,9 @@ class Target:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             file = open(draft, "xb")  # noqa: SIM115
         except OSError as error:
-            raise InputError(f"cannot write {self}: {error.strerror}; choose another output with -o") from None
+            raise InputError(
+                f"cannot write {self}: {error.strerror}; choose another output with -o"
+            ) from None
         try:
             with file:
                 yield file

@@ -1,0 +1,70 @@
+// A patch's forest, with each node drawn as its region.
+
+const NODE_GAP = 5;
+const ROW_GAP = 17;
+const [LEAST_NODE, LARGEST_NODE] = [30, 56];
+
+/** Give each node of a tree its `column` and its `row` above the leaves. Return the nodes, parents first. */
+function layOut(root) {
+  const [nodes, waiting] = [[], [root]];
+  let columns = 0;
+  while (waiting.length) {
+    const node = waiting.pop();
+    nodes.push(node);
+    if (node.kind === LEAF) [node.column, node.row] = [columns++, 0];
+    waiting.push(...[...node.children].reverse());
+  }
+  for (const node of nodes.filter(({ kind }) => kind !== LEAF).reverse()) {
+    node.column = (node.children[0].column + node.children.at(-1).column) / 2;
+    node.row = 1 + Math.max(...node.children.map((child) => child.row));
+  }
+  return { root, nodes, columns };
+}
+
+function nodeButton(patch, node, place) {
+  const choice = choiceOf(node);
+  const what = [`a leaf`, `made by rule ${node.symbol}`, `a group of ${node.children.length}`][node.kind];
+  const button = tile(
+    `${choiceName(choice)}: ${what}, ${percent(areaOf(patch, node))} of the patch`,
+    () => choose(choice),
+    regionThumbnail(patch, node),
+    node.kind !== LEAF && element("b", {}, String(node.level)),
+  );
+  button.style.cssText = place + (node.label === null ? "" : `border-color: ${cssColour(node.label)}`);
+  return Object.assign(button, { node });
+}
+
+function drawTree(patch, { root, nodes, columns }, size) {
+  const aspect = Math.min(4, Math.max(0.25, data.width / data.height));
+  const [width, height] = [size * Math.min(1, aspect), size / Math.max(1, aspect) + 4];
+  const left = (node) => node.column * (width + NODE_GAP);
+  const top = (node) => (root.row - node.row) * (height + ROW_GAP);
+  const edges = nodes.slice(1).map((node) => {
+    const start = top(node.parent) + height;
+    return `M${left(node.parent) + width / 2},${start}v${ROW_GAP / 2 - 1}H${left(node) + width / 2}V${top(node)}`;
+  });
+  const box = { width: columns * (width + NODE_GAP) - NODE_GAP, height: root.row * (height + ROW_GAP) + height };
+  return element(
+    "div",
+    { style: `width: ${box.width}px; height: ${box.height}px` },
+    svg("svg", { ...box, "aria-hidden": true }, svg("path", { d: edges.join("") })),
+    ...nodes.map((node) => nodeButton(patch, node, `left: ${left(node)}px; top: ${top(node)}px; width: ${width}px;`)),
+  );
+}
+
+function showForest(patch) {
+  const roots = nodesOf(patch).filter((node) => !node.parent);
+  const trees = roots.map(layOut).sort((a, b) => b.columns - a.columns);
+  if (!trees.length) {
+    fillList(byId("tree"), [element("p", { class: "note" }, "This patch uses no fragment: all its pixels are private.")]);
+    return;
+  }
+  const fitting = Math.floor((byId("tree").clientWidth - 30) / trees[0].columns) - NODE_GAP;
+  const size = Math.max(LEAST_NODE, Math.min(LARGEST_NODE, fitting));
+  fillList(byId("tree"), trees.map((tree) => drawTree(patch, tree, size)));
+}
+
+function markForest(level, chosen) {
+  for (const button of buttonsOf(byId("tree"))) button.classList.toggle("later", button.node.level > level);
+  press(byId("tree"), (button) => button.node === chosen);
+}
