@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -110,7 +111,7 @@ def choose_k(
     work = functools.partial(
         _robust_losses, [model._labeller(model._new_rows(rows)) for model in found], width
     )
-    criteria = run_pass(rows, work, np.add, title="scoring the candidates") / rows.n_rows
+    criteria = run_pass(rows, work, operator.add, title="scoring the candidates") / rows.n_rows
     good = np.flatnonzero(criteria <= criteria.min() + tolerance).tolist()
     index = min(good, key=lambda each: (len(found[each].cluster_centers_), criteria[each]))
     risks = tuple(
