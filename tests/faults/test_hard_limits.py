@@ -1,0 +1,151 @@
+"""Little memory, nowhere to write, and a damaged cache of compiled kernels."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import dask.threaded
+import numpy as np
+import pytest
+
+import distfrag as package
+from distfrag._engine.passes import run_pass
+from distfrag._engine.rows import Rows, sample_indices
+from tests.faults.harness import distfrag, distfrag_here, save_scene
+
+CAP = 700_000_000
+CAPPED = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, ({CAP}, {CAP}))
+try:
+    bytearray({CAP})
+except MemoryError:
+    from distfrag._cli.app import main; main()
+raise SystemExit("the cap does not hold here")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_DATA")
+def test_a_run_on_more_data_than_a_hard_cap_allows(tmp_path):
+    save_scene(tmp_path / "scene.png", 520, 520)
+    options = "--size 64 --stride 1 -k 4 --max-iter 2 --fragment-sample 20 --syntax-sample 200 --max-levels 2"
+    # BLAS reserves a buffer for each core of the machine, which the cap would count though it is not used.
+    summary = distfrag(
+        tmp_path,
+        *f"run scene.png -o out {options} --threads 2".split(),
+        launcher=("-c", CAPPED),
+        environment={"OPENBLAS_NUM_THREADS": "1"},
+    ).summary
+    assert summary["n_patches"] * 64 * 64 > 1.2 * CAP
+    assert summary["syntax"]["n_patches"] == summary["n_patches"]
+    assert 0 < summary["fragment"]["distortion"] <= summary["fragment"]["alpha"]
+    shutil.rmtree(tmp_path / "out")
+
+
+class Generated:
+    """A billion patches, of which each holds its own number modulo 251."""
+
+    shape, dtype = (10**9, 32, 32), np.dtype(np.uint8)
+
+    def __getitem__(self, rows):
+        numbers = np.arange(*rows.indices(10**9)) % 251
+        return np.broadcast_to(numbers.astype(np.uint8)[:, None, None], (len(numbers), 32, 32))
+
+
+def test_the_driver_and_the_graph_stay_small_at_a_billion_patches(monkeypatch):
+    sizes, get = [], dask.threaded.get
+    monkeypatch.setattr(
+        dask.threaded,
+        "get",
+        lambda graph, *rest, **more: sizes.append(len(graph)) or get(graph, *rest, **more),
+    )
+    rows = Rows(Generated())
+    with package.resources(threads=1):
+        run_pass(rows, len, int.__add__, blocks=[0], title="loading libraries")
+        tracemalloc.start()
+        try:
+            count = run_pass(rows, len, int.__add__, title="counting")
+            chosen = sample_indices(rows.n_rows, 20, np.random.default_rng(0))
+            sample = rows.take(chosen)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert count == 10**9
+    np.testing.assert_array_equal(sample[:, -1], chosen % 251)
+    assert max(sizes) < 3000
+    assert peak < 25_000_000  # A bit for each patch would be 125 MB.
+
+
+def without_privilege():
+    """Return what to put before a command so that file modes bind it, even if we are root."""
+    if os.geteuid():
+        return []
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"]
+    if not shutil.which("setpriv") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("root needs util-linux's setpriv to give up writing everywhere")
+    return prefix
+
+
+def test_a_read_only_install_with_no_writable_home_runs(tmp_path):
+    prefix, locked, patches = without_privilege(), tmp_path / "locked", tmp_path / "patches.zarr"
+    package.ingest(save_scene(tmp_path / "scene.png", 64, 64), patches, size=8)
+    shutil.copytree(
+        Path(package.__file__).parent, locked / "distfrag", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("NUMBA_", "XDG_"))
+    }
+    command = "kmeans", patches, "-k", "3", "--loss", "kl", "--max-iter", "2"
+    subprocess.run(["chmod", "-R", "a-w", locked], check=True)
+    try:
+        assert subprocess.run([*prefix, "touch", locked / "proof"], capture_output=True).returncode
+        result = subprocess.run(
+            [
+                *prefix,
+                sys.executable,
+                "-m",
+                "distfrag",
+                *command,
+                "-o",
+                tmp_path / "k.zarr",
+                "--workers=1",
+                "--json",
+            ],
+            cwd=locked,
+            env={**environment, "HOME": str(locked)},
+            capture_output=True,
+            text=True,
+        )
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", locked], check=True)
+    assert result.returncode == 0, result.stderr
+    assert "set NUMBA_CACHE_DIR" in result.stderr  # So it was the locked copy that ran.
+    assert json.loads(result.stdout)["mse"] == distfrag_here(*command, "-o", tmp_path / "here.zarr")["mse"]
+
+
+KERNEL = """
+import numpy as np
+from distfrag._kernels.variance import add_deviations
+sums, squares = np.zeros((2, 1))
+add_deviations(np.array([[3], [4]], np.uint8), np.zeros(1), sums, squares)
+print(sums[0], squares[0], sum(add_deviations.stats.cache_hits.values()))
+"""
+
+
+def test_a_truncated_cache_costs_one_compilation(tmp_path):
+    def cache_hits():
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+        *results, hits = subprocess.check_output([sys.executable, "-c", KERNEL], env=environment).split()
+        assert results == [b"7.0", b"25.0"]
+        return int(hits)
+
+    assert cache_hits() == 0
+    for pattern in ("*.nbc", "*.nbi"):  # The code, and the index.
+        (file,) = tmp_path.rglob(pattern)
+        os.truncate(file, file.stat().st_size // 2)
+        assert cache_hits() == 0
+    assert cache_hits() == 1
