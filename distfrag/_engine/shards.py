@@ -22,9 +22,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from distfrag._engine.memory import PROCESS_BYTES, format_bytes
+from distfrag._engine.runtime import current_limits
 from distfrag._errors import InputError
 
-WAIT_SECONDS = 600.0  # For enough workers to arrive, or to be replaced.
+WAIT_SECONDS = 600.0  # For workers that are queued or lost, unless the cluster has a time-out of its own.
+GRACE_SECONDS = 60.0  # For workers that nobody has announced.
 _ATTEMPTS = 20  # At one question, before we conclude that it is what kills the workers.
 _USABLE_SHARE = 0.9  # Dask's nanny kills a worker at 95% of its limit.
 
@@ -66,7 +68,7 @@ def _release(loop: str, dask_worker: Any) -> None:
 
 
 async def _build(
-    loop: str, driver: str, index: int, make: Callable[..., Shard], data: tuple[Any, ...], dask_worker: Any
+    loop: str, index: int, make: Callable[..., Shard], data: tuple[Any, ...], dask_worker: Any
 ) -> None:
     loops = _held_by(dask_worker)
     if loop not in loops:
@@ -166,9 +168,17 @@ class Shards:
                 raise reply
         return {worker: reply for worker, reply in replies.items() if not isinstance(reply, OSError)}
 
+    def _patience(self, workers: int) -> float:
+        """Return for how long it is worth waiting for more than this many workers."""
+        pool = current_limits().pool
+        expected = pool.expected_workers if pool else len(getattr(self._client.cluster, "plan", ()))
+        if self._places or workers < max(1, expected):
+            return pool.timeout if pool else WAIT_SECONDS
+        return 0.0 if expected else GRACE_SECONDS
+
     def _wait_for_room(self) -> tuple[dict[str, int], dict[str, int]]:
         """Return each worker's threads and how many shards it can hold, once they can hold all."""
-        deadline, warned = time.monotonic() + WAIT_SECONDS, False
+        started, warned = time.monotonic(), False
         while True:
             workers = workers_of(self._client)
             room = {
@@ -180,8 +190,7 @@ class Shards:
                 f"{self._what} needs {format_bytes(self._count * self._shard_bytes)} on workers but the "
                 f"{len(workers)} that are up can hold {format_bytes(sum(room.values()) * self._shard_bytes)}"
             )
-            expected = len(getattr(self._client.cluster, "plan", ()))
-            if time.monotonic() > deadline or not (self._places or len(workers) < max(1, expected)):
+            if time.monotonic() - started >= self._patience(len(workers)):
                 raise InputError(f"{shortfall}; add workers or give them more memory, or {self._cure}")
             if not warned:
                 _log.warning("%s; waiting for more", shortfall)
@@ -195,7 +204,7 @@ class Shards:
 
         def build(worker: str) -> None:
             for index in sorted(set(self._places.get(worker, ())) - set(kept[worker])):
-                arguments = self._name, self._client.id, index, self._make, self._data(index)
+                arguments = self._name, index, self._make, self._data(index)
                 if not self._run(_build, *arguments, workers=[worker]):
                     return
 

@@ -31,9 +31,9 @@ from distfrag._engine.memory import spare_bytes
 from distfrag._engine.progress import Progress
 from distfrag._engine.runtime import active_client, current_limits, thread_count
 from distfrag._engine.shards import room_of, workers_of
-from distfrag._errors import InputError
+from distfrag._errors import InputError, StoreError
 from distfrag._fragments.loop_log import Log
-from distfrag._fragments.loop_pixels import MAX_SLOTS, Contents, Scale, scale_of, state_bytes
+from distfrag._fragments.loop_pixels import MAX_SLOTS, Contents, Scale, content_type, scale_of, state_bytes
 from distfrag._fragments.loop_threads import OnThreads
 from distfrag._fragments.loop_workers import OnWorkers, on_workers
 from distfrag._parameters import one_of, real_number, whole_number
@@ -43,6 +43,7 @@ CHECKPOINT = "merges"
 CHECKPOINT_SECONDS = 1.0
 LARGE_STATE_BYTES = 4_000_000_000  # Below this, a search takes threads less than a round trip to workers.
 _FRAGMENT_BYTES = 600  # A fragment's share of the tables, the log and the label sets.
+_OTHER_MERGES = "the saved merges are not those of these patches; pass --overwrite to start again"
 
 _log = logging.getLogger("distfrag")
 
@@ -87,7 +88,7 @@ class Merged:
 
 def _state_bytes(shape: tuple[int, int, int], dtype: Any) -> int:
     narrow = np.dtype(dtype).itemsize == 1 and 255**2 * shape[0] * shape[2] < 2**31
-    return state_bytes(*shape, np.int32 if narrow else np.float64)
+    return state_bytes(*shape, np.int32 if narrow else np.float64, dtype)
 
 
 def _client_for(shape: tuple[int, int, int], dtype: Any, shard: bool | None) -> Any:
@@ -117,8 +118,7 @@ def loop_bytes(
     merges = 4 * n * math.isqrt(pixels) // 5  # Twice what photographs and Fashion-MNIST take.
     tables = _FRAGMENT_BYTES * (n + (merges if max_merges is None else min(merges, max_merges)))
     if shard is not False and _client_for(shape, dtype, shard) is not None:
-        content = 8 if np.dtype(dtype).kind == "f" else np.dtype(dtype).itemsize
-        gathered = tables + 2 * n * pixels * (4 + content * channels)
+        gathered = tables + 2 * n * pixels * (4 + content_type(dtype).itemsize * channels)
         return gathered + (_state_bytes(shape, dtype) if current_limits().local_workers else 0)
     return tables + _state_bytes(shape, dtype)
 
@@ -182,8 +182,10 @@ class _Checkpoints:
         self._store, self._log = store, log
         saved = None if store is None else store.load_checkpoint(CHECKPOINT)
         if saved is not None:
-            for decision in saved["decisions"].tolist():
-                log.record(*decision)
+            for a, b, shared in saved["decisions"].tolist():
+                if max(a, b) >= log.n_fragments:
+                    raise StoreError(_OTHER_MERGES)
+                log.record(a, b, shared)
             _log.info("resuming the merge loop after %s merges", f"{log.n_merges:,}")
         self._saved, self._due = len(log.decisions), time.monotonic() + CHECKPOINT_SECONDS
 
@@ -209,7 +211,7 @@ class _Checkpoints:
 
 def _merged(log: Log, contents: Contents, n_values: int) -> Merged:
     if not np.array_equal(contents.sizes, log.sizes):
-        raise InputError("the saved merges are not those of these patches; pass --overwrite to start again")
+        raise StoreError(_OTHER_MERGES)
     decisions, kept = log.decisions, log.sizes > 0
     made = decisions[:, 1] >= 0
     label_offsets, labels = log.label_sets()

@@ -10,7 +10,7 @@ import numpy as np
 from distfrag._errors import InputError
 from distfrag._fragments.loop_log import extended, extended_table, first_table
 from distfrag._kernels.merge_bitsets import list_pixels, share_in_bitsets, tally_bitsets
-from distfrag._kernels.merge_lists import HITS, LANES, Lists, fill_lists, share_in_lists, tally_lists
+from distfrag._kernels.merge_lists import LANES, SCRATCH, Lists, fill_lists, share_in_lists, tally_lists
 from distfrag._kernels.merge_values import BLOCK, CODE_ERROR, STEPS, Values, fill_rows, read_contents
 
 # Bitsets give way to lists at this many fragments a patch. By then a pivot holds about a fifth of
@@ -62,11 +62,17 @@ def scale_of(sample: np.ndarray, alpha: float) -> Scale:
     return Scale(sample.dtype, moment_type, alpha, low, unit, trusted)
 
 
-def state_bytes(n: int, pixels: int, channels: int, moment_type: Any) -> int:
+def content_type(sample_type: Any) -> np.dtype:
+    dtype = np.dtype(sample_type)
+    return np.dtype(np.float64) if dtype.kind == "f" else dtype.newbyteorder("=")
+
+
+def state_bytes(n: int, pixels: int, channels: int, moment_type: Any, sample_type: Any) -> int:
     """Return the most memory that `Pixels` needs."""
+    content_bytes = content_type(sample_type).itemsize
     rows = (channels + 1) * np.dtype(moment_type).itemsize + 2 * channels
-    lists = 12 + 2 * channels
-    return n * (pixels * (rows + lists) + 2 * BLOCK * channels + BITSETS_PER_PATCH * (pixels // 8 + 8))
+    lists = 4 + max(8 + 2 * channels, 4 + content_bytes * channels)  # Entries give way to the contents.
+    return n * (pixels * (rows + lists) + 4 * BLOCK * channels + BITSETS_PER_PATCH * (pixels // 8 + 8))
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -94,7 +100,8 @@ class Pixels:
         self.table = first_table(n, pixels)
         self.values = Values(
             _aligned_zeros((n, pixels, channels + 1), scale.moment_type),
-            _aligned_zeros((n, -(-pixels // BLOCK), channels, BLOCK), np.int16),
+            # An odd number of blocks, or the starts of all rows would crowd into a few cache sets.
+            _aligned_zeros((n, -(-pixels // BLOCK) | 1, channels, BLOCK), np.int16),
             scale.whole,
             scale.alpha,
             scale.unit,
@@ -104,6 +111,7 @@ class Pixels:
         step = max(1, _FILL_VALUES // (pixels * channels))
         list(each(lambda first: self._fill(first, sample[first : first + step]), range(0, n, step)))
         self.lists: Lists | None = None
+        self._final: tuple[np.ndarray, np.ndarray] | None = None
         self._n_bitsets = int(BITSETS_PER_PATCH * n)
         self.bits = _aligned_zeros((self._n_bitsets + 16, 2 * -(-pixels // (2 * BLOCK))), np.uint32)
         self.bits[:n, : pixels // BLOCK] = 2**BLOCK - 1
@@ -184,15 +192,19 @@ class Pixels:
         if coming >= 0 and self.lists is None:
             tally_bitsets(self.table, codes, self.bits, coming, bounds)
         elif coming >= 0:
-            tally_lists(self.table, codes, self.lists, coming, 0, 1, np.empty(2 * HITS, np.uint32), bounds)
+            tally_lists(self.table, codes, self.lists, coming, 0, 1, np.empty(SCRATCH, np.uint32), bounds)
         return counts
 
     def contents(self) -> Contents:
-        (start, held), scale = self._supports(), self.scale
+        """Return the result. This ends the loop: what searches need is freed first."""
+        self._final = self._final or self._supports()
+        self.lists, self.bits = None, self.bits[:0].copy()
+        (start, held), scale = self._final, self.scale
         sizes, channels = self.table.size[: self.n_fragments], self.values.codes.shape[2]
         pixels, errors = np.empty(sizes.sum(), np.int32), np.zeros(self.n_pixels)
-        values = np.empty((len(pixels), channels), scale.sample_type if scale.whole else np.float64)
-        read_contents(self.table, self.values, start, held, pixels, values, errors)
+        values = np.empty((len(pixels), channels), content_type(scale.sample_type))
+        above_low = values.view(f"u{values.itemsize}") if scale.whole else values
+        read_contents(self.table, self.values, start, held, pixels, above_low, errors)
         if scale.whole and scale.low:
             values += np.array(scale.low, values.dtype)
         return Contents(sizes, pixels, values, errors)

@@ -11,7 +11,7 @@ from distfrag._fragments.loop_log import Log
 from distfrag._fragments.loop_pixels import Contents, Pixels, Scale
 from distfrag._kernels.merge_bitsets import search_bitsets
 from distfrag._kernels.merge_decisions import decide_in_bitsets, decide_in_lists
-from distfrag._kernels.merge_lists import HITS, LANES, settle_lists, tally_lists
+from distfrag._kernels.merge_lists import LANES, SCRATCH, settle_lists, tally_lists
 
 # Timings choose only how work is cut up, never a decision.
 PART_SECONDS = 100e-6  # The least work that is worth waking a thread for.
@@ -25,7 +25,7 @@ class OnThreads:
     def __init__(self, sample: np.ndarray, scale: Scale, log: Log, pool: Executor, threads: int) -> None:
         self._log, self._pool, self._threads = log, pool, threads
         self._pixels = Pixels(sample, scale, pool.map)
-        self._hits = np.empty((threads, 2 * HITS), np.uint32)
+        self._scratch = np.empty((threads, SCRATCH), np.uint32)
         self._counts = np.zeros((threads, 0), np.int32)
         self._seconds = PART_SECONDS  # What a search has lately taken one thread.
 
@@ -59,10 +59,10 @@ class OnThreads:
                 lambda part: search_bitsets(table, values, pixels.bits, pivot, beta, part, gains), parts
             )
             return min(answers, key=lambda answer: (-answer[0], answer[1]))[1:]
-        hits, counts = self._hits, self._counts
+        scratch, counts = self._scratch, self._counts
         self._in_parts(
             lambda part: tally_lists(
-                table, values.codes, lists, pivot, part, parts, hits[part], counts[part]
+                table, values.codes, lists, pivot, part, parts, scratch[part], counts[part]
             ),
             parts,
         )
@@ -86,7 +86,7 @@ class OnThreads:
         if pixels.lists is None:
             decide_in_bitsets(*state, pixels.bits, np.zeros(1), batch)
         else:
-            decide_in_lists(*state, pixels.lists, self._hits[0], self._counts[0], batch)
+            decide_in_lists(*state, pixels.lists, self._scratch[0], self._counts[0], batch)
         self._seconds = max(1e-7, (time.thread_time() - started) / batch)
         pixels.applied = len(log.decisions)
 

@@ -81,7 +81,9 @@ class OnWorkers:
 def on_workers(client: Any, sample: np.ndarray, scale: Scale, log: Log) -> Iterator[OnWorkers]:
     n, pixels, channels = sample.shape
     threads = max(1, sum(worker["nthreads"] for worker in workers_of(client).values()))
-    per_thread = -(-state_bytes(n, pixels, channels, scale.moment_type) // (SHARD_BYTES * threads))
+    per_thread = -(
+        -state_bytes(n, pixels, channels, scale.moment_type, sample.dtype) // (SHARD_BYTES * threads)
+    )
     count = min(pixels, per_thread * threads)
     edges = [pixels * i // count for i in range(count + 1)]
     with Shards(
@@ -89,7 +91,7 @@ def on_workers(client: Any, sample: np.ndarray, scale: Scale, log: Log) -> Itera
         Pixels,
         lambda i: (np.ascontiguousarray(sample[:, edges[i] : edges[i + 1]]), scale),
         count=count,
-        shard_bytes=state_bytes(n, -(-pixels // count), channels, scale.moment_type),
+        shard_bytes=state_bytes(n, -(-pixels // count), channels, scale.moment_type, sample.dtype),
         what="the merge loop",
         cure="lower --sample",
     ) as shards:

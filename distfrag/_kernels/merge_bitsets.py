@@ -15,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from distfrag._kernels.jit import inline, lean_kernel
-from distfrag._kernels.merge_lanes import high_product, word_pair
+from distfrag._kernels.merge_lanes import high_square, shifted_right, word_pair
 from distfrag._kernels.merge_values import (
     BLOCK,
     STEPS,
@@ -28,30 +28,40 @@ from distfrag._kernels.merge_values import (
     fits,
     gain_of,
 )
-from distfrag._kernels.simd import at_most, convert, count_bits, load, lowest_bit, minimum, splat
+from distfrag._kernels.simd import at_most, convert, count_bits, load, lowest_bit, minimum, prefetch, splat
 
 # Squared differences of codes are kept to their high 16 bits.
 _UNIT = STEPS**2 / 65536
 _SATURATED = 16383
+_LAST = np.uint64(1 << 32)
 
-Gauge = tuple[Any, Any, Any]  # What a's slack and b's are worth, and a constant: they sum to a reach.
+# The reach of two slots is ((a's slack * gauge[0] + b's slack * gauge[1]) >> gauge[2]) + gauge[3].
+Gauge = tuple[Any, Any, Any, Any]
 
 
 @inline
-def _gauge(for_a: float, for_b: float, constant: float) -> Gauge:
-    return splat(np.uint16(for_a), 32), splat(np.uint16(for_b), 32), splat(np.int16(constant), 32)
+def _gauge(for_a: float, for_b: float, constant: float, outer: bool) -> Gauge:
+    """Return a gauge for these values of a 64th of slack, rounded outwards or inwards."""
+    shift = 5
+    while shift >= 2 and (for_a + for_b) * (1 << shift) > 1038:  # 63 times that must fit 16 bits.
+        shift -= 1
+    if shift < 2 or abs(constant) > _SATURATED:
+        for_a, for_b, shift, constant = 0.0, 0.0, 15, 32767.0 if outer else -1.0
+    return (
+        splat(np.uint16(for_a * (1 << shift) + outer), 32),
+        splat(np.uint16(for_b * (1 << shift) + outer), 32),
+        splat(np.uint16(shift), 32),
+        splat(np.int16(constant), 32),
+    )
 
 
 @inline
 def _outer_gauge(channels: int, weight_a: float, weight_b: float) -> Gauge:
     """Return a gauge beyond whose reach no pixel fits."""
     factor, margin = code_margin(channels)
-    for_a = np.ceil(factor * _UNIT * (1 + weight_a / weight_b))
-    for_b = np.ceil(factor * _UNIT * (1 + weight_b / weight_a))
-    constant = (for_a + for_b) / 64 + margin / 65536 + 3
-    if for_a + for_b + constant > 32767:
-        for_a, for_b, constant = 0.0, 0.0, 32767.0
-    return _gauge(for_a, for_b, constant)
+    each = factor * _UNIT / 64 * (weight_a + weight_b) / (weight_a * weight_b)
+    constant = each * (weight_a + weight_b) + margin / 65536 + 2
+    return _gauge(each * weight_a, each * weight_b, constant, np.bool_(True))
 
 
 @inline
@@ -59,30 +69,28 @@ def _inner_gauge(values: Values, weight_a: float, weight_b: float) -> Gauge:
     """Return a gauge within whose reach every pixel fits, unless its difference has wrapped."""
     channels = values.codes.shape[2]
     factor, margin = code_margin(channels)
-    for_a, for_b = _UNIT / factor * (1 + weight_a / weight_b), _UNIT / factor * (1 + weight_b / weight_a)
-    rounding = (for_a + for_b) * channels / (4 * values.unit**2) if values.whole else 0.0
+    each = _UNIT / 64 / factor * (weight_a + weight_b) / (weight_a * weight_b)
+    rounding = each * (weight_a + weight_b) * 16 * channels / values.unit**2 if values.whole else 0.0
     constant = rounding + margin / 65536 + channels + 1
-    if max(for_a + for_b, constant) > 32767:
-        for_a, for_b, constant = 0.0, 0.0, 1.0
-    return _gauge(for_a, for_b, -constant)
+    return _gauge(each * weight_a, each * weight_b, -constant, np.bool_(False))
 
 
 @inline
 def _distances(codes: ndarray, at_a: int, at_b: int) -> Any:
     difference = load(codes, at_a, 32) - load(codes, at_b, 32)
-    total = high_product(difference, difference)
+    total = high_square(difference)
     for offset in range(BLOCK, BLOCK * codes.shape[2], BLOCK):
         difference = load(codes, at_a + offset, 32) - load(codes, at_b + offset, 32)
-        total = minimum(total, splat(np.int16(_SATURATED), 32)) + high_product(difference, difference)
+        total = minimum(total, splat(np.int16(_SATURATED), 32)) + high_square(difference)
     return total
 
 
 @inline
 def _reach(codes: ndarray, at_a: int, at_b: int, gauge: Gauge) -> Any:
-    to_top = splat(np.uint16(1024), 32)  # Shifts the mean out and leaves the slack as a fraction.
-    from_a = high_product(convert(load(codes, at_a, 32), np.uint16) * to_top, gauge[0])
-    from_b = high_product(convert(load(codes, at_b, 32), np.uint16) * to_top, gauge[1])
-    return convert(from_a + from_b, np.int16) + gauge[2]
+    slack = splat(np.uint16(63), 32)
+    from_a = (convert(load(codes, at_a, 32), np.uint16) & slack) * gauge[0]
+    from_b = (convert(load(codes, at_b, 32), np.uint16) & slack) * gauge[1]
+    return convert(shifted_right(from_a + from_b, gauge[2]), np.int16) + gauge[3]
 
 
 @inline
@@ -111,12 +119,17 @@ def _upper_bound(table: Table, codes: ndarray, bits: ndarray, a: int, b: int, ne
     gauge = _outer_gauge(codes.shape[2], table.weight[a], table.weight[b])
     stride = BLOCK * codes.shape[2]
     start_a, start_b = table.row[a] * codes.shape[1] * stride, table.row[b] * codes.shape[1] * stride
+    coming = _common_words(bits, a, b, 0)
     for first in range(0, bits.shape[1], 32):
-        words = _common_words(bits, a, b, first)
+        words = coming
+        coming = ahead = _common_words(bits, a, b, first + 32) if first + 32 < bits.shape[1] else np.uint64(0)
         while words:
             word = first + lowest_bit(words)
             words &= words - np.uint64(1)
             at_a, at_b = start_a + word * stride, start_b + word * stride
+            for _ in range(2):  # Two to one, as the next 32 words may have more in common than these.
+                prefetch(codes, start_b + (first + 32 + lowest_bit(ahead | _LAST)) * stride)
+                ahead &= ahead - np.uint64(1)
             near = at_most(_distances(codes, at_a, at_b), _reach(codes, at_a, at_b, gauge))
             both = bits[np.uint64(a), np.uint64(word)] & bits[np.uint64(b), np.uint64(word)]
             bound -= count_bits(np.uint64(both) & ~near)

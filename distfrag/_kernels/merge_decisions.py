@@ -89,14 +89,20 @@ def decide_in_bitsets(
 
 @lean_kernel
 def decide_in_lists(
-    ledger: Ledger, table: Table, values: Values, lists: Lists, hits: ndarray, counts: ndarray, decisions: int
+    ledger: Ledger,
+    table: Table,
+    values: Values,
+    lists: Lists,
+    scratch: ndarray,
+    counts: ndarray,
+    decisions: int,
 ) -> None:
     """Make and apply up to this many decisions."""
     for _ in range(decisions):
         pivot = next_pivot(ledger.worth)
         if pivot < 0:
             return
-        tally_lists(table, values.codes, lists, pivot, np.int64(0), np.int64(1), hits, counts)
+        tally_lists(table, values.codes, lists, pivot, np.int64(0), np.int64(1), scratch, counts)
         _, partner, shared = settle_lists(table, values, lists, pivot, ledger.beta, counts)
         record(ledger, pivot, partner, shared)
         if partner >= 0:

@@ -10,18 +10,25 @@ from distfrag._kernels.simd import Vector
 
 
 @intrinsic
-def high_product(_: Any, a: Any, b: Any) -> Any:
-    """Multiply 16-bit lanes and keep the high half of each product."""
-    if not (isinstance(a, Vector) and a == b and a.dtype.bitwidth == 16):
+def high_square(_: Any, vector: Any) -> Any:
+    """Square int16 lanes and keep the high 16 bits of each."""
+    if not (isinstance(vector, Vector) and vector.dtype == types.int16):
         return None
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        wide = ir.VectorType(ir.IntType(32), a.lanes)
-        widen = builder.sext if a.dtype.signed else builder.zext
-        product = builder.mul(widen(args[0], wide), widen(args[1], wide))
-        return builder.trunc(builder.lshr(product, ir.Constant(wide, [16] * a.lanes)), args[0].type)
+        wide = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
+        high = builder.lshr(builder.mul(wide, wide), ir.Constant(wide.type, [16] * vector.lanes))
+        return builder.trunc(high, args[0].type)
 
-    return a(a, b), emit
+    return vector(vector), emit
+
+
+@intrinsic
+def shifted_right(_: Any, vector: Any, places: Any) -> Any:
+    """Shift unsigned lanes to the right."""
+    if not (isinstance(vector, Vector) and vector == places and not vector.dtype.signed):
+        return None
+    return vector(vector, places), lambda context, builder, _, args: builder.lshr(*args)
 
 
 @intrinsic

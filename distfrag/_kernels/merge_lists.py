@@ -19,9 +19,11 @@ from distfrag._kernels.merge_values import (
     absorb,
     add_fragment,
     beats,
+    code_index,
     code_margin,
     fits,
     gain_of,
+    moment_index,
 )
 from distfrag._kernels.simd import (
     at_most,
@@ -36,10 +38,11 @@ from distfrag._kernels.simd import (
 )
 
 LANES = 32  # Arrays that are read by vector have this many spare entries at the end.
-HITS = 2048  # Entries that passed the filter are counted in batches of about this many.
-_AHEAD = 4  # Lists are fetched this many pixels before they are read.
+_BATCH = 64  # Vectors of entries that are filtered before those that passed are counted.
+SCRATCH = _BATCH * (2 + LANES) + LANES
+_AHEAD = 6  # Memory is fetched this many pixels before it is read.
 # Row b lists the set bits of the byte b.
-_BIT_PLACES = np.array([sorted(range(8), key=lambda i: -(b >> i & 1)) for b in range(256)], np.uint8)
+_BIT_PLACES = np.array([sorted(range(8), key=lambda i: -(b >> i & 1)) for b in range(256)], np.uint32)
 
 
 class Lists(NamedTuple):
@@ -116,9 +119,29 @@ def fill_lists(table: Table, codes: ndarray, lists: Lists, cursor: ndarray) -> N
 
 
 @inline
-def _count_hits(owner: ndarray, hits: ndarray, n_hits: int, counts: ndarray) -> None:
-    for i in range(n_hits):
-        counts[owner[hits[i]]] += 1
+def _count_passed(owner: ndarray, scratch: ndarray, filled: int, counts: ndarray) -> None:
+    """Add one to the count of each entry that `scratch` names, by pairs (first entry, mask).
+
+    There is no branch on the masks, which could not be predicted, and loads go ahead of stores,
+    since a processor may hold back each load until it knows where earlier stores go.
+    """
+    end = first = 2 * _BATCH
+    eight = splat(np.uint32(8), 8)
+    for i in range(0, filled, 2):
+        entry, mask = splat(scratch[np.uint64(i)], 8), np.int64(scratch[np.uint64(i + 1)])
+        a = load(_BIT_PLACES, 8 * (mask & 255), 8) + entry
+        b = load(_BIT_PLACES, 8 * (mask >> 8 & 255), 8) + entry + eight
+        c = load(_BIT_PLACES, 8 * (mask >> 16 & 255), 8) + entry + eight + eight
+        d = load(_BIT_PLACES, 8 * (mask >> 24), 8) + entry + eight + eight + eight
+        store(scratch, end, a)
+        store(scratch, end + count_bits(np.uint64(mask & 0xFF)), b)
+        store(scratch, end + count_bits(np.uint64(mask & 0xFFFF)), c)
+        store(scratch, end + count_bits(np.uint64(mask & 0xFFFFFF)), d)
+        end += count_bits(np.uint64(mask))
+    for at in range(first, end):
+        scratch[np.uint64(at)] = owner[scratch[np.uint64(at)]]
+    for at in range(first, end):
+        counts[scratch[np.uint64(at)]] += 1
 
 
 @lean_kernel
@@ -129,23 +152,26 @@ def tally_lists(
     pivot: int,
     part: int,
     parts: int,
-    hits: ndarray,
+    scratch: ndarray,
     counts: ndarray,
 ) -> None:
     """Add to each fragment's count an upper bound on what it shares of one part of the pivot's pixels.
 
-    `hits` is uint32 scratch for 2 HITS entries.
+    `scratch` is uint32 (SCRATCH,).
     """
     channels, entries = lists.codes.shape
     row, weight, size = table.row[pivot], table.weight[pivot], table.size[pivot]
     factor, margin = code_margin(channels)
     share, shrink = splat(np.float32(1 / weight), 32), splat(np.float32(0.9999 / factor), 32)
     allowance = splat(np.float32(margin / factor), 32)
-    stop, n_hits = lists.start[pivot] + size * (part + 1) // parts, 0
+    stop, filled = lists.start[pivot] + size * (part + 1) // parts, 0
     for at in range(lists.start[pivot] + size * part // parts, stop):
-        pixel = np.int64(lists.pixels[at])
-        coming = np.int64(lists.pixels[min(at + _AHEAD, stop - 1)])
-        ahead = lists.first[coming]
+        pixel = lists.pixels[np.uint64(at)]
+        ahead = lists.first[lists.pixels[np.uint64(min(at + _AHEAD, stop - 1))]]
+        later = lists.pixels[np.uint64(min(at + 2 * _AHEAD, stop - 1))]
+        prefetch(codes, code_index(codes, row, later))
+        prefetch(lists.first, later)
+        prefetch(lists.length, later)
         own = codes[row, pixel >> 5, 0, pixel & 31]
         slack = splat(np.float32(_slack_of(own, weight)), 32)
         end = lists.first[pixel] + lists.length[pixel]
@@ -165,16 +191,13 @@ def tally_lists(
             packed = load(lists.reach, entry, 32)
             shares = as_floats(packed * splat(np.uint32(65536), 32)) + share
             near = at_most(distance * shrink, multiply_add(as_floats(packed) + slack, shares, allowance))
-            near &= np.uint64((1 << min(LANES, end - entry)) - 1)
-            for lane in range(0, LANES, 8):  # Gathered without a branch, which could not be predicted.
-                byte = near >> np.uint64(lane) & np.uint64(255)
-                places = convert(load(_BIT_PLACES, 8 * np.int64(byte), 8), np.uint32)
-                store(hits, n_hits, places + splat(np.uint32(entry + lane), 8))
-                n_hits += count_bits(byte)
-            if n_hits >= HITS:
-                _count_hits(lists.owner, hits, n_hits, counts)
-                n_hits = 0
-    _count_hits(lists.owner, hits, n_hits, counts)
+            scratch[np.uint64(filled)] = entry
+            scratch[np.uint64(filled + 1)] = near & np.uint64((1 << min(LANES, end - entry)) - 1)
+            filled += 2
+            if filled == 2 * _BATCH:
+                _count_passed(lists.owner, scratch, filled, counts)
+                filled = 0
+    _count_passed(lists.owner, scratch, filled, counts)
 
 
 @inline
@@ -197,6 +220,10 @@ def _merge_found(table: Table, values: Values, lists: Lists, a: int, b: int, cou
     lists.start[new] = lists.start[a] + table.size[a]
     for i in range(count):
         pixel = np.int64(found[i])
+        coming = found[min(i + _AHEAD, count - 1)]
+        prefetch(values.codes, code_index(values.codes, table.row[a], coming))
+        for entry in range(lists.first[coming], lists.first[coming] + min(lists.length[coming], 256), 16):
+            prefetch(lists.owner, entry)
         lists.marks[pixel] = 0
         lists.pixels[lists.start[new] + i] = pixel
         absorb(values, table.row[a], table.row[b], pixel, float(table.weight[a]), float(table.weight[b]))
@@ -221,6 +248,9 @@ def share_in_lists(table: Table, values: Values, lists: Lists, a: int, b: int, m
         lists.marks[pixel] = 0
     row_a, row_b, weight_a, weight_b = table.row[a], table.row[b], table.weight[a], table.weight[b]
     for i in range(overlap):
+        coming = lists.found[min(i + 3 * _AHEAD, overlap - 1)]
+        prefetch(values.moments, moment_index(values, row_a, coming))
+        prefetch(values.moments, moment_index(values, row_b, coming))
         lists.found[np.uint64(count)] = pixel = lists.found[i]
         count += fits(values, row_a, row_b, pixel, float(weight_a), float(weight_b))
     if merge:

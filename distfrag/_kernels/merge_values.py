@@ -55,6 +55,17 @@ class Values(NamedTuple):
 
 
 @inline
+def code_index(codes: ndarray, row: int, pixel: int) -> int:
+    """Return the flat index of a slot's first code."""
+    return (row * codes.shape[1] + (pixel >> 5)) * codes.shape[2] * BLOCK + (pixel & 31)
+
+
+@inline
+def moment_index(values: Values, row: int, pixel: int) -> int:
+    return (row * values.moments.shape[1] + pixel) * values.moments.shape[2]
+
+
+@inline
 def code_margin(channels: int) -> tuple[float, float]:
     """Return (f, g) such that (r + the error of a distance between codes)^2 <= f r^2 + g for all r."""
     error = CODE_ERROR * np.sqrt(channels)
