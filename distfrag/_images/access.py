@@ -21,7 +21,6 @@ SWEEP_BYTES = 64 * 2**20
 READ_AHEAD_FILES = 256
 _TURN_SECONDS = 0.01
 _SMALL_FILE_BYTES = 2**16
-_SMALL_MEMBER_BYTES = 2**24
 DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _reading_turn = threading.Lock()
 
@@ -114,7 +113,9 @@ class Opener:
         if entry.path != self._archive_path:
             self._switch_archive(entry)
         if entry.container == "zip":
-            return _open_zip_member(self._archive, self._archive.filelist[entry.offset])
+            info = self._archive.filelist[entry.offset]
+            is_small = entry.size <= _SMALL_FILE_BYTES
+            return io.BytesIO(self._archive.read(info)) if is_small else self._archive.open(info)
         if entry.container == "tar":
             return io.BufferedReader(_Slice(self._archive, entry.offset, entry.size))
         if entry.offset not in self._swept:
@@ -146,12 +147,6 @@ class Opener:
         for entry in sorted(wanted, key=lambda entry: entry.offset):
             self._archive.seek(entry.offset)
             self._swept[entry.offset] = self._archive.read(entry.size)
-
-
-def _open_zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
-    if info.file_size <= _SMALL_MEMBER_BYTES:
-        return io.BytesIO(archive.read(info))
-    return archive.open(info)
 
 
 @contextmanager

@@ -130,11 +130,11 @@ def _stems(store: Store) -> list[tuple[str, bool]]:
 
 def _measure(store: Store, origins: list[StoredArray], rows: Rows) -> tuple[int, int, int, int]:
     """Check every grid. Return their number, largest area and width, and how many are cropped."""
-    table = [
+    source, page, heights, widths = (
         store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
-    ]
+    )
     work = functools.partial(
-        _measure_block, origins, rows.patch_shape[:2], table[0] << 32 | table[1], *table[2:]
+        _measure_block, origins, rows.patch_shape[:2], source << 32 | page, heights, widths
     )
     try:
         return run_pass(

@@ -7,7 +7,7 @@ import json
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -15,8 +15,9 @@ import fsspec
 
 from distfrag._errors import InputError
 from distfrag._images.access import Entry, archive_members, is_url, open_path
-from distfrag._images.formats import ARCHIVES, IMAGE_FORMATS, describe_failure, identify
-from distfrag._images.pathlist import read_path_list
+from distfrag._images.failures import reason_for
+from distfrag._images.formats import ARCHIVES, IMAGE_FORMATS, identify
+from distfrag._images.pathlist import names_images, read_path_list
 
 _IMAGE_SUFFIXES = frozenset(
     {"png", "apng", "jpg", "jpeg", "jpe", "jfif", "webp", "bmp", "gif", "tif", "tiff", "btf", "npy", "npz"}
@@ -24,10 +25,9 @@ _IMAGE_SUFFIXES = frozenset(
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _LIST_SUFFIXES = frozenset({"txt", "text", "lst", "list", "csv", "tsv"})
 # Overviews, masks, previews and camera raw files look like TIFF or JPEG inside, but are not the picture.
-_SIDECAR_SUFFIXES = _LIST_SUFFIXES | {
-    *("json", "xml", "xmp", "aae", "md", "html", "yaml", "tfw", "prj", "db", "ini", "ovr", "msk", "thm"),
-    *("dng", "cr2", "nef", "nrw", "arw", "sr2", "pef", "srw", "3fr", "iiq", "erf"),
-}
+_LOOKALIKE_SUFFIXES = frozenset(
+    {"ovr", "msk", "thm", "dng", "cr2", "nef", "nrw", "arw", "sr2", "pef", "srw", "3fr", "iiq", "erf"}
+)
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -39,16 +39,17 @@ class Listing:
     passed_over: Counter[str] = field(default_factory=Counter)  # Suffix or kind -> number of files.
 
 
-def find_inputs(inputs: Iterable[str], *, output: str | None = None) -> Listing:
+def find_inputs(inputs: Sequence[str], *, output: str | None = None) -> Listing:
     """List the image files under `inputs`, sorted by name, each once, leaving out `output`."""
-    finder = _Finder(output)
+    finder = _Finder(output, len(inputs) == 1)
     for name in inputs:
         finder.add_named(name)
     return finder.finish()
 
 
 class _Finder:
-    def __init__(self, output: str | None) -> None:
+    def __init__(self, output: str | None, has_one_input: bool) -> None:
+        self._has_one_input = has_one_input
         self._listing = Listing()
         self._output = output and os.path.realpath(output)
         self._found: dict[tuple[str, str], Entry] = {}
@@ -81,7 +82,9 @@ class _Finder:
     def _missing(self, name: str, listed_at: str) -> None:
         if not listed_at:
             raise InputError(f"{name} does not exist and matches no file; check the path")
-        self._listing.bad[name] = f"no such file ({listed_at}; a list holds one path a line)"
+        self._listing.bad[name] = (
+            f"no such file ({listed_at}; a list has one path a line, or a column titled path)"
+        )
 
     def _add_path(self, path: str, *, named: bool, listed_at: str = "") -> None:
         folder, base = os.path.split(path)
@@ -121,14 +124,14 @@ class _Finder:
             if any(marker in children for marker in _ZARR_MARKERS):
                 return self._add_zarr(path, real, named)
         except OSError as error:
-            self._listing.bad[path] = describe_failure(error)
+            self._listing.bad[path] = reason_for(error, path)
             return
         for base, child in children.items():
             if child.is_file(follow_symlinks=False) and _suffix(base) in _IMAGE_SUFFIXES and base[0] != ".":
                 try:
                     status = child.stat()
                 except OSError as error:
-                    self._listing.bad[child.path] = describe_failure(error)
+                    self._listing.bad[child.path] = reason_for(error, child.path)
                 else:
                     self._keep(Entry(child.path, status.st_size, status.st_mtime_ns), f"{real}/{base}")
             elif not os.path.isdir(child.path):
@@ -178,16 +181,13 @@ class _Finder:
     def _add_file(self, entry: Entry, real: str, named: bool, listed_at: str) -> None:
         base = os.path.basename(entry.path)
         is_typed = named and not listed_at
-        # A shell's *, or a list made by find, names sidecars too, so only a list's suffix is trusted.
-        if is_typed and _suffix(base) in _LIST_SUFFIXES:
-            kind = self._identify(entry, lambda: open_path(entry.path)) or "text"
-        else:
-            kind = self._classify(entry, base, lambda: open_path(entry.path))
+        kind = self._classify(entry, base, lambda: open_path(entry.path))
         if kind in ARCHIVES:
             if is_typed or base.lower().endswith(_ARCHIVE_SUFFIXES):
                 return self._add_archive(entry, real, kind)
         elif kind == "text" and is_typed and (_suffix(base) in _LIST_SUFFIXES or "." not in base):
-            return self._add_list(entry.path)
+            if self._has_one_input or names_images(entry.path, _IMAGE_SUFFIXES):  # A * names notes too.
+                return self._add_list(entry.path)
         elif kind == "image" or kind in IMAGE_FORMATS:
             return self._keep(entry, real)
         if entry.name not in self._listing.bad:
@@ -195,7 +195,7 @@ class _Finder:
 
     def _classify(self, entry: Entry, base: str, open_file: Callable[[], IO[bytes]]) -> str | None:
         suffix = _suffix(base)
-        if _is_hidden(base) or suffix in _SIDECAR_SUFFIXES:
+        if _is_hidden(base) or suffix in _LOOKALIKE_SUFFIXES:
             return None
         return "image" if suffix in _IMAGE_SUFFIXES else self._identify(entry, open_file)
 
@@ -206,7 +206,7 @@ class _Finder:
             if kind in (None, "text") and not entry.member and entry.path.lower().endswith(_ARCHIVE_SUFFIXES):
                 raise ValueError("the archive is damaged")
         except Exception as error:  # Decompressors raise many kinds.
-            self._listing.bad[entry.name] = describe_failure(error)
+            self._listing.bad[entry.name] = reason_for(error, entry.name)
             return None
         return kind
 
@@ -228,7 +228,7 @@ class _Finder:
                     elif entry.name not in self._listing.bad:
                         self._pass_over(base)
         except Exception as error:
-            self._listing.bad[archive.path] = describe_failure(error)
+            self._listing.bad[archive.path] = reason_for(error, archive.path)
             return
         for entry in kept.values():
             self._keep(entry, real)

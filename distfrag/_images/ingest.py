@@ -87,7 +87,8 @@ def ingest(
     on_error : {"fail", "skip"}
         "skip" decodes every file once beforehand, and lists the bad ones in the summary.
     dry_run : bool
-        Read headers only and write nothing. The summary gains ``files_to_write`` and ``memory_bytes``.
+        Read headers only and write nothing. The summary gains ``files_to_write``, ``memory_bytes``
+        and ``would_fail``, the error that bad files or mixed depths would give.
     seed : int
         The seed of `samples`.
     overwrite : bool
@@ -121,9 +122,7 @@ def ingest(
             "give PNG, JPEG, TIFF, WebP, BMP, GIF, NumPy, IDX or Zarr files, or folders or archives of them"
         )
     if dry_run or output is None:
-        survey = Survey(listing, settings, max_pixels)
-        layout = survey.lay_out()
-        return {**survey.summary(layout, layout.n_chosen), **survey.estimate(layout), "dry_run": True}
+        return _dry_run(Survey(listing, settings, max_pixels))
 
     stamps = {printable(entry.name): entry.version for entry in listing.entries}
     fingerprint = hashlib.sha256(repr((stamps, sorted(listing.bad))).encode()).hexdigest()[:32]
@@ -147,6 +146,18 @@ def ingest(
             # Every cure changes the files or the settings, so these rows can never be resumed.
             store.note(being_removed=True)
             raise
+
+
+def _dry_run(survey: Survey) -> dict[str, Any]:
+    layout, would_fail = survey.lay_out(), None
+    try:
+        if survey.settings.on_error == "fail":
+            survey.fail_on_bad_files()
+        layout.check_pixels()
+    except InputError as error:
+        would_fail = str(error)
+    summary = survey.summary(layout, layout.n_chosen)
+    return {**summary, **survey.estimate(layout), "would_fail": would_fail, "dry_run": True}
 
 
 def _names(inputs: Any) -> list[str]:
@@ -200,7 +211,9 @@ def _prepare(
         survey.reject(dict(saved["reasons"].tolist()))
     else:
         survey.reject(survey.find_undecodable())
-    return survey, survey.lay_out(), survey.plan_memory()
+    layout = survey.lay_out()
+    layout.check_pixels()
+    return survey, layout, survey.plan_memory()
 
 
 def _fill(store: Output, survey: Survey, layout: Layout, plan: MemoryPlan, stamps: dict[str, int]) -> dict:

@@ -62,13 +62,14 @@ class Layout:
         self.entries, self.settings = entries, settings
         frames = np.array([framed(run.header, settings) for run in runs], np.int64)
         extents = frames[:, 2:] - frames[:, :2]
-        fits = (extents >= (settings.size or 1)).all(axis=1)
+        fits = np.asarray((extents >= (settings.size or 1)).all(axis=1))
         if not fits.any():
             raise self._nothing_fits(runs, extents)
         self.runs = [run for run, fit in zip(runs, fits, strict=True) if fit]
         self.too_small = sum(run.n_pages for run, fit in zip(runs, fits, strict=True) if not fit)
         self.kinds = {run.header: run for run in reversed(self.runs)}  # Each with its first run.
-        self._check_alike()
+        if not settings.size:
+            self._check_same("sizes", self._framed_size, "pass --size to cut patches of one size")
 
         frames, extents, header = frames[fits], extents[fits], self.runs[0].header
         self.size = settings.size or tuple(extents[0].tolist())
@@ -112,10 +113,9 @@ class Layout:
             f"a patch of {patch} is larger than every image{where} ({example}); lower --size{cure}"
         )
 
-    def _check_alike(self) -> None:
+    def check_pixels(self) -> None:
+        """Raise unless the pixels of all images can go into one array as the settings ask."""
         settings = self.settings
-        if not settings.size:
-            self._check_same("sizes", self._framed_size, "pass --size to cut patches of one size")
         if not settings.depth:
             cure = "pass --depth uint8, uint16 or float32 to rescale them all"
             self._check_same("bit depths", lambda header: header.depth, cure)

@@ -3,17 +3,19 @@
 import codecs
 import csv
 import glob
+import itertools
 import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
 from distfrag._errors import InputError
 from distfrag._images.access import is_url, open_path
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
+_LINES_TO_JUDGE = 100
 _PADDING = " \t\xa0\u200b\ufeff\x1a"
 _COLUMN_TITLE = re.compile(r"((image|file|full)?[ _]?(path|name)|file|image)s?", re.IGNORECASE)
 
@@ -22,19 +24,40 @@ def read_path_list(path: str) -> Iterator[tuple[str, int]]:
     """Give each listed path and its line number. One that does not exist is given as written."""
     with open_path(path) as file:
         text = _decode(file.read())
-    folder, is_first = os.path.dirname(path), True
-    for number, raw in enumerate(re.split("\r\n|[\r\n\0]", text), 1):
+    folder = os.path.dirname(path)
+    for number, raw in _path_column(re.split("\r\n|[\r\n\0]", text)):
         written = _unquote(raw)
-        if not written:
-            continue
         found = next(filter(None, (_locate(form, folder, path) for form in _spellings(raw, written))), None)
-        if found:
-            yield found, number
-        elif written.startswith(("#", "sep=")):
-            continue
-        elif not (is_first and _COLUMN_TITLE.fullmatch(written)):
-            yield written, number
-        is_first = False
+        if found or not written.startswith("#"):
+            yield found or written, number
+
+
+def _path_column(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Give the numbered lines that are not blank, or the cells under a title such as "path"."""
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if _unquote(line) and line[:4] != "sep="]
+    first = next((index for index, (_, line) in enumerate(numbered) if not line.startswith("#")), 0)
+    head = numbered[first][1] if numbered else ""
+    if _COLUMN_TITLE.fullmatch(_unquote(head)) and not os.path.exists(_unquote(head)):
+        yield from numbered[first + 1 :]
+        return
+    for delimiter in "\t;,":
+        titles = head.split(delimiter)
+        columns = [index for index, title in enumerate(titles) if _COLUMN_TITLE.fullmatch(_unquote(title))]
+        if len(titles) > 1 and len(columns) == 1:
+            for number, line in numbered[first + 1 :]:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                cell = cells[columns[0]] if len(cells) > columns[0] else ""
+                yield number, cell if _unquote(cell) else line
+            return
+    yield from numbered
+
+
+def names_images(path: str, suffixes: Collection[str]) -> bool:
+    """Tell a list of paths from other text: some line is a path that exists, or ends as an image's name."""
+    return any(
+        name.rpartition(".")[2].lower() in suffixes or (name.strip("./") and os.path.exists(name))
+        for name, _ in itertools.islice(read_path_list(path), _LINES_TO_JUDGE)
+    )
 
 
 def _decode(data: bytes) -> str:

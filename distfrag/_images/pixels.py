@@ -122,7 +122,7 @@ def _grey(values: np.ndarray, is_rgb: bool) -> np.ndarray:
         return _like(values.mean(axis=1, dtype=np.float64), values.dtype)
     is_exact = values.dtype.kind == "u" and values.itemsize <= 2
     wide = np.uint32 if is_exact else np.float64
-    total = values[:, 0].astype(wide)
+    total: np.ndarray = values[:, 0].astype(wide)
     total *= _LUMA[0]
     for channel in (1, 2):
         total += np.multiply(values[:, channel], _LUMA[channel], dtype=wide)

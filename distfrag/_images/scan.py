@@ -11,7 +11,7 @@ from distfrag._engine.passes import gather_pass
 from distfrag._images.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
 from distfrag._images.cells import Cells
 from distfrag._images.failures import HOLES, reason_for
-from distfrag._images.formats import open_reader
+from distfrag._images.formats import HELD_MEMBER_BYTES, open_reader
 from distfrag._images.formats.header import Contents
 from distfrag._images.formats.pictures import decode_page, has_header, header_prefix
 from distfrag._images.layout import is_small_picture
@@ -22,9 +22,10 @@ _LEAST_TASKS = 64
 
 
 def opening_bytes(entries: Sequence[Entry]) -> int:
-    """Return what a task holds of compressed tar archives, whose members are read ahead."""
+    """Return what a task may hold of an archive's members."""
     swept = [entry.size for entry in entries if entry.is_swept]
-    return max(max(swept), min(SWEEP_BYTES, sum(swept))) if swept else 0
+    held = [entry.size for entry in entries if entry.container == "zip" and entry.size <= HELD_MEMBER_BYTES]
+    return max(0, min(SWEEP_BYTES, sum(swept)), *swept, *held)
 
 
 def scan_headers(entries: Sequence[Entry], settings: Settings, max_pixels: int) -> list[Contents | str]:
@@ -47,10 +48,11 @@ def _over_files(
 ) -> list:
     if not entries:
         return []
-    # Each task decompresses a compressed tar archive from its start, so such tasks are few.
-    tasks = plan.threads if sum(entry.is_swept for entry in entries) > len(entries) // 2 else _LEAST_TASKS
-    batch = -(-len(entries) // tasks)
-    source = Source(len(entries), min(batch, _MOST_FILES_PER_TASK) if tasks == _LEAST_TASKS else batch)
+    batch = min(_MOST_FILES_PER_TASK, -(-len(entries) // _LEAST_TASKS))
+    if swept := [entry.path for entry in entries if entry.is_swept]:
+        # A task decompresses such an archive from its start, so few tasks should share one.
+        batch = max(batch, len(swept) // len(set(swept)) // 2)
+    source = Source(len(entries), batch)
     return [item for part in gather_pass(source, work, title=title, plan=plan, minor=True) for item in part]
 
 

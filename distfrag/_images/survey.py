@@ -58,9 +58,7 @@ class Survey:
     def lay_out(self) -> Layout:
         if not self.entries:
             name = min(self.bad)
-            raise InputError(
-                f"no image can be read ({printable(name)}: {self.bad[name]}); check the files"
-            )
+            raise InputError(f"no image can be read ({printable(name)}: {self.bad[name]}); check the files")
         return Layout(self.entries, group_runs(self.contents), self.settings)
 
     def _needs(self) -> tuple[int, int, str]:

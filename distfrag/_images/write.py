@@ -11,24 +11,38 @@ from distfrag._engine.blocks import Block, Source
 from distfrag._engine.memory import MemoryPlan
 from distfrag._engine.passes import gather_pass, run_pass
 from distfrag._engine.runtime import active_client
+from distfrag._errors import StoreError
 from distfrag._images.cut import Cutter, Patches, join
 from distfrag._images.layout import Layout
-from distfrag._storage.arrays import StoredArray, rows_per_block
+from distfrag._storage.arrays import (
+    StoredArray,
+    pack_record,
+    read_sealed,
+    rows_per_block,
+    seal,
+    unpack_record,
+)
+from distfrag._storage.folder import WORK
 
 _TASKS_PER_THREAD = 4
 _LONG_RUN = 64  # Blocks.
+_PIXELS_PER_PART = 10**7
+_PARTS = f"{WORK}/checkpoints/parts"  # Like other checkpoints, they go when the store is replaced.
 
 
 def block_rows(layout: Layout) -> int:
     return rows_per_block(layout.patch_shape, layout.dtype)
 
 
+def _thread_total(plan: MemoryPlan) -> int:
+    client = active_client()
+    return plan.threads if client is None else max(1, sum(client.nthreads().values()))
+
+
 def _runs_of_blocks(n_rows: int, rows: int, plan: MemoryPlan) -> Source:
     """Group blocks into tasks. No chunk depends on the grouping, so it may suit the workers."""
-    client, n_blocks = active_client(), -(-n_rows // rows)
-    threads = plan.threads if client is None else max(1, sum(client.nthreads().values()))
-    length = min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // (_TASKS_PER_THREAD * threads)))
-    return Source(n_rows, rows * length)
+    n_blocks, n_tasks = -(-n_rows // rows), _TASKS_PER_THREAD * _thread_total(plan)
+    return Source(n_rows, rows * min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // n_tasks)))
 
 
 def count_kept(layout: Layout, plan: MemoryPlan) -> np.ndarray:
@@ -51,21 +65,36 @@ class _Writer:
     arrays: dict[str, StoredArray]
     kept_before: np.ndarray | None  # Rows of the store before each block of windows, if some are dropped.
     resumed: bool
+    part_rows: int | None  # If blocks are first cut in parts.
 
-    def __call__(self, run: Block) -> None:
+    def cut_part(self, part: Block) -> None:
+        patches = self.arrays["patches"]
+        blocks = range(part.start // patches.chunk_rows, (part.stop - 1) // patches.chunk_rows + 1)
+        if all(map(self._is_written, blocks)) or self._has_part(part.index):
+            return
+        with Cutter(self.layout) as cutter:
+            record = self._cut_rows(cutter.cut, part.start, part.stop)._asdict()
+        patches.folder.write(self._part_name(part.index), seal(pack_record(record)))
+
+    def write_run(self, run: Block) -> None:
         rows = self.arrays["patches"].chunk_rows
         with Cutter(self.layout) as cutter:
-            cut = functools.lru_cache(1)(cutter.cut) if self.kept_before is not None else cutter.cut
+            cut = cutter.cut if self.kept_before is None else functools.lru_cache(1)(cutter.cut)
             for start in range(run.start, run.stop, rows):
                 index, stop = start // rows, min(start + rows, run.stop)
-                if self.resumed and all(array.has_chunk(index) for array in self.arrays.values()):
-                    continue
-                block = cut(start, stop) if self.kept_before is None else self._cut_kept(cut, start, stop)
-                for name, values in block._asdict().items():
-                    self.arrays[name].write_chunk(index, values)
+                if not self._is_written(index):
+                    block = (
+                        self._join_parts(start, stop) if self.part_rows else self._cut_rows(cut, start, stop)
+                    )
+                    for name, values in block._asdict().items():
+                        self.arrays[name].write_chunk(index, values)
 
-    def _cut_kept(self, cut: Callable[[int, int], Patches], start: int, stop: int) -> Patches:
-        assert self.kept_before is not None
+    def _is_written(self, index: int) -> bool:
+        return self.resumed and all(array.has_chunk(index) for array in self.arrays.values())
+
+    def _cut_rows(self, cut: Callable[[int, int], Patches], start: int, stop: int) -> Patches:
+        if self.kept_before is None:
+            return cut(start, stop)
         rows, parts = block_rows(self.layout), []
         while start < stop:
             index = int(np.searchsorted(self.kept_before, start, side="right")) - 1
@@ -74,6 +103,31 @@ class _Writer:
             parts.append(kept.pick(np.arange(start, min(stop, after)) - before))
             start = after
         return join(parts)
+
+    def _part_name(self, index: int) -> str:
+        return f"{_PARTS}/{self.part_rows}.{index}"
+
+    def _read_part(self, index: int) -> Patches:
+        return Patches(**unpack_record(read_sealed(self.arrays["patches"].folder, self._part_name(index))))
+
+    def _has_part(self, index: int) -> bool:
+        try:
+            return self.resumed and bool(self._read_part(index))
+        except StoreError:
+            return False
+
+    def _join_parts(self, start: int, stop: int) -> Patches:
+        rows = self.part_rows or 1
+        parts = [self._read_part(index) for index in range(start // rows, -(-stop // rows))]
+        return join(parts).pick(slice(start % rows, start % rows + stop - start))
+
+
+def _part_rows(layout: Layout, patches: StoredArray, plan: MemoryPlan) -> int | None:
+    """Return a size of part if blocks are too few for the workers and costly to decode, as samples are."""
+    n_rows, n_tasks = patches.shape[0], _TASKS_PER_THREAD * _thread_total(plan)
+    pixels = sum(run.n_pages * run.header.height * run.header.width for run in layout.runs)
+    n_parts = min(n_tasks, n_rows, layout.n_images, pixels // _PIXELS_PER_PART)
+    return -(-n_rows // n_parts) if n_parts >= 2 * patches.n_chunks else None
 
 
 def write_patches(
@@ -85,8 +139,11 @@ def write_patches(
     resumed: bool,
 ) -> None:
     patches = arrays["patches"]
-    writer = _Writer(
-        layout, arrays, None if kept is None else np.concatenate([[0], np.cumsum(kept)]), resumed
-    )
+    kept_before = None if kept is None else np.concatenate([[0], np.cumsum(kept)])
+    part_rows = _part_rows(layout, patches, plan) if kept is None else None
+    writer = _Writer(layout, arrays, kept_before, resumed, part_rows)
+    if part_rows:
+        run_pass(Source(patches.shape[0], part_rows), writer.cut_part, title="cutting patches", plan=plan)
     source = _runs_of_blocks(patches.shape[0], patches.chunk_rows, plan)
-    run_pass(source, writer, title="cutting patches", plan=plan, blocks_per_task=1)
+    title = "writing patches" if part_rows else "cutting patches"
+    run_pass(source, writer.write_run, title=title, plan=plan, blocks_per_task=1, minor=bool(part_rows))

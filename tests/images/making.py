@@ -11,6 +11,7 @@ import zarr
 from PIL import Image
 
 from distfrag import ingest
+from distfrag._storage.store import open_store
 
 PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
@@ -39,7 +40,8 @@ def run(inputs, **options):
     """Ingest into a passing store, and return its arrays and summary."""
     with tempfile.TemporaryDirectory() as folder:
         summary = ingest(inputs, Path(folder, "p.zarr"), **options)
-        return {**arrays_of(Path(folder, "p.zarr")), **summary}
+        arrays = open_store(Path(folder, "p.zarr")).arrays
+        return {**{name: array.read() for name, array in arrays.items()}, **summary}
 
 
 def pages(inputs, **options):

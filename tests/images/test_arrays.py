@@ -51,7 +51,7 @@ def test_labels_beside_images_are_left_out_and_named(tmp_path):
     train, test = noise(4, 6, 6), noise(2, 6, 6)
     np.savez(tmp_path / "a", x_train=train, y_train=np.zeros((4, 1)), x_test=test, names=np.array([{}, {}]))
     result = run(tmp_path)
-    assert_same(result["patches"], np.concatenate([test, train]))
+    assert_same(result["patches"], np.concatenate([train, test]))
     assert result["page"].tolist() == list(range(6))
     assert "names, y_train" in notes(result)
 

@@ -68,6 +68,8 @@ def test_stores_inside_the_input_folder_are_not_images(folder):
         ("{}", "\r\n", "utf-16", ""),
         ("{}", "\r\n", "cp1252", ""),
         ('"{}",,', "\r\n", "utf-8", "File name,,\r\n"),
+        ('7,"{}",cat', "\n", "utf-8", "id,path,label\n"),
+        ("{};cat", "\r\n", "utf-8-sig", "sep=;\r\nImage;Label\r\n"),
         ("./{}", "\0", "utf-8", ""),
     ],
 )
@@ -180,3 +182,31 @@ def test_a_dry_run_foretells_the_store_and_writes_nothing(folder, tmp_path):
     summary = ingest(folder, output, size=2, on_error="skip")
     assert all(foretold[key] == value for key, value in summary.items() if key != "seconds")
     assert foretold["files_to_write"] == sum(path.is_file() for path in output.rglob("*"))
+
+
+def test_a_dry_run_lists_mixed_depths_and_says_that_they_would_fail(folder):
+    save(folder / "wide.png", noise(6, 6, dtype=np.uint16))
+    summary = ingest(folder, dry_run=True)
+    assert summary["depths"] == {"uint16": 1, "uint8": 4}
+    assert "--depth" in summary["would_fail"]
+
+
+def test_a_shell_star_may_name_notes_beside_images_and_lists(folder):
+    (folder / "LICENSE").write_text("Free to use.\n")
+    (folder / "labels.csv").write_text("a b.png,cat\n")
+    (folder / "more.txt").write_text("sub/deep/wrong.jpg\n")
+    save(folder / "really an image.txt", IMAGES[3], format="PNG")
+    result = run([path for path in folder.iterdir() if path.is_file()])
+    assert_same(result["patches"], IMAGES[[0, 1, 3, 2]])
+    assert result["passed_over"] == {".csv": 1, "no suffix": 1}
+
+
+@pytest.mark.parametrize("suffix", ["zip", "tar"])
+def test_large_members_are_read_as_streams(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("distfrag._images.formats.HELD_MEMBER_BYTES", 0)
+    image = noise(300, 300, 3)
+    for name in ("a.png", "b.bmp", "c.tif"):
+        save(tmp_path / "in" / name, image)
+    np.save(tmp_path / "in/d.npy", image)
+    np.savez_compressed(tmp_path / "in/e.npz", image)
+    assert_same(pages(shutil.make_archive(tmp_path / "a", suffix, tmp_path / "in")), [image] * 5)

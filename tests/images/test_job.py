@@ -155,3 +155,17 @@ def test_the_command(folder, tmp_path):
     assert (summary["patch_shape"], summary["dtype"]) == ([20, 30, 3], "float32")
     refused = command("--size", "100", "--overwrite")
     assert (refused.returncode, len(refused.stderr.splitlines())) == (2, 1)
+
+
+def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 20)
+    ingest(folder, tmp_path / "whole.zarr", size=8, samples=30)
+    monkeypatch.setattr("distfrag._images.write._PIXELS_PER_PART", 1)
+    with monkeypatch.context() as patch, resources(threads=1):
+        patch.setattr("distfrag._images.write._Writer.write_run", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
+    monkeypatch.setattr(cut.Cutter, "cut", None)
+    with resources(threads=1):
+        ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
+    assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")

@@ -135,3 +135,14 @@ def test_a_thumbnail_or_trailing_data_does_not_hide_or_fake_truncation(tmp_path)
     path.write_bytes(data[:-500])
     with pytest.raises(InputError, match=r"a\.jpg.*truncated"):
         run(path)
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (64, 64, 3)])
+def test_a_jpeg_that_was_cut_and_closed_is_told_from_a_grey_one(tmp_path, shape):
+    pixels = noise(*shape)
+    pixels[32:] = 128
+    path = save(tmp_path / "a.jpg", pixels)
+    assert (pages(path)[0, -1] == 128).all()
+    path.write_bytes(path.read_bytes()[:-500] + b"\xff\xd9")
+    with pytest.raises(InputError, match="truncated"):
+        run(path)

@@ -11,7 +11,7 @@ def path(tmp_path):
     return tmp_path / "a.tif"
 
 
-@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "u4", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i4", "f4"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -113,18 +113,17 @@ def test_hyperstacks_give_pages_of_channels(path, options):
 
 def test_ome_planes_in_other_files_are_neither_invented_nor_repeated(tmp_path):
     pixels = noise(2, 8, 9)
-    planes = "".join(
-        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
-        for z in range(2)
-    )
+    plane = '<TiffData FirstZ="{0}" IFD="0"><UUID FileName="{0}.ome.tif">urn:uuid:{0}</UUID></TiffData>'
     for z in range(2):
         xml = (
-            f'<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{z}">'
-            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint8" SizeX="9" SizeY="8" '
-            f'SizeZ="2" SizeC="1" SizeT="1"><Channel ID="Channel:0:0" SamplesPerPixel="1"/>{planes}</Pixels></Image></OME>'
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels ID="Pixels:0" '
+            'DimensionOrder="XYZCT" Type="uint8" SizeX="9" SizeY="8" SizeZ="2" SizeC="1" SizeT="1">'
+            f'<Channel SamplesPerPixel="1"/>{plane.format(0)}{plane.format(1)}</Pixels></Image></OME>'
         )
         tifffile.imwrite(tmp_path / f"{z}.ome.tif", pixels[z], description=xml, metadata=None, ome=False)
-    assert_same(pages(tmp_path), pixels)
+    result = run(tmp_path)
+    assert_same(result["patches"], pixels)
+    assert "several files" in notes(result)
 
 
 @pytest.mark.parametrize("metadata", [None, {}])

@@ -2,7 +2,6 @@
 
 import io
 import re
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
@@ -25,6 +24,7 @@ _SIGNATURES = re.compile(
 )
 _COMPRESSIBLE = ("IDX", "NPY", "TIFF")
 _HEAD_BYTES = 512
+HELD_MEMBER_BYTES = 2**28
 
 
 def identify(file: IO[bytes]) -> str | None:
@@ -57,9 +57,9 @@ def open_reader(
     with opener.open(index) if data is None else io.BytesIO(data) as file:
         kind = _signature(file.read(_HEAD_BYTES))
         file.seek(0)
-        is_stream = entry.container == "zip" and isinstance(file, zipfile.ZipExtFile)
+        size: int | None = entry.size
         if kind in DECOMPRESSORS:
-            file, is_stream = DECOMPRESSORS[kind](file), True
+            file, size = DECOMPRESSORS[kind](file), None
             kind = _signature(file.read(_HEAD_BYTES))
             kind = kind if kind in _COMPRESSIBLE else None
             file.seek(0)
@@ -70,13 +70,15 @@ def open_reader(
         elif kind in ("GIF", "WebP", "BMP"):
             yield FrameReader(file, kind)
         elif kind == "TIFF":
+            if entry.container == "zip" and entry.size <= HELD_MEMBER_BYTES:
+                file = io.BytesIO(file.read())  # A TIFF points back and forth, which restarts a zip member.
             with open_tiff(file, axes) as reader:
                 yield reader
         elif kind == "zip":
             with open_npz(file, axes) as reader:
                 yield reader
         elif kind in ("NPY", "IDX"):
-            yield (open_npy if kind == "NPY" else open_idx)(file, axes, None if is_stream else entry.size)
+            yield (open_npy if kind == "NPY" else open_idx)(file, axes, size)
         else:
             raise ValueError("not an image in a known format" if entry.size else "the file is empty")
 

@@ -23,8 +23,17 @@ _AXIS_LETTERS = {
 }
 
 
+class _Cursor:
+    """The one open stream and the values last read from it, shared by all the arrays of a file."""
+
+    def __init__(self) -> None:
+        self.owner: object = None
+        self.file: IO[bytes] = io.BytesIO()
+        self.held: tuple[slice, np.ndarray] | None = None
+
+
 class _RawArray:
-    """Values that lie one after another in a file. A file that is not a stream has a `size`."""
+    """Values that lie one after another from a file's position. Where it is known, `size` is the file's."""
 
     def __init__(
         self,
@@ -35,12 +44,15 @@ class _RawArray:
         fortran: bool = False,
     ) -> None:
         self.shape, self.dtype = shape, dtype
-        self._file, self._start, self._fortran = file, file.tell(), fortran
+        self._open: Callable[[], IO[bytes]] = lambda: file
+        self._cursor, self._start, self._fortran = _Cursor(), file.tell(), fortran
         self._end = self._start + math.prod(shape) * dtype.itemsize
         self._can_map = isinstance(getattr(file, "raw", None), io.FileIO)
-        self._held: tuple[slice, np.ndarray] | None = None
         if size is not None and size < self._end:
             raise ValueError("the file is truncated")
+
+    def reopen_with(self, open_file: Callable[[], IO[bytes]], cursor: _Cursor) -> None:
+        self._open, self._cursor = open_file, cursor
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -50,26 +62,30 @@ class _RawArray:
         return self.shape if self._fortran else (1, *self.shape[1:])
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        order: Any = "F" if self._fortran else "C"
         if self._can_map:  # Mapped afresh each time, so that what was read does not stay resident.
-            order: Any = "F" if self._fortran else "C"
-            return np.array(np.memmap(self._file, self.dtype, "r", self._start, self.shape, order)[key])
-        outer = slice(0, self.shape[0]) if self._fortran else key[0]
-        if self._held is None or self._held[0] != outer:
-            self._held = None
-            self._held = outer, self._read_outer(outer)
-        return self._held[1][key if self._fortran else (slice(None), *key[1:])]
+            file: Any = self._open()
+            return np.array(np.memmap(file, self.dtype, "r", self._start, self.shape, order)[key])
+        cursor, outer = self._cursor, slice(0, self.shape[0]) if self._fortran else key[0]
+        if cursor.owner is not self._open:
+            cursor.owner, cursor.file, cursor.held = self._open, self._open(), None
+        if cursor.held is None or cursor.held[0] != outer:
+            cursor.held = None
+            cursor.held = (
+                outer,
+                self._read_outer(cursor.file, outer).reshape((-1, *self.shape[1:]), order=order),
+            )
+        return cursor.held[1][key if self._fortran else (slice(None), *key[1:])]
 
-    def _read_outer(self, outer: slice) -> np.ndarray:
+    def _read_outer(self, file: IO[bytes], outer: slice) -> np.ndarray:
         step = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self._file.seek(self._start + outer.start * step)
-        data = self._file.read((outer.stop - outer.start) * step)
+        file.seek(self._start + outer.start * step)
+        data = file.read((outer.stop - outer.start) * step)
         if len(data) < (outer.stop - outer.start) * step:
             raise ValueError("the file is truncated")
-        if self._file.tell() == self._end:
-            self._file.read(1)  # A compressed stream tests its checksum on reaching its end.
-        return np.frombuffer(data, self.dtype).reshape(
-            (-1, *self.shape[1:]), order="F" if self._fortran else "C"
-        )
+        if file.tell() == self._end:
+            file.read(1)  # A compressed stream tests its checksum on reaching its end.
+        return np.frombuffer(data, self.dtype)
 
 
 def _npy_array(file: IO[bytes], size: int | None) -> _RawArray:
@@ -121,17 +137,18 @@ def _image_arrays(arrays: dict[str, Any], axes: str | None, notes: list[str]) ->
     names = [name for name, rank in ranks.items() if (rank == len(axes) if axes else rank >= least)]
     if left_out := sorted(set(arrays) - set(names)):
         notes.append(f"arrays that were not taken for images were left out: {', '.join(left_out)}")
-    return [arrays[name] for name in sorted(names or ranks)]
+    return [arrays[name] for name in names or ranks]
 
 
 @contextmanager
 def open_npz(file: IO[bytes], axes: str | None) -> Iterator[StackReader]:
     with zipfile.ZipFile(file) as archive:
-        arrays = {
-            info.filename.removesuffix(".npy"): _npy_array(archive.open(info), info.file_size)
-            for info in archive.filelist
-            if info.filename.endswith(".npy")
-        }
+        arrays, cursor = {}, _Cursor()
+        for info in archive.filelist:
+            if info.filename.endswith(".npy"):
+                with archive.open(info) as member:
+                    array = arrays[info.filename.removesuffix(".npy")] = _npy_array(member, info.file_size)
+                array.reopen_with(functools.partial(archive.open, info), cursor)
         reader = StackReader()
         for array in _image_arrays(arrays, axes, reader.notes):
             _add_array(reader, "NPZ", array, axes)
@@ -148,22 +165,21 @@ def open_zarr(path: str, axes: str | None) -> StackReader:
 
 
 def _add_zarr_node(reader: StackReader, node: Any, axes: str | None) -> None:
-    add: Callable[..., None] = functools.partial(_add_array, reader)
     if isinstance(node, zarr.Array):
-        return add("Zarr", node, axes, _zarr_axes(node), nodata=_zarr_nodata(node))
+        return _add_array(reader, "Zarr", node, axes, _zarr_axes(node), nodata=_zarr_nodata(node))
     if multiscales := node.attrs.get("ome", node.attrs).get("multiscales"):
         for image in multiscales if isinstance(multiscales, list) else [multiscales]:
             array = node[image["datasets"][0]["path"]]
             names = [
                 axis if isinstance(axis, str) else _ome_name(axis) for axis in image.get("axes", "tczyx")
             ]
-            add("OME-Zarr", array, axes, _letters(names[-array.ndim :]))
+            _add_array(reader, "OME-Zarr", array, axes, _letters(names[-array.ndim :]))
             if len(image["datasets"]) > 1:
                 reader.notes.append("reduced-resolution copies were left out")
         if "labels" in node:
             reader.notes.append("label images were left out")
         return
-    members = dict(node.members())
+    members = dict(sorted(node.members(), key=lambda member: member[0]))
     arrays = {name: member for name, member in members.items() if isinstance(member, zarr.Array)}
     for array in _image_arrays(arrays, axes, reader.notes):
         _add_zarr_node(reader, array, axes)

@@ -9,13 +9,12 @@ import io
 import logging
 import os
 import struct
-import warnings
 import zlib
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
-from PIL import BmpImagePlugin, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from distfrag._images.formats.header import Contents, Header, cmyk_to_rgb, valid_orientation
 
@@ -142,7 +141,7 @@ class JpegReader:
 
 def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
     """Read the segments before the first scan, and leave the file there."""
-    segments = []
+    segments: list[tuple[int, bytes]] = []
     file.seek(2)
     while True:
         head = _read_exactly(file, 4)
@@ -157,6 +156,14 @@ def _jpeg_scan_start(data: bytes) -> int:
     file = io.BytesIO(data)
     _jpeg_segments(file)
     return file.tell()
+
+
+def _ends_early(data: bytes, pixels: np.ndarray) -> bool:
+    """Tell a grey corner from a scan that was cut and then closed: only that one reads bytes put after it."""
+    if pixels[-1, -1].min() != 128 or pixels[-1, -1].max() != 128:
+        return False
+    end = data.rfind(_JPEG_END)
+    return not np.array_equal(imagecodecs.jpeg8_decode(data[:end] + b"\x5a\xa5" * 64 + _JPEG_END), pixels)
 
 
 def header_prefix(header: Header, data: bytes) -> bytes:
@@ -191,6 +198,8 @@ def decode_page(header: Header, data: bytes) -> np.ndarray:
             pixels = cmyk_to_rgb(np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data))), 255)
         else:
             pixels = imagecodecs.jpeg8_decode(data)
+            if pixels.item(-1) == 128 and _ends_early(data, pixels):
+                raise ValueError("the file is truncated")
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.shape != (header.height, header.width, header.channels):
@@ -204,8 +213,7 @@ class FrameReader:
     def __init__(self, file: IO[bytes], format: str) -> None:
         file.seek(0)
         self._file, self._format = file, format
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            self._image = _PLUGINS[format](file)  # Image.open would apply Pillow's own pixel limit.
+        self._image = _PLUGINS[format](file)  # Image.open would apply Pillow's own pixel limit.
 
     def inspect(self) -> Contents:
         image = self._image

@@ -45,6 +45,8 @@ def open_tiff(file: IO[bytes], axes: str | None) -> Iterator[StackReader]:
 def _check_page_chain(tiff: Any) -> None:
     if not len(tiff.pages):
         raise ValueError("the file is truncated")
+    if tiff.is_scanimage or tiff.is_lsm or tiff.is_ndpi:  # Their links overflow, and tifffile mends them.
+        return
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
     if len(link) == tiff.tiff.offsetsize and struct.unpack(tiff.tiff.offsetformat, link)[0]:
@@ -56,10 +58,9 @@ def _add_series(reader: StackReader, tiff: Any, axes: str | None) -> bool:
     if not tiff.flags - {"uniform", "geotiff", "gdal", "tiled", "contiguous", "final", "memmappable"}:
         return False
     every = tiff.series
-    if any(series.kind in ("generic", "uniform") for series in every):
-        return False
-    if any(series.dataoffset is None and any(page is None for page in series.pages) for series in every):
-        reader.notes.append("OME planes lie in several files, so each file's pages were read on their own")
+    if any(series.kind in ("generic", "uniform") or _lacks_pages(series) for series in every):
+        if tiff.is_ome:
+            reader.notes.append("OME planes lie in several files or are missing, so plain pages were read")
         return False
     if tiff.is_imagej and (tiff.imagej_metadata or {}).get("images", 1) > sum(
         series.size // series.keyframe.size for series in every
@@ -75,6 +76,10 @@ def _add_series(reader: StackReader, tiff: Any, axes: str | None) -> bool:
         shape, names = _leading_axes(series)
         _add_stack(reader, Pages(series, page, shape, series.dataoffset), names, axes, None)
     return True
+
+
+def _lacks_pages(series: Any) -> bool:
+    return series.dataoffset is None and any(page is None for page in series.pages)
 
 
 def _leading_axes(series: Any) -> tuple[tuple[int, ...], str]:
@@ -115,6 +120,7 @@ def _add_stack(reader: StackReader, pages: Pages, leading: str, axes: str | None
     if axes and len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
         axes = axes[-len(own_axes) :]  # TIFF does not keep leading axes of length one.
     stack = Stack(pages, check_axes(axes, pages.shape) if axes else own_axes, pages.chunks)
+    finish: Callable[[np.ndarray], np.ndarray]
     if axes and _roles(axes) != _roles(own_axes):
         header, finish = stack.header("TIFF", is_rgb=stack.channels in (3, 4)), as_pixels
     else:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ class Pages:
                 len(p.dataoffsets) < count for p in self._pages
             ):
                 raise ValueError("the file is truncated: tiles, strips or pages are missing")
-            end = max(max(map(int.__add__, page.dataoffsets, page.databytecounts)) for page in self._pages)
+            end = max(max(map(operator.add, page.dataoffsets, page.databytecounts)) for page in self._pages)
         if end > self._handle.size:
             raise ValueError("the file is truncated")
 
@@ -107,8 +108,8 @@ class Pages:
             if page.dataoffsets[index] and page.databytecounts[index]:
                 self._handle.seek(page.dataoffsets[index])
                 data = self._handle.read(page.databytecounts[index])
-                out[(plane, *target)] = keyframe.decode(data, index, **jpeg)[0][tuple(source)]
+                out[plane][tuple(target)] = keyframe.decode(data, index, **jpeg)[0][tuple(source)]
             elif keyframe.is_geotiff or GDAL_NODATA in keyframe.tags:  # GDAL leaves out empty tiles.
-                out[(plane, *target)] = keyframe.nodata
+                out[plane][tuple(target)] = keyframe.nodata
             else:
                 raise ValueError("a tile or strip was never written")
