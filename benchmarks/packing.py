@@ -11,7 +11,7 @@ FASHION_ALPHA = 567.5
 
 
 def bench_fashion(settings: Settings) -> None:
-    """Pack the training images into the codebook of the first 2,000, against the yardstick's loop on those."""
+    """Pack the training images into the codebook of the first 2,000, against the yardstick on those."""
     plain = yardstick()
     sample, n = (100, 2000) if settings.quick else (2000, 60_000)
     train, test = plain.fashion()[:n], plain.fashion("t10k")[:n]

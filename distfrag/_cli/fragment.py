@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from distfrag._cli.options import OutputPath, Overwrite, Seed, Summary, computes
+from distfrag._cli.options import OutputPath, Overwrite, Seed, Summary, UnusedSeed, computes
 
 Distortion = Annotated[
     float | None,
@@ -99,7 +99,7 @@ def decode(
     assemble: Annotated[
         bool, typer.Option("--assemble", help="Put each grid of patches back together into its image.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="Accepted as in other commands; decoding draws nothing.")] = 0,
+    seed: UnusedSeed = 0,
     overwrite: Overwrite = False,
 ) -> Summary:
     """Turn a code back into patches, or into the images that they were cut from."""

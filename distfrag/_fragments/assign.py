@@ -14,12 +14,13 @@ _CACHE_LINE = 64
 
 def _tiles(rows: np.ndarray, codebook: Codebook, lanes: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield (first row, rows, tile). The tile is used again for the next rows."""
-    size = codebook.n_values * lanes
-    space = np.zeros(size + _CACHE_LINE, codebook.layout.contents.dtype)
+    width = min(lanes, len(rows))  # A block of large patches has only a few.
+    size = codebook.n_values * width
+    space = np.zeros(size + lanes + _CACHE_LINE, codebook.layout.contents.dtype)
     skip = (
         -space.ctypes.data % _CACHE_LINE // space.itemsize
     )  # A vector that straddles lines costs two loads.
-    tile = space[skip : skip + size].reshape(-1, lanes)
+    tile = space[skip : skip + size].reshape(-1, width)
     for first in range(0, len(rows), lanes):
         some = rows[first : first + lanes]
         pack.fill_tile(some, tile)
@@ -30,7 +31,8 @@ def pack_rows(rows: np.ndarray, codebook: Codebook) -> Record:
     """Give each row (n, values) disjoint fragments within its own error budget, and keep the rest exactly."""
     layout, fragments, savings = codebook.by_saving
     pool = np.empty(_FIRST_POOL, pack.CANDIDATE)
-    chosen, taken = np.empty((LANES, codebook.n_pixels), np.int32), np.empty(codebook.n_values, np.uint64)
+    chosen = np.empty((min(LANES, len(rows)), codebook.n_pixels), np.int32)
+    taken = np.empty(codebook.n_values, np.uint64)
     counts, private_counts = np.zeros(len(rows) + LANES, np.int64), np.zeros(len(rows), np.int64)
     # Pages that are never written cost nothing.
     private, n_private = np.empty(rows.size, rows.dtype), 0

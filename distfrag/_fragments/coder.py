@@ -123,8 +123,9 @@ class Coder:
 
 def block_task_bytes(rows: Rows) -> int:
     """Return what coding one block takes: the block, its code in several forms, and a tile."""
-    tile = pack.LANES * rows.n_values * np.promote_types(rows.dtype, np.float32).itemsize
-    return 12 * rows.block_bytes + 2 * tile
+    lanes = min(pack.LANES, rows.block_rows, rows.n_rows)
+    tile = lanes * rows.n_values * np.promote_types(rows.dtype, np.float32).itemsize
+    return 12 * rows.block_bytes + 2 * tile + 8 * rows.n_values
 
 
 def _totals_of(coder: Coder, block: Block) -> Totals:

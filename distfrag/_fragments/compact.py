@@ -1,4 +1,4 @@
-"""Codes and codebooks as named byte arrays that compress well. docs/stores.md states the layout.
+"""Codes and codebooks as named byte arrays that compress well.
 
 Sorted numbers are stored as gaps, and pixel values as differences from the last one stored. Each array is
 then split into byte planes, so that the store's entropy coder sees one kind of byte at a time.

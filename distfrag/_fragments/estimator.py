@@ -185,11 +185,11 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """Bound the expected loss per value on a fresh patch, from the fitted patches alone.
 
         In tiling mode this is `bounds.fragmentation` or `bounds.weak_distortion`, for the best tiling. It
-        needs far more patches than fragments, and is not proven, since the codebook's size came from the same
-        patches. In pack mode it is just `alpha_`, which holds without any data. `holdout_bound` says more.
+        is vacuous unless there are far more patches than the square of the number of fragments. In pack mode
+        it is just `alpha_`, which holds without any data. `holdout_bound` usually says more.
         """
         check_is_fitted(self)
-        return risk.own_bound(self._model.own_coder(), self._totals, delta)
+        return risk.own_bound(self._model, self._totals, delta)
 
     def holdout_bound(self, X: Any, *, delta: float = 0.05, mode: str | None = None) -> RiskBound:
         """Bound the expected loss per value on a fresh patch, by that on patches X that the fit never saw.

@@ -127,7 +127,7 @@ def run_decode(
     assemble: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the patches that a fragments store describes: as a patch store with their origins, or as images."""
+    """Write the patches that a fragments store describes: as a patch store with origins, or as images."""
     format = one_of("format", format or ("png" if assemble else "zarr"), ("zarr", "png", "tiff"))
     source = open_store(fragments, KIND)
     if format != "zarr":

@@ -20,6 +20,7 @@ from distfrag._fragments.model import Model, unpack_model
 from distfrag._fragments.refine import refine_once
 from distfrag._fragments.settings import Settings
 from distfrag._kernels.variance import add_deviations
+from distfrag._parameters import real_number
 from distfrag._storage.output import Output
 
 AUTO_SAMPLE = 2000
@@ -102,6 +103,7 @@ def _merge_sample(rows: Rows, settings: Settings, shard: bool | None, output: Ou
     alpha = notes.get("alpha", settings.alpha)
     if alpha is None:
         alpha = settings.distortion * mean_variance(rows) if settings.distortion else 0.0
+        alpha = real_number("distortion times the variance", alpha)
     settings.sigma_for(alpha)  # It may refuse, and should do so before the long part.
     sample_rows = sample_indices(rows.n_rows, size, np.random.default_rng(settings.seed))
     sample = workable(rows.take(sample_rows)).reshape(size, -1, rows.n_channels)

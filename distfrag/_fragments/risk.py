@@ -1,10 +1,14 @@
 """The bounds of a fitted codebook, in squared pixel values."""
 
+import math
+
 import numpy as np
 
 from distfrag import bounds
 from distfrag._engine.rows import Rows
+from distfrag._errors import InputError
 from distfrag._fragments.coder import Coder, Totals, measure
+from distfrag._fragments.model import Model
 from distfrag._stats.checks import log_inverse
 
 
@@ -37,21 +41,26 @@ def _mean_loss(coder: Coder, totals: Totals) -> float:
     return totals.loss / (totals.n_patches * coder.codebook.n_values)
 
 
-def own_bound(coder: Coder, totals: Totals, delta: float) -> bounds.RiskBound:
-    log_inverse(delta)
-    codebook, width = coder.codebook, _loss_range(coder, totals)[0]
+def own_bound(model: Model, totals: Totals, delta: float) -> bounds.RiskBound:
+    log_inverse(delta)  # Refuses a bad delta in either mode.
+    coder, codebook = model.own_coder(), model.codebook
+    width = _loss_range(coder, totals)[0]
     if coder.mode == "pack" or width == 0:
         # Rounded up, so that the sum is never a hair below the limit.
-        margin = max(0.0, float(np.nextafter(width - _mean_loss(coder, totals), np.inf))) if width else 0.0
+        margin = max(0.0, math.nextafter(width - _mean_loss(coder, totals), math.inf)) if width else 0.0
         return _risk(coder, totals, margin, delta)
     n, k = int(totals.n_patches), len(codebook)
-    most, area = int(np.diff(codebook.tiling_offsets).max()), len(codebook.pixels) / codebook.n_pixels
+    if k < 2:
+        raise InputError("this bound needs at least 2 fragments; use holdout_bound")
+    most, area = int(np.diff(codebook.tiling_offsets).max()), -(-len(codebook.pixels) // codebook.n_pixels)
+    # The data chose k, K and S, so delta is shared among all whole values of them. The shares add up to 1.
+    share = delta / (k**3 * (k - 1))
     if coder.sigma is None:
-        found = bounds.fragmentation(n, k, K=most, S=area, a=width**0.5 / 2, delta=delta)
+        found = bounds.fragmentation(n, k, K=most, S=area, a=math.sqrt(width) / 2, delta=share)
     else:
-        found = bounds.weak_distortion(n, k, K=most, S=area, sigma=coder.sigma, delta=delta)
-    chosen = "k, K and S were" if coder.sigma is None else "k, K and S, and sigma unless it was given, were"
-    return _risk(coder, totals, found.deviation, delta, f"{chosen} not fixed before the patches were seen")
+        found = bounds.weak_distortion(n, k, K=most, S=area, sigma=coder.sigma, delta=share)
+    is_fitted = coder.sigma is not None and model.settings.sigma == "auto" and model.settings.alpha is None
+    return _risk(coder, totals, found.deviation, delta, "sigma was chosen on the same patches" * is_fitted)
 
 
 def holdout_bound(coder: Coder, rows: Rows, delta: float) -> bounds.RiskBound:

@@ -1,7 +1,9 @@
 """Assignment of patches to fragments, LANES patches at a time.
 
-A *tile* holds LANES patches transposed, so that one value of one fragment meets them all in a single
-vector. A codebook arrives as `starts` (k + 1,), `positions` and `contents`: fragment j has the values
+A *tile* (values, lanes) holds up to LANES patches transposed, so that one value of one fragment meets them
+all in a single vector. A narrower tile must be followed in memory by LANES values, which are read and unused.
+
+A codebook arrives as `starts` (k + 1,), `positions` and `contents`: fragment j has the values
 contents[starts[j]:starts[j + 1]] at those positions of a flat patch, `channels` to a pixel.
 
 The errors that decide are float64 sums in the order of the positions: exact for 8- and 16-bit data, and the
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from distfrag._kernels.jit import inline, kernel, lean_kernel
-from distfrag._kernels.simd import at_most, load, lowest_bit, multiply_add, splat
+from distfrag._kernels.simd import at_most, count_bits, load, lowest_bit, multiply_add, splat
 
 LANES = 64
 ERROR_WEIGHT = 0.25  # Symbols that one alpha of squared error is worth.
@@ -23,6 +25,7 @@ CANDIDATE = np.dtype(
 
 _ALL_LANES = np.uint64(2**LANES - 1)
 _ONE = np.uint64(1)
+_FEW_LANES = 1  # Up to this many, exact errors cost less than the filter.
 _BUCKET_BITS = 5  # 32 buckets of priorities to an octave.
 
 
@@ -31,7 +34,9 @@ def _within(tile: Any, positions: Any, contents: Any, start: int, stop: int, lim
     """Return the lanes in which a fragment's error may be at most `limit`, working in the tile's own type."""
     total = splat(tile.dtype.type(0), LANES)
     for entry in range(np.uint64(start), np.uint64(stop)):
-        difference = load(tile, np.int64(positions[entry]) * LANES, LANES) - splat(contents[entry], LANES)
+        difference = load(tile, np.int64(positions[entry]) * tile.shape[1], LANES) - splat(
+            contents[entry], LANES
+        )
         total = multiply_add(difference, difference, total)
     # Twice the worst that float32 rounding and underflow can do to the sum.
     slack = 1.0 + (stop - start + 4) * 2.0**-23
@@ -100,7 +105,7 @@ def pack_tile(
     A fragment's priority is at most its saving, so every candidate above the next saving can be settled
     before that fragment is looked at, and by then it overlaps what is taken in most lanes.
 
-    OUT: labels (LANES, pixels), flattened, starts with the counts[i] labels of each lane i, unsorted. Bit i
+    OUT: labels (lanes, pixels), flattened, starts with the counts[i] labels of each lane i, unsorted. Bit i
     of taken (values,) says that lane i has that value from a fragment.
     """
     budget = alpha * tile.shape[0]
@@ -167,7 +172,10 @@ def pack_tile(
         open_lanes = lanes ^ _covered(taken, positions, start, stop, channels, lanes)
         if not open_lanes:
             continue
-        open_lanes &= _within(tile, positions, contents, start, stop, savings[rank] * alpha / ERROR_WEIGHT)
+        if count_bits(open_lanes) > _FEW_LANES:
+            open_lanes &= _within(
+                tile, positions, contents, start, stop, savings[rank] * alpha / ERROR_WEIGHT
+            )
         if used + LANES > len(pool):
             return False
         while open_lanes:

@@ -17,7 +17,7 @@ _ONE = np.uint64(1)
 def _errors(tile: Any, positions: Any, contents: Any, start: int, stop: int) -> Any:
     total = splat(np.float64(0), LANES)
     for entry in range(np.uint64(start), np.uint64(stop)):
-        values = convert(load(tile, np.int64(positions[entry]) * LANES, LANES), np.float64)
+        values = convert(load(tile, np.int64(positions[entry]) * tile.shape[1], LANES), np.float64)
         difference = values - splat(np.float64(contents[entry]), LANES)
         total = total + difference * difference
     return total
@@ -56,7 +56,10 @@ def weak_errors(tile: Any, starts: Any, positions: Any, contents: Any, scale: fl
         for entry in range(starts[fragment], starts[fragment + 1]):
             content = splat(np.float64(contents[entry]), 8)
             for lane in range(0, LANES, 8):
-                gap = convert(load(tile, np.int64(positions[entry]) * LANES + lane, 8), np.float64) - content
+                gap = (
+                    convert(load(tile, np.int64(positions[entry]) * tile.shape[1] + lane, 8), np.float64)
+                    - content
+                )
                 at = fragment * LANES + lane
                 store(errors, at, load(errors, at, 8) + _saturate(gap * gap * splat(scale, 8)))
 

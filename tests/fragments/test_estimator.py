@@ -210,11 +210,23 @@ def test_tiling_bounds_are_those_of_the_theory(loss, width):
     assert not held_out.vacuous
 
     own, fragments = model.bound(), plain.fragments_of(model.code_._codebook)
-    sizes = {"K": model.code_.label_matrix().getnnz(axis=1).max(), "S": sum(map(len, fragments)) / 48}
+    sizes = {
+        "K": model.code_.label_matrix().getnnz(axis=1).max(),
+        "S": np.ceil(sum(map(len, fragments)) / 48),
+    }
     theory = bounds.fragmentation if loss == "squared" else bounds.weak_distortion
     scale = {"a": 127.5} if loss == "squared" else {"sigma": 20}
-    assert own.margin == pytest.approx(theory(1000, len(fragments), **sizes, **scale).deviation)
-    assert (own.empirical, own.vacuous, own.proven) == (model.history_[-1], True, False)
+    k = len(fragments)
+    assert own.margin == pytest.approx(
+        theory(1000, k, **sizes, **scale, delta=0.05 / (k**4 - k**3)).deviation
+    )
+    assert (own.empirical, own.vacuous, own.proven) == (model.history_[-1], True, True)
+
+
+def test_a_sigma_from_the_same_patches_proves_nothing():
+    model = Fragmenter(mode="tiling", sample=8, loss="weak").fit(plain.scenes(1000))
+    assert "sigma" in model.bound().reason
+    assert model.holdout_bound(plain.scenes(50, seed=1)).proven
 
 
 def test_packing_is_bounded_by_alpha(model):

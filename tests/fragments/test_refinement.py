@@ -126,5 +126,5 @@ def test_two_rounds_shorten_the_code_of_fashion_by_four_percent():
 
     codebook = model.code_._codebook
     for _ in range(2):
-        codebook, _ = refine_once(Coder(codebook, "pack", None), Rows(train), "")
+        codebook, _ = refine_once(Coder(codebook, "pack", None), Rows(train[:20_000]), "")
     assert measure(Coder(codebook, "pack", None), Rows(test)).length <= 0.96 * first.length
