@@ -19,7 +19,8 @@ from distfrag._report.views import View, error_range, forests, read_views
 
 Entry = dict[str, Any]
 
-PATCH_SIDE, _THUMBNAIL_SIDE = 384, 96
+_LARGEST_SIDE, _LEAST_SIDE, _THUMBNAIL_SIDE = 384, 128, 96
+_WANTED_PATCHES = 300  # Large patches are thinned until about this many fit, for labels to be seen to recur.
 _TYPICAL, _UNTYPICAL, _OUTLIERS, _MOST_CLUSTERS, _MOST_BACKDROPS = 8, 4, 24, 1024, 48
 _CENTRE_SHARE, _MEMBER_SHARE, _BACKDROP_SHARE = 0.1, 0.2, 0.15  # Of the page. Patches get what is left.
 _BACKDROP_PIXELS = 2 * MAX_PIXELS  # Decoded in all, which bounds the time.
@@ -31,6 +32,17 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
+def choose_side(shape: tuple[int, int, int], n_patches: int, n_bands: int, room: int) -> int:
+    """Return the most pixels that the explorer keeps along a side of a patch."""
+    longest, step = max(shape[:2]), thinning(shape, _LARGEST_SIDE)
+    needed = (
+        min(n_patches, _WANTED_PATCHES) * shape[0] * shape[1] * (1.2 + 0.3 * n_bands)
+    )  # As on photographs.
+    while needed / step**2 > 0.8 * room and longest / (step + 1) >= _LEAST_SIDE:
+        step += 1
+    return -(-longest // step)
+
+
 def _thumbnail(tone: Tone, view: View) -> Entry:
     drawn = view.original is not None or view.decoded is not None
     picture = {"picture": picture_uri(tone(view.pixels), _THUMBNAIL_SIDE, quality=80)} if drawn else {}
@@ -38,7 +50,7 @@ def _thumbnail(tone: Tone, view: View) -> Entry:
 
 
 def _explorable(tone: Tone, largest_error: float, view: View) -> Entry:
-    entry = {"id": view.patch, **view.facts}
+    entry = {"id": view.patch, **view.facts, "contrast": round(tone(view.pixels).std(axis=(0, 1)).mean(), 1)}
     if view.original is not None:
         entry["original"] = picture_uri(tone(view.original))
     if view.error is not None:
@@ -46,6 +58,7 @@ def _explorable(tone: Tone, largest_error: float, view: View) -> Entry:
     if view.decoded is not None:
         regions = view.regions.astype(np.min_scalar_type(len(view.leaves)).newbyteorder("<"))
         entry["regions"] = base64.b64encode(zlib.compress(regions.tobytes())).decode()
+        entry["areas"] = np.bincount(regions.ravel(), minlength=len(view.leaves) + 1).tolist()
         entry.update(decoded=picture_uri(tone(view.decoded)), leaves=view.leaves)
     return entry
 
@@ -62,9 +75,9 @@ def _described(image: SourceImage) -> Entry:
 class Content:
     """Gathers what the page shows, and counts its bytes so that they never exceed `room`."""
 
-    def __init__(self, results: Results, tone: Tone, room: int) -> None:
+    def __init__(self, results: Results, tone: Tone, side: int, room: int) -> None:
         self._results, self._tone, self._room, self._left = results, tone, room, room
-        self._shape = image_shape(results.patch_shape)
+        self._shape, self._side = image_shape(results.patch_shape), side
         self._known: dict[str, SourceImage] = {}
         self.images: dict[str, Entry] = {}
         self.clusters: list[Entry] = []
@@ -92,13 +105,13 @@ class Content:
 
     def _thumbnails(self, patches: Sequence[int]) -> list[Entry]:
         reduce = functools.partial(_thumbnail, self._tone)
-        entries = read_views(self._results, patches, reduce, side=PATCH_SIDE, coded=False)
+        entries = read_views(self._results, patches, reduce, side=_LARGEST_SIDE, coded=False)
         self._locate(entries)
         return entries
 
     def add_centres(self) -> None:
         """Add the centres, the largest clusters first."""
-        store, step = self._results["kmeans"], thinning(self._shape, PATCH_SIDE)
+        store, step = self._results["kmeans"], thinning(self._shape, _LARGEST_SIDE)
         centres, sizes = store["centers"], store["cluster_size"].read()
         order = np.argsort(-sizes, kind="stable")[:_MOST_CLUSTERS]
         tone = self._tone
@@ -141,7 +154,7 @@ class Content:
     def _read_patches(self, patches: Sequence[int]) -> list[Entry]:
         largest_error = error_range(self._results) if "fragments" in self._results else 1.0
         reduce = functools.partial(_explorable, self._tone, largest_error)
-        entries = read_views(self._results, patches, reduce, side=PATCH_SIDE)
+        entries = read_views(self._results, patches, reduce, side=self._side)
         self._locate(entries)
         if "fragments" in self._results:
             trees = forests(self._results, [entry.pop("leaves") for entry in entries])
@@ -163,13 +176,12 @@ class Content:
 
     def add_patches(self, sample: int, seed: int) -> None:
         """Add a uniform sample, and then the least typical patches that it missed."""
-        n, step = self._results.n_patches, thinning(self._shape, PATCH_SIDE)
+        n, step = self._results.n_patches, thinning(self._shape, self._side)
         order = np.random.default_rng(seed).choice(n, min(n, sample), replace=False).tolist()
         guess = _ENTRY_BYTES + self._shape[0] * self._shape[1] / step**2 * (2 + 2 * len(self._tone.bands))
         n_images = self._results["patches"].summary.get("n_images", n) if "patches" in self._results else n
         backdrops = min(_BACKDROP_SHARE * self._room, 250_000 * n_images) if n_images != n else 0
-        outliers = min(0.1 * self._left, guess * len(self.outliers))
-        self._fill(order, backdrops + outliers, guess)
+        self._fill(order, backdrops + min(0.05 * self._left, guess * len(self.outliers)), guess)
         shown = {entry["id"] for entry in self.patches}
         missed = [entry["id"] for entry in self.outliers if entry["id"] not in shown]
         self._fill(missed, backdrops, guess, extra=True)

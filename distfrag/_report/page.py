@@ -10,7 +10,7 @@ import jinja2
 
 from distfrag import __version__
 from distfrag._report import summary
-from distfrag._report.content import PATCH_SIDE, Content, to_json
+from distfrag._report.content import Content, choose_side, to_json
 from distfrag._report.display import (
     ERROR_RAMP,
     LOSSLESS_SIDE,
@@ -78,10 +78,11 @@ def make_page(
     if results.patch_shape:
         fixed = len(_render(**context, data=to_json(data)).encode()) + _LATER_BYTES
         tone, shape = choose_tone(results, bands), image_shape(results.patch_shape)
-        content, step = Content(results, tone, room - fixed), thinning(shape, PATCH_SIDE)
+        side = choose_side(shape, min(sample, results.n_patches), len(tone.bands), room)
+        content, step = Content(results, tone, side, room - fixed), thinning(shape, side)
         _gather(results, content, sample, seed)
         n_shown, n_random = len(content.patches), sum("extra" not in each for each in content.patches)
-        height, width = (-(-side // step) for side in shape[:2])
+        height, width = (-(-length // step) for length in shape[:2])
         data.update(
             {name: getattr(content, name) for name in ("images", "clusters", "outliers", "patches")},
             height=height,

@@ -1,5 +1,7 @@
 """The stores of one run, checked to belong together, and where their patches were cut."""
 
+import itertools
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -42,7 +44,8 @@ class Results:
 
     @property
     def n_patches(self) -> int:
-        return int((self.origins or next(iter(self.stores.values()))).summary["n_patches"])
+        stores = sorted(self.stores.values(), key=lambda store: store.kind == "kmeans")  # Perhaps only a model.
+        return int(stores[0].summary["n_patches"])
 
     @property
     def origins(self) -> Store | None:
@@ -64,7 +67,10 @@ class Results:
     def analyzer(self) -> Any:
         from distfrag._syntax.store import load_model
 
-        return load_model(self["syntax"])
+        analyzer = load_model(self["syntax"])
+        if "fragments" in self:
+            analyzer._collection(self.fragmenter.code_)  # Refuses the grammar of another codebook.
+        return analyzer
 
     @property
     def n_levels(self) -> int:
@@ -90,26 +96,46 @@ class Results:
         return list(map(SourceImage, sources.tolist(), pages.tolist(), store["files"].take(sources), *sizes))
 
 
+def _traits(store: Store) -> dict[str, Any]:
+    """Return what a store must agree on with the others. One saved from Python does not name its input."""
+    traits: dict[str, Any] = {}
+    if store.kind != "kmeans" or "labels" in store:
+        count = traits["number"] = store.summary["n_patches"]
+        rows = [store[name].chunk_rows for name in ("patches", "labels") if store.kind != "syntax" and name in store]
+        traits["block size"] = min(count, *rows or [store.notes["block_rows"]])
+    if store.kind == "fragments":
+        traits["shape"] = tuple(store.notes["patch_shape"])
+    elif store.kind != "syntax":
+        traits["shape"] = store["patches" if store.kind == "patches" else "centers"].shape[1:]
+    if "patches" in store.inputs:
+        traits["input"] = store.inputs["patches"]
+    return traits
+
+
 def _check_together(stores: dict[str, Store]) -> None:
-    per_patch = [store for store in stores.values() if store.kind != "kmeans" or "labels" in store]
-    for store in per_patch:
-        for other in per_patch:
-            made_from = store.inputs.get(other.kind, other.fingerprint)
-            if made_from != other.fingerprint:
+    for store, other in itertools.permutations(stores.values(), 2):
+        if store.inputs.get(other.kind, other.fingerprint) != other.fingerprint:
+            raise StoreError(
+                f"{store} was made from another store than {other}; "
+                f"make it again with `distfrag {_MAKERS[store.kind]} --overwrite`, or move it away"
+            )
+    for store, other in itertools.combinations(stores.values(), 2):
+        ours, theirs = _traits(store), _traits(other)
+        for name in sorted(ours.keys() & theirs.keys()):
+            if ours[name] != theirs[name]:
                 raise StoreError(
-                    f"{store} was made from another store than {other}; "
-                    f"make it again with `distfrag {_MAKERS[store.kind]} --overwrite`, or move it away"
+                    f"{store} and {other} describe different patches (their {name} differs); "
+                    "move one of them away"
                 )
-    for store, other in zip(per_patch[1:], per_patch, strict=False):
-        patches = store.inputs.get("patches")
-        if store.summary["n_patches"] != other.summary["n_patches"] or (
-            patches and other.inputs.get("patches", patches) != patches
-        ):
-            raise StoreError(f"{store} and {other} describe different patches; move one of them away")
 
 
 def open_results(location: Location) -> Results:
     """Open the stores in a folder that `run` wrote, or a single store."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(
+            f"expected the path of a run's folder or of a store, not a {type(location).__name__}; "
+            "write a model to one with its `save` method"
+        )
     folder = folder_at(location)
     if is_store(location):
         store = open_store(location)

@@ -62,7 +62,7 @@ def curves(results: Results) -> list[Curve]:
         series.append(("k-means criterion", "step", results["kmeans"]["history"].read(), 1))
     if "fragments" in results:
         model = results.fragmenter
-        series.append(("Code length of the learning sample", "merge", model.merge_lengths_, 1))
+        series.append(("Sample's code length", "merge", model.merge_lengths_, 1))
         if len(model.history_) > 1:
             series.append(("Loss per value under refinement", "round", model.history_, 0))
     if "syntax" in results:

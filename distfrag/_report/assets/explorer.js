@@ -1,8 +1,9 @@
 // The chosen patch, level and label, and everything that follows them.
 
 const sampled = new Map(data.patches?.map((patch) => [patch.id, patch]));
-const state = { patch: undefined, level: data.levels, choice: undefined };
-const drawn = { turn: 0, patch: undefined, level: undefined, choice: null };
+// The anchor is the fragment whose label stays chosen as the slider moves.
+const state = { patch: undefined, level: data.levels, choice: undefined, anchor: undefined };
+const drawn = { turn: 0, patch: undefined, common: undefined, choice: null };
 
 function describePatch(patch) {
   const facts = [
@@ -70,9 +71,10 @@ async function refresh() {
   if (!isCurrent()) return;
   drawn.choice = choice;
   markMatches();
-  if (drawn.level !== level) await showCommon(level, isCurrent);
+  const ranking = byId("ranking").value;
+  if (drawn.common !== ranking + level) await showCommon(level, ranking, isCurrent);
   if (!isCurrent()) return;
-  drawn.level = level;
+  drawn.common = ranking + level;
   press(byId("common"), (button) => choice?.level === level && button.label === choice.label);
   byId("explorer").setAttribute("aria-busy", false);
 }
@@ -89,11 +91,8 @@ function setLevel(level) {
   const node = choice && patch.map && chosenNode(patch, choice);
   state.level = level;
   if (!node) return choose(undefined);
-  const leaves = [...regionsUnder(node)].map((region) => ({ patch, node: patch.leaves[region - 1] }));
-  if (!regionsUnder(node).has(state.anchor?.region) || !patch.leaves.includes(state.anchor)) {
-    state.anchor = largest(leaves).node;
-  }
-  chooseLeaf(state.anchor, level);
+  const leaves = [...regionsUnder(node)].map((region) => patch.leaves[region - 1]);
+  chooseLeaf(leaves.includes(state.anchor) ? state.anchor : largest(leaves.map((node) => ({ patch, node }))).node, level);
 }
 
 function chooseLeaf(leaf, level) {
@@ -125,14 +124,24 @@ function useMap(canvas, levelOf) {
   });
 }
 
+/** Thousands of pictures would take seconds to load, so the list's buttons get theirs as they come into view. */
+const nearView = new IntersectionObserver(
+  (entries) => {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      nearView.unobserve(target);
+      target.replaceChildren(element("img", { alt: "", src: target.patch.original ?? target.patch.decoded }));
+    }
+  },
+  { root: byId("picker"), rootMargin: "50px" },
+);
+
 /** List the sampled patches of one cluster, or all of them. */
 function listPatches(cluster) {
   const patches = data.patches.filter((patch) => cluster === undefined || patch.cluster === cluster);
-  const button = (patch) => {
-    const picture = element("img", { loading: "lazy", alt: "", src: patch.original ?? patch.decoded });
-    return Object.assign(tile(placeOf(patch), () => choose(undefined, patch), picture), { patch });
-  };
+  const button = (patch) => Object.assign(tile(placeOf(patch), () => choose(undefined, patch)), { patch });
   fillList(byId("picker"), patches.map(button));
+  nearView.disconnect();
+  for (const each of buttonsOf(byId("picker"))) nearView.observe(each);
   if (byId("filter")) byId("filter").value = cluster ?? "";
   return patches;
 }
@@ -156,13 +165,19 @@ function startFilter(filter) {
   });
 }
 
-/** Open on a patch whose fragments are mostly joined, in a tree that is small enough to read. */
+/** Open on something worth seeing: a patch with contrast, a small tree, and a label that it shares. */
 function openingPatch() {
+  const labels = data.patches[0].tree && labelsAt(data.levels);
   const interest = (patch) => {
-    const joins = nodesOf(patch).filter((node) => node.kind !== LEAF).length;
-    return joins - 2 * Math.max(0, patch.leaves.length - 14);
+    if (!labels) return patch.contrast;
+    const roots = cutAt(patch, data.levels);
+    const shared = roots.filter((node) => labels.get(node.label).length > 1).map((node) => areaOf(patch, node));
+    const share = Math.min(0.6, Math.max(0.01, ...shared)) / (roots.length === 1 ? 3 : 1);
+    const joins = Math.min(10, 1 + patch.nodes.length - patch.leaves.length);
+    return (patch.contrast * share * joins) / Math.max(16, patch.leaves.length);
   };
-  return data.patches.reduce((a, b) => (a.tree && interest(b) > interest(a) ? b : a));
+  const interests = data.patches.map(interest);
+  return data.patches[interests.indexOf(interests.reduce((a, b) => Math.max(a, b)))];
 }
 
 function startExplorer() {
@@ -172,6 +187,7 @@ function startExplorer() {
   useMap(byId("fragment-map"), () => 0);
   useMap(byId("syntax-map"), () => state.level);
   byId("level")?.addEventListener("input", ({ target }) => setLevel(Number(target.value)));
+  byId("ranking")?.addEventListener("change", refresh);
   byId("lower")?.addEventListener("click", () => setLevel(lowerChange()));
   byId("higher")?.addEventListener("click", () => setLevel(higherChange()));
   choose(undefined, openingPatch());

@@ -1,6 +1,6 @@
 // One label across the sample: the patches that have it, and where they lie in their images.
 
-const COMMON_LABELS = 20;
+const COMMON_LABELS = 8;
 const SOURCE_SIDE = 800;
 const SOURCES_AT_FIRST = 12;
 
@@ -8,7 +8,7 @@ function matchesOf(choice) {
   return data.patches.map((patch) => ({ patch, node: chosenNode(patch, choice) })).filter(({ node }) => node);
 }
 
-/** Return, for each label after a level, the patches that have it, the commonest label first. */
+/** Return, for each label after a level, the patches that have it. */
 function labelsAt(level) {
   const labels = new Map();
   for (const patch of data.patches) {
@@ -17,31 +17,40 @@ function labelsAt(level) {
       labels.get(node.label).push({ patch, node });
     }
   }
-  return new Map([...labels].sort((a, b) => b[1].length - a[1].length));
+  return labels;
 }
 
 const largest = (matches) => matches.reduce((a, b) => (areaOf(b.patch, b.node) > areaOf(a.patch, a.node) ? b : a));
 
-/** List the labels that cover the most of the sample. Many of the most frequent ones are a few pixels. */
-async function showCommon(level, isCurrent) {
-  await Promise.all(data.patches.map(unpack));
-  if (!isCurrent()) return;
+/** What one patch adds to a label's rank. By area alone, flat backgrounds would fill the list. */
+const RANKINGS = {
+  detail: ({ patch, node }) => areaOf(patch, node) * patch.contrast ** 2,
+  area: ({ patch, node }) => areaOf(patch, node),
+  count: () => 1,
+};
+
+/** Return the first few of the labels that are in several patches, each with its largest region. */
+function recurringLabels(level, ranking) {
   const recurring = [...labelsAt(level)].filter(([, matches]) => matches.length > 1);
-  const covering = recurring.map(([label, matches]) => {
-    return { label, matches, area: matches.reduce((sum, { patch, node }) => sum + areaOf(patch, node), 0) };
+  const ranked = recurring.map(([label, matches]) => {
+    return { label, matches, rank: matches.reduce((sum, match) => sum + RANKINGS[ranking](match), 0) };
   });
-  const button = ({ label, matches, area }) => {
-    const { patch, node } = largest(matches);
-    const text = `${choiceName({ level, label })}: ${percent(area / data.patches.length)} of the sample's pixels`;
-    const open = () => choose({ level, label }, chosenNode(state.patch, { level, label }) ? state.patch : patch);
-    const count = `in ${whole(matches.length)}`;
-    return Object.assign(tile(text, open, regionThumbnail(patch, node), count), { label });
+  const first = ranked.sort((a, b) => b.rank - a.rank).slice(0, COMMON_LABELS);
+  return first.map(({ label, matches }) => ({ label, count: matches.length, ...largest(matches) }));
+}
+
+async function showCommon(level, ranking, isCurrent) {
+  const shown = recurringLabels(level, ranking);
+  await Promise.all(shown.map(({ patch }) => unpack(patch)));
+  if (!isCurrent()) return;
+  const button = ({ label, count, patch, node }) => {
+    const text = `${choiceName({ level, label })}, in ${whole(count)} patches`;
+    const open = () => choose({ level, label }, patch);
+    return Object.assign(tile(text, open, regionThumbnail(patch, node), `in ${whole(count)}`), { label });
   };
   const things = level ? `labels at level ${level}` : "fragments";
-  byId("common-title").textContent = recurring.length
-    ? `The recurring ${things} that cover the most`
-    : `No ${things} recur in the sample`;
-  fillList(byId("common"), covering.sort((a, b) => b.area - a.area).slice(0, COMMON_LABELS).map(button));
+  byId("common-title").textContent = shown.length ? `Recurring ${things}` : `No ${things} recur in the sample`;
+  fillList(byId("common"), shown.map(button));
 }
 
 function boxOf(patch, scale) {
@@ -52,7 +61,7 @@ function drawSource(canvas, image, matches) {
   const scale = SOURCE_SIDE / Math.max(image.width, image.height);
   [canvas.width, canvas.height] = [image.width, image.height].map((side) => Math.ceil(scale * side));
   const context = canvas.getContext("2d");
-  context.fillStyle = `rgb(${VEIL})`;
+  context.fillStyle = `rgb(${PAPER})`;
   context.fillRect(0, 0, canvas.width, canvas.height);
   if (image.backdrop) context.drawImage(image.backdrop, 0, 0, canvas.width, canvas.height);
   else for (const { patch } of matches) context.drawImage(patch.picture, ...boxOf(patch, scale));

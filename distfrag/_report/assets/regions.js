@@ -1,8 +1,9 @@
 // A patch's tree, the label over each of its pixels, and pictures of them.
 
 const [LEAF, RULE, GROUP] = [0, 1, 2];
-const VEIL = [214, 226, 246];
-const VEIL_STRENGTH = 0.92;
+const VEIL = [20, 44, 110];
+const VEIL_STRENGTH = 0.88;
+const PAPER = [214, 226, 246];
 const MARK = [255, 110, 20];
 
 /** The same colour as `label_colours` gives in Python. */
@@ -80,7 +81,7 @@ async function inflateMap(text) {
   return new Type(buffer);
 }
 
-/** Give a patch its `picture`, its `map` of regions and their `areas`, once. */
+/** Give a patch its `picture` and its `map` of regions, once. */
 function unpack(patch) {
   patch.unpacked ??= (async () => {
     [patch.picture, patch.map] = await Promise.all([
@@ -88,8 +89,6 @@ function unpack(patch) {
       inflateMap(patch.regions),
     ]);
     nodesOf(patch);
-    patch.areas = new Uint32Array(patch.leaves.length + 1);
-    for (const region of patch.map) patch.areas[region] += 1;
   })();
   return patch.unpacked;
 }
@@ -97,7 +96,7 @@ function unpack(patch) {
 function areaOf(patch, node) {
   let pixels = 0;
   for (const region of node ? regionsUnder(node) : []) pixels += patch.areas[region];
-  return pixels / patch.map.length;
+  return pixels / (data.width * data.height);
 }
 
 const sheet = element("canvas", { width: data.width, height: data.height });

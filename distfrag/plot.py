@@ -1,0 +1,194 @@
+"""The report's figures as matplotlib figures, for notebooks and papers.
+
+Each function takes `results`, the folder that ``distfrag run`` wrote or one store in it, as a path or URL,
+and reads only what it draws. A model fitted in Python is drawn after ``model.save("DIR/fragments.zarr")``,
+or ``kmeans.zarr`` or ``syntax.zarr``. `bands` are the three channels to draw, or one; by default the first.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from distfrag._engine.rows import sample_indices
+from distfrag._errors import InputError
+from distfrag._parameters import whole_number
+from distfrag._report import drawing, summary
+from distfrag._report.display import centre_tone, choose_tone, image_shape
+from distfrag._report.extremes import find_extremes
+from distfrag._report.results import Results, open_results
+from distfrag._report.views import (
+    View,
+    as_it_is,
+    checked_patches,
+    error_range,
+    forests,
+    labels_at,
+    read_views,
+)
+from distfrag._storage.folder import Location
+
+__all__ = ["centers", "curves", "label", "members", "outliers", "patches", "tree"]
+
+_Bands = Sequence[int] | None
+_SIDE = 1024  # Larger patches are thinned to this.
+
+
+def curves(results: Location) -> Figure:
+    """Draw the k-means criterion by step, the code length by merge, and the rules of each syntax level."""
+    found = summary.curves(opened := open_results(results))
+    if not found:
+        raise InputError(f"{opened.folder} holds no curve to draw; run `distfrag kmeans` or `fragment` first")
+    return drawing.draw_curves(found)
+
+
+def centers(results: Location, *, count: int = 256, bands: _Bands = None) -> Figure:
+    """Draw the centres of the `count` largest clusters, with their numbers and sizes."""
+    opened = open_results(results)
+    store = opened["kmeans"]
+    sizes = store["cluster_size"].read()
+    order = np.argsort(-sizes, kind="stable")[: whole_number("count", count)]
+    values = store["centers"].take(order)
+    tone = centre_tone(values, bands) if store.settings["loss"] == "kl" else choose_tone(opened, bands)
+    pictures = [tone(centre.reshape(image_shape(centre.shape))) for centre in values]
+    titles = [f"{number}: {summary.brief(sizes[number].item())}" for number in order]
+    title = (
+        f"The {len(order):,} largest of {len(sizes):,} clusters" if len(order) < len(sizes) else "Clusters"
+    )
+    return drawing.draw_grid(pictures, titles, f"{title} (number: size)", inches=0.85)
+
+
+def _places(opened: Results, numbers: np.ndarray, title: str, bands: _Bands) -> Figure:
+    if "fragments" not in opened:
+        opened["patches"]
+    views, tone = (
+        read_views(opened, numbers.tolist(), as_it_is, side=_SIDE, coded=False),
+        choose_tone(opened, bands),
+    )
+    titles = [
+        f"{place}\ndistance {summary.brief(view.facts['distance'])}"
+        for view, place in zip(views, drawing.places(opened, views), strict=True)
+    ]
+    return drawing.draw_grid([tone(view.pixels) for view in views], titles, title, inches=1.6, columns=6)
+
+
+def members(results: Location, cluster: int, *, count: int = 12, bands: _Bands = None) -> Figure:
+    """Draw the `count` patches nearest to a cluster's centre, with their files and positions."""
+    opened = open_results(results)
+    n_clusters = opened["kmeans"].summary["n_clusters"]
+    if whole_number("cluster", cluster, least=0) >= n_clusters:
+        raise InputError(f"there is no cluster {cluster}; give one from 0 to {n_clusters - 1}")
+    count = whole_number("count", count)
+    near = find_extremes(opened["kmeans"], np.array([cluster]), nearest=count, farthest=0, overall=0).nearest
+    if not len(near):
+        raise InputError(f"cluster {cluster} is empty; choose another")
+    return _places(opened, near["patch"], f"Typical members of cluster {cluster}", bands)
+
+
+def outliers(results: Location, *, count: int = 24, bands: _Bands = None) -> Figure:
+    """Draw the `count` patches farthest from their centres, with their files and positions."""
+    opened, count = open_results(results), whole_number("count", count)
+    far = find_extremes(opened["kmeans"], np.arange(0), nearest=0, farthest=0, overall=count).overall
+    return _places(opened, far["patch"], "The least typical patches", bands)
+
+
+def _level(opened: Results, level: int | None) -> int:
+    if level is not None and whole_number("level", level, least=0) > opened.n_levels:
+        raise InputError(f"there is no level {level}; give one from 0 to {opened.n_levels}")
+    return opened.n_levels if level is None else int(level)
+
+
+def _coded(opened: Results, numbers: int | Sequence[int]) -> list[View]:
+    opened["fragments"]
+    return read_views(opened, checked_patches(opened, numbers).tolist(), as_it_is, side=_SIDE)
+
+
+def patches(
+    results: Location,
+    indices: int | Sequence[int] | None = None,
+    *,
+    levels: Sequence[int] | None = None,
+    bands: _Bands = None,
+) -> Figure:
+    """Draw a row for each patch: original, decoding, error, fragment map and syntax maps.
+
+    Parameters
+    ----------
+    indices : int or sequence of int, optional
+        The patches' numbers. By default four, evenly spaced.
+    levels : sequence of int, optional
+        The syntax levels whose labels are drawn. By default the last.
+    """
+    opened = open_results(results)
+    if indices is None:
+        indices = np.unique((2 * np.arange(4) + 1) * opened.n_patches // 8).tolist()
+    views = _coded(opened, indices)
+    shown = [_level(opened, level) for level in ([None] if levels is None else np.atleast_1d(levels))]
+    trees = forests(opened, [view.leaves for view in views])
+    tone, shown = choose_tone(opened, bands), [0, *filter(None, shown)]
+    return drawing.draw_patches(views, trees, shown, tone, error_range(opened))
+
+
+def tree(results: Location, index: int, *, bands: _Bands = None) -> Figure:
+    """Draw a patch's syntax forest. Each node shows its region, and the level that made it."""
+    opened = open_results(results)
+    opened["syntax"]
+    (view,) = _coded(opened, [whole_number("index", index, least=0)])
+    return drawing.draw_forest(view, forests(opened, [view.leaves])[0], choose_tone(opened, bands))
+
+
+def _areas(view: View) -> tuple[list[int], np.ndarray]:
+    return view.leaves, np.bincount(view.regions.ravel(), minlength=len(view.leaves) + 1)[1:]
+
+
+def label(
+    results: Location,
+    symbol: int | None = None,
+    *,
+    level: int | None = None,
+    count: int = 24,
+    sample: int = 2000,
+    seed: int = 0,
+    bands: _Bands = None,
+) -> Figure:
+    """Draw one label's region in the patches that have it, and where those lie in their source images.
+
+    Parameters
+    ----------
+    symbol : int, optional
+        The label. By default the one that covers the most of the sample, among those that recur.
+    level : int, optional
+        The syntax level, by default the last. At level 0 the labels are fragments.
+    count : int
+        How many patches to draw, those with the largest regions first.
+    sample, seed : int
+        How many patches are searched, drawn at random with this seed.
+    """
+    opened, count = open_results(results), whole_number("count", count)
+    opened["fragments"]
+    level, rng = _level(opened, level), np.random.default_rng(whole_number("seed", seed, least=0))
+    numbers = sample_indices(opened.n_patches, whole_number("sample", sample), rng).tolist()
+    leaves, areas = zip(*read_views(opened, numbers, _areas, side=_SIDE), strict=True)
+    labels = [labels_at(nodes, level) for nodes in forests(opened, leaves)]
+    covered: dict[int, Counter[int]] = {}  # For each label, its pixels in each patch.
+    for i, over in enumerate(labels):
+        for leaf, area in zip(leaves[i], areas[i].tolist(), strict=True):
+            covered.setdefault(over[leaf], Counter())[i] += area
+    if symbol is None and covered:
+        symbol = max(covered, key=lambda each: (len(covered[each]) > 1, covered[each].total()))
+    if symbol not in covered:
+        raise InputError(
+            f"none of the {len(numbers):,} sampled patches has label {symbol} at level {level}; "
+            "choose another, or raise sample"
+        )
+    chosen = [i for i, _ in covered[symbol].most_common(count)]
+    views = _coded(opened, [numbers[i] for i in chosen])
+    masks = [
+        drawing.mask(view, {leaf for leaf, over in labels[i].items() if over == symbol})
+        for i, view in zip(chosen, views, strict=True)
+    ]
+    title = f"Label {symbol} at level {level} is in {len(covered[symbol]):,} of {len(numbers):,} patches"
+    title += " sampled" * (len(numbers) < opened.n_patches)
+    title += f"; its {count} largest regions" * (len(covered[symbol]) > count)
+    return drawing.draw_label(opened, views, masks, choose_tone(opened, bands), title)
