@@ -14,6 +14,12 @@ Clusters = Annotated[int, typer.Option("-k", "--clusters", metavar="N", help="Nu
 Loss = Annotated[str, typer.Option(metavar="robust|squared|kl", help=LOSS_HELP)]
 Sample = Annotated[int | None, typer.Option(metavar="N", help=SAMPLE_HELP)]
 Sigma = Annotated[float | None, typer.Option(help=SIGMA_HELP)]
+Smoothing = Annotated[
+    float | None, typer.Option(help="For kl: the uniform law's share in each histogram.", show_default="0.01")
+]
+Tau = Annotated[
+    str | None, typer.Option(metavar="T|auto", help="For kl: make it robust, at this scale of divergence.")
+]
 MaxIter = Annotated[int, typer.Option(metavar="N", help="Most steps of k-means.")]
 Tol = Annotated[
     float | None, typer.Option(help="Stop when centres move less than this, relative to the data.")
@@ -22,6 +28,13 @@ NInit = Annotated[int | None, typer.Option(metavar="N", help="Starts of k-means,
 InitSize = Annotated[
     int | None, typer.Option(metavar="N", help="Patches among which k-means chooses its start.")
 ]
+
+
+def number_or_word(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
 
 
 @computes
@@ -34,6 +47,8 @@ def kmeans(
     tol: Tol = None,
     sample: Sample = None,
     sigma: Sigma = None,
+    smoothing: Smoothing = None,
+    tau: Tau = None,
     n_init: NInit = None,
     init_size: InitSize = None,
     seed: Seed = 0,
@@ -51,6 +66,8 @@ def kmeans(
         tol=tol,
         sample=sample,
         sigma=sigma,
+        smoothing=smoothing,
+        tau=number_or_word(tau),
         n_init=n_init,
         init_size=init_size,
         seed=seed,

@@ -15,6 +15,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import dask.local
 import dask.threaded
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
@@ -125,11 +126,14 @@ def _run_on_threads(
         if key in sizes:
             progress.advance(sizes[key])
 
+    callbacks = [(None, None, None, count, None)]
+    if len(sizes) == 1:  # Starting a thread would take longer than many a small pass.
+        return dask.local.get_sync(graph, root, callbacks=callbacks)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="distfrag")
     wait = False  # After Ctrl-C: a task may be seconds from its next look at `stop`.
     try:
         with single_threaded_blas:
-            return dask.threaded.get(graph, root, pool=pool, callbacks=[(None, None, None, count, None)])
+            return dask.threaded.get(graph, root, pool=pool, callbacks=callbacks)
     except Exception:
         wait = True
         raise

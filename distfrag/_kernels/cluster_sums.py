@@ -3,26 +3,42 @@
 import numpy as np
 
 from distfrag._kernels.jit import lean_kernel
-from distfrag._kernels.simd import convert, lane_sum, load, splat, store
+from distfrag._kernels.simd import convert, lane_sum, load, prefetch, splat, store
 
 
 @lean_kernel
 def move_rows(
-    rows: np.ndarray, old: np.ndarray, new: np.ndarray, sums: np.ndarray, counts: np.ndarray
+    rows: np.ndarray,
+    old: np.ndarray,
+    new: np.ndarray,
+    sums: np.ndarray,
+    counts: np.ndarray,
+    moved: np.ndarray,
 ) -> None:
-    """Move integer rows from cluster `old` (-1 for none) to `new`, in int64 `sums` (k, d) and `counts`."""
+    """Move integer rows from cluster `old` (-1 for none) to `new`, in int64 `sums` (k, d) and `counts`.
+
+    `moved` (n,) is scratch.
+    """
+    d, n_moved = rows.shape[1], 0
     for i in range(len(rows)):
-        if old[i] == new[i]:
-            continue
-        row, joined = rows[i], sums[new[i]]
+        moved[n_moved] = i
+        n_moved += old[i] != new[i]
+    for turn in range(n_moved):
+        i, ahead = moved[turn], moved[min(turn + 2, n_moved - 1)] * d
+        joined, left = new[i] * d, old[i] * d
         counts[new[i]] += 1
-        for s in range(len(row)):
-            joined[s] += row[s]
-        if old[i] >= 0:
-            left = sums[old[i]]
-            counts[old[i]] -= 1
-            for s in range(len(row)):
-                left[s] -= row[s]
+        for s in range(0, d - 15, 16):
+            prefetch(rows, ahead + s)
+            store(sums, joined + s, load(sums, joined + s, 16) + convert(load(rows, i * d + s, 16), np.int64))
+        for s in range(d - d % 16, d):
+            sums[new[i], s] += rows[i, s]
+        if old[i] < 0:
+            continue
+        counts[old[i]] -= 1
+        for s in range(0, d - 15, 16):
+            store(sums, left + s, load(sums, left + s, 16) - convert(load(rows, i * d + s, 16), np.int64))
+        for s in range(d - d % 16, d):
+            sums[old[i], s] -= rows[i, s]
 
 
 @lean_kernel

@@ -32,7 +32,7 @@ from distfrag._kernels.simd import (
 GROUP = 16
 BOX_PAIRS = 4  # Boxes span the first eight coordinates.
 FIXED_POINT = 128  # Rough centres of 8-bit data are int16 multiples of 1 / FIXED_POINT.
-BATCH = 256
+BATCH = 64
 _FAR = 2**31 - 2
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22  # Cover the rounding of a bound to float32.
 
@@ -50,8 +50,9 @@ class RoughCenters(NamedTuple):
 class SketchedCenters(NamedTuple):
     """Centres' sketches in groups of GROUP, with pairs of coordinates adjacent, as int16 products want."""
 
-    table: np.ndarray  # (groups, m / 2, GROUP, 2) int16
+    table: np.ndarray  # (groups, 1 + m / 2, GROUP, 2) int16: int32 squared lengths, then -2 x the sketches
     members: np.ndarray  # (groups * GROUP,) the centre in each place
+    in_use: np.ndarray  # (groups,) uint64: a mask of each group's places that are not padding
     places: np.ndarray  # (k,) the place of each centre
     low: np.ndarray  # (groups / GROUP, BOX_PAIRS, GROUP, 2) int16: corners of the groups' boxes
     high: np.ndarray
@@ -62,11 +63,43 @@ class RowState(NamedTuple):
     """What is known of each row of a block."""
 
     pairs: np.ndarray  # (n, m / 2) int32: the sketches, two coordinates to a word
+    lengths: np.ndarray  # (n,) int32: their squared lengths
     slack: np.ndarray  # (n,) float32
     squares: np.ndarray  # (n,) squared lengths, for 8-bit rows only
     labels: np.ndarray  # (n,) int32; -1 if there is no guess
     upper: np.ndarray  # (n,) float32: at least the distance to the row's centre
     lower: np.ndarray  # (n,) float32: at most the distance to any other
+
+
+class Scratch(NamedTuple):
+    """Room for `find_nearest`, which takes a batch of rows through one short loop after another."""
+
+    active: np.ndarray
+    entries: np.ndarray
+    items: np.ndarray
+    excess: np.ndarray
+    limits: np.ndarray
+    places: np.ndarray
+    least: np.ndarray
+    second: np.ndarray
+    left_out: np.ndarray
+    slack: np.ndarray
+
+
+def scratch_for(n_rows: int, sketched: SketchedCenters) -> Scratch:
+    lists = (
+        np.empty(size + 1, np.int64)
+        for size in (n_rows, BATCH * len(sketched.table), BATCH * len(sketched.members))
+    )
+    return Scratch(
+        *lists, np.empty(BATCH * GROUP, np.uint32), *np.zeros((2, BATCH), np.int32), *np.zeros((4, BATCH))
+    )
+
+
+@inline
+def _at(index: int) -> int:
+    """Tell the compiler that an index is not negative, which saves it a test at each use."""
+    return np.int64(np.uint32(index))
 
 
 @inline
@@ -137,34 +170,20 @@ def _choose_rough_squared(rows: Any, i: Any, row_squares: Any, values: Any, squa
 
 
 @inline
-def _rough(rows: np.ndarray, i: int, row_squares: np.ndarray, rough: RoughCenters, j: int) -> float:
-    return np.sqrt(_rough_squared(rows, i, row_squares, rough.values, rough.squares, j)) * rough.scale
-
-
-@inline
 def _pair(pairs: np.ndarray, i: int, p: int) -> Any:
-    return reinterpret(splat(pairs[i, p], GROUP), np.int16)
+    return reinterpret(splat(pairs[i, _at(p)], GROUP), np.int16)
 
 
 @inline
-def _group_bounds(pairs: np.ndarray, i: int, table: np.ndarray, group: int) -> Any:
-    """Return the squared distances from row i's sketch to those of a group."""
-    n_pairs = pairs.shape[1]
-    total = splat(np.int32(0), GROUP)
-    for p in range(0, n_pairs, 4):
-        at = (group * n_pairs + p) * 32
-        a, b = load(table, at, 32) - _pair(pairs, i, p), load(table, at + 32, 32) - _pair(pairs, i, p + 1)
-        c, d = (
-            load(table, at + 64, 32) - _pair(pairs, i, p + 2),
-            load(table, at + 96, 32) - _pair(pairs, i, p + 3),
-        )
-        total = (
-            total
-            + paired_products(a, a)
-            + paired_products(b, b)
-            + paired_products(c, c)
-            + paired_products(d, d)
-        )
+def _group_bounds(state: RowState, i: int, table: np.ndarray, group: int) -> Any:
+    """Return the squared distances, exact in int32, from row i's sketch to those of a group."""
+    pairs, n_pairs = state.pairs, state.pairs.shape[1]
+    at = group * (n_pairs + 1) * 32
+    total = reinterpret(load(table, at, 32), np.int32) + splat(state.lengths[i], GROUP)
+    for quad in range(n_pairs >> 2):
+        for p in range(4):
+            at += 32
+            total = total + paired_products(load(table, at, 32), _pair(pairs, i, 4 * quad + p))
     return total
 
 
@@ -187,7 +206,8 @@ def _first(count: int) -> Any:
 
 @inline
 def _limit(reach: float) -> Any:
-    return np.int32(min(reach * reach + 1, _FAR)) if reach < _FAR else np.int32(_FAR)
+    squared = reach * reach + 1
+    return np.int32(squared if squared < _FAR else _FAR)
 
 
 @inline
@@ -197,65 +217,119 @@ def _least_lane(bounds: Any) -> Any:
 
 
 @inline
-def _guess(pairs: np.ndarray, i: int, sketched: SketchedCenters) -> int:
+def _guess(state: RowState, i: int, sketched: SketchedCenters) -> int:
     """Return the centre with the nearest sketch in the group with the nearest box."""
     best, group = np.int32(_FAR), 0
     for shelf in range(len(sketched.low)):
-        least, lane = _least_lane(_box_bounds(pairs, i, sketched, shelf))
+        least, lane = _least_lane(_box_bounds(state.pairs, i, sketched, shelf))
         if least < best:
             best, group = least, shelf * GROUP + lane
-    return sketched.members[group * GROUP + _least_lane(_group_bounds(pairs, i, sketched.table, group))[1]]
+    return sketched.members[group * GROUP + _least_lane(_group_bounds(state, i, sketched.table, group))[1]]
+
+
+@inline
+def _entry(turn: int, number: int, lanes: Any) -> int:
+    """Pack a row of the batch, a shelf or group, and a mask of its lanes into one word."""
+    return number << 32 | turn << GROUP | np.int64(lanes)
+
+
+@inline
+def _list_lanes(entries: np.ndarray, n_entries: int, items: np.ndarray) -> int:
+    """List every lane of `entries`, which are used up, as (number * GROUP + lane) * BATCH + row.
+
+    Sweeps take one lane off each entry, so that no branch is hard to predict.
+    """
+    n_left = n_items = 0
+    for at in range(n_entries):
+        entries[_at(n_left)] = entry = entries[at]
+        n_left += entry & 0xFFFF != 0
+    while n_left:
+        n_swept, n_left = n_left, 0
+        for at in range(n_swept):
+            entry = entries[at]
+            items[_at(n_items + at)] = ((entry >> 32) * GROUP + lowest_bit(entry)) * BATCH + (
+                entry >> GROUP
+            ) % BATCH
+            entries[_at(n_left)] = rest = entry & (entry - 1)
+            n_left += rest & 0xFFFF != 0
+        n_items += n_swept
+    return n_items
+
+
+@inline
+def _drop_settled(state: RowState, drift: np.ndarray, sketched: SketchedCenters, active: np.ndarray) -> int:
+    """Loosen the rows' bounds by the centres' drift, and list the rows whose bounds now overlap."""
+    labels, upper, lower, n_active = state.labels, state.upper, state.lower, 0
+    for i in range(len(labels)):
+        if labels[i] < 0:
+            labels[i] = _guess(state, i, sketched)
+        upper[i] = (upper[i] + drift[_at(labels[i]), 0]) * _UP
+        lower[i] = (lower[i] - drift[_at(labels[i]), 1]) * _DOWN
+    for i in range(len(labels)):
+        active[_at(n_active)] = i
+        n_active += not upper[i] < lower[i]
+    return n_active
 
 
 @inline
 def _shortlist(
-    pairs: np.ndarray,
-    i: int,
-    own: int,
-    limit: Any,
-    sketched: SketchedCenters,
-    hits: np.ndarray,
-    bounds: np.ndarray,
-) -> tuple[int, float]:
-    """List the groups, with lane masks, of the other centres whose sketch lies within `limit`.
+    rows: np.ndarray, batch: np.ndarray, state: RowState, sketched: SketchedCenters, work: Scratch
+) -> int:
+    """List in work.items the places of the other centres whose sketches lie within each row's limit."""
+    entries, items, excess, n_shelves = work.entries, work.items, work.excess, len(sketched.low)
+    for shelf in range(n_shelves):
+        in_use = _first(len(sketched.table) - shelf * GROUP)
+        for turn in range(len(batch)):
+            within, boxes = (
+                splat(work.limits[turn], GROUP),
+                _box_bounds(state.pairs, _at(batch[turn]), sketched, shelf),
+            )
+            store(excess, turn * GROUP, minimum(load(excess, turn * GROUP, GROUP), _excess(boxes, within)))
+            entries[_at(shelf * len(batch) + turn)] = _entry(turn, shelf, at_most(boxes, within) & in_use)
+    n_groups = _list_lanes(entries, n_shelves * len(batch), items)
+    # Fetch the next rows meanwhile, unless so few are active that most would be fetched in vain.
+    ahead, line = (batch[-1] + 1) * rows.shape[1], 64 // rows.itemsize * (batch[-1] - batch[0] < 2 * BATCH)
+    for at in range(n_groups):
+        prefetch(rows, ahead + 2 * at * line)
+        prefetch(rows, ahead + 2 * at * line + line)
+        group, turn = _at(items[at] // BATCH), items[at] % BATCH
+        within, bounds = (
+            splat(work.limits[turn], GROUP),
+            _group_bounds(state, _at(batch[turn]), sketched.table, group),
+        )
+        store(excess, turn * GROUP, minimum(load(excess, turn * GROUP, GROUP), _excess(bounds, within)))
+        place = work.places[turn]
+        own_lane = np.uint64(np.int64(place >> 4 == group) << (place & 15))
+        entries[at] = _entry(turn, group, at_most(bounds, within) & sketched.in_use[group] & ~own_lane)
+    return _list_lanes(entries, n_groups, items)
 
-    Return their number and the least squared bound of all centres left out.
-    """
-    k, n_groups, place = len(sketched.places), len(sketched.table), sketched.places[own]
-    within, beyond = splat(limit, GROUP), splat(np.int32(limit + 1), GROUP)
-    excess, n_hits = (
-        splat(np.uint32(_FAR), GROUP),
-        0,
-    )  # Unsigned, a bound within the limit wraps to a large one.
-    for shelf in range(len(sketched.low)):
-        boxes = _box_bounds(pairs, i, sketched, shelf)
-        excess = minimum(excess, reinterpret(boxes - beyond, np.uint32))
-        near = at_most(boxes, within) & _first(n_groups - shelf * GROUP)
-        while near:
-            group = shelf * GROUP + lowest_bit(near)
-            near &= near - np.uint64(1)
-            squared = _group_bounds(pairs, i, sketched.table, group)
-            excess = minimum(excess, reinterpret(squared - beyond, np.uint32))
-            own_lane = np.uint64(np.int64(place >> 4 == group) << (place & 15))
-            lanes = at_most(squared, within) & _first(k - group * GROUP) & ~own_lane
-            store(bounds, n_hits * GROUP, squared)
-            hits[n_hits] = group << GROUP | np.int64(lanes)
-            n_hits += lanes != 0
-    return n_hits, np.float64(lane_min(excess)) + limit
+
+@inline
+def _excess(bounds: Any, limit: Any) -> Any:
+    """Return by how much bounds pass the limit. Unsigned, those that do not wrap round to be large."""
+    return reinterpret(bounds - limit - splat(np.int32(1), GROUP), np.uint32)
 
 
 @lean_kernel
 def _settle(
-    rows: np.ndarray, i: int, centers: np.ndarray, best: int, members: np.ndarray, hits: np.ndarray
+    rows: np.ndarray,
+    i: int,
+    centers: np.ndarray,
+    state: RowState,
+    table: np.ndarray,
+    members: np.ndarray,
+    limit: Any,
 ) -> int:
-    least = _exact(rows, i, centers, best)
-    for hit in hits:
-        for lane in range(GROUP):
-            if hit >> lane & 1:
-                j = members[(hit >> GROUP) * GROUP + lane]
-                squared = _exact(rows, i, centers, j)
-                if squared < least or (squared == least and j < best):
-                    best, least = j, squared
+    """Return the nearest, by exact distance, of the centres whose sketches lie within `limit`."""
+    best, least = -1, np.inf
+    for group in range(len(table)):
+        lanes = at_most(_group_bounds(state, i, table, group), splat(limit, GROUP))
+        while lanes:
+            j = members[group * GROUP + lowest_bit(lanes)]
+            lanes &= lanes - np.uint64(1)
+            squared = _exact(rows, i, centers, j)
+            if best < 0 or squared < least or (squared == least and j < best):
+                best, least = j, squared
     return best
 
 
@@ -268,71 +342,60 @@ def find_nearest(
     drift: np.ndarray,
     state: RowState,
     allowance: float,
-    active: np.ndarray,
-    hits: np.ndarray,
-    bounds: np.ndarray,
+    work: Scratch,
 ) -> int:
     """Update `state` for new centres, and return the number of rows done.
 
     `drift` (k, 2) is how far each centre, and the fastest of the others, has moved since `state`
     was last updated. We stop early once rows need more than `allowance` full distances each.
-    `active` (BATCH,) and `hits` (groups + 1,), int64, and `bounds` (groups + 1, GROUP) are scratch.
     """
-    pairs, labels, upper, lower = state.pairs, state.labels, state.upper, state.lower
-    grow, shrink, error = 1 + rough.relative, 1 - rough.relative, rough.absolute
-    n, d = rows.shape
-    line, spent = 64 // rows.itemsize, 0
-    for first in range(0, n, BATCH):
-        n_active = 0
-        for i in range(first, min(first + BATCH, n)):
-            if labels[i] < 0:
-                labels[i] = _guess(pairs, i, sketched)
-            upper[i] = (upper[i] + drift[labels[i], 0]) * _UP
-            lower[i] = (lower[i] - drift[labels[i], 1]) * _DOWN
-            active[n_active] = i
-            n_active += not upper[i] < lower[i]
+    labels, least, second = state.labels, work.least, work.second
+    grow, shrink = (1 + rough.relative) * rough.scale, (1 - rough.relative) * rough.scale
+    active, spent = work.active[: _drop_settled(state, drift, sketched, work.active)], 0
+    for first in range(0, len(active), BATCH):
+        batch = active[first : first + BATCH]
+        for turn in range(len(batch)):
+            i = _at(batch[turn])
+            least[turn] = _rough_squared(rows, i, state.squares, rough.values, rough.squares, _at(labels[i]))
+        for turn in range(len(batch)):
+            i = _at(batch[turn])
+            work.places[turn], work.slack[turn] = (
+                sketched.places[_at(labels[i])],
+                state.slack[i] + sketched.slack,
+            )
+            store(work.excess, turn * GROUP, splat(np.uint32(_FAR), GROUP))
+        for turn in range(BATCH):
+            work.limits[turn] = _limit(np.sqrt(least[turn]) * grow + rough.absolute + work.slack[turn])
+            second[turn] = np.inf
 
-        for turn in range(n_active):
-            i = active[turn]
-            ahead = active[min(turn + 3, n_active - 1)] * d
-            for s in range(0, min(d, 16 * line), line):
-                prefetch(rows, ahead + s)
-            if spent > allowance * (i + 32):
-                return i
-            own = labels[i]
-            least = _rough(rows, i, state.squares, rough, own)
-            reach = least * grow + error
-            if reach < lower[i]:
-                upper[i] = reach * _UP
-                continue
-            slack = state.slack[i] + sketched.slack
-            limit = _limit(reach + slack)
-            n_hits, left_out = _shortlist(pairs, i, own, limit, sketched, hits, bounds)
-            best, second = own, np.inf
-            for hit in range(n_hits):
-                group, lanes = hits[hit] >> GROUP, np.uint64(hits[hit] & 0xFFFF)
-                while lanes:
-                    lane = lowest_bit(lanes)
-                    lanes &= lanes - np.uint64(1)
-                    if bounds[hit, lane] > limit:
-                        left_out = min(left_out, bounds[hit, lane])
-                        continue
-                    j = sketched.members[group * GROUP + lane]
-                    distance = _rough(rows, i, state.squares, rough, j)
-                    spent += 1
-                    second = min(second, max(least, distance))
-                    if distance < least:
-                        best, least = j, distance
-                        reach = least * grow + error
-                        limit = _limit(reach + slack)
-            second = second * shrink - error
-            if second > reach:
-                labels[i], upper[i] = best, reach * _UP
-                lower[i] = min(second, np.sqrt(left_out) - slack, 1e5) * _DOWN
-            else:
-                labels[i] = _settle(rows, i, centers, own, sketched.members, hits[:n_hits])
-                upper[i], lower[i] = np.inf, 0
-    return n
+        n_items = _shortlist(rows, batch, state, sketched, work)
+        spent += n_items
+        if spent > allowance * (batch[-1] + 1):
+            return batch[0]
+        for at in range(n_items):
+            turn, j = work.items[at] % BATCH, _at(sketched.members[_at(work.items[at] // BATCH)])
+            i = _at(batch[turn])
+            squared = _rough_squared(rows, i, state.squares, rough.values, rough.squares, j)
+            labels[i] += (j - labels[i]) * (squared < least[turn])
+            second[turn] = min(second[turn], max(least[turn], squared))
+            least[turn] = min(least[turn], squared)
+
+        for turn in range(len(batch)):
+            work.left_out[turn] = (
+                np.float64(lane_min(load(work.excess, turn * GROUP, GROUP))) + work.limits[turn]
+            )
+        for turn in range(BATCH):
+            least[turn] = np.sqrt(least[turn]) * grow + rough.absolute
+            second[turn] = np.sqrt(second[turn]) * shrink - rough.absolute
+            work.left_out[turn] = np.sqrt(work.left_out[turn]) - work.slack[turn]
+        for turn in range(len(batch)):
+            i = _at(batch[turn])
+            state.upper[i], state.lower[i] = least[turn] * _UP, min(second[turn], work.left_out[turn]) * _DOWN
+            if not second[turn] > least[turn]:
+                limit = work.limits[turn]
+                labels[i] = _settle(rows, i, centers, state, sketched.table, sketched.members, limit)
+                state.upper[i], state.lower[i] = np.inf, 0
+    return len(rows)
 
 
 @lean_kernel
@@ -380,6 +443,8 @@ def pick_nearest(
 def measure(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squared: np.ndarray) -> None:
     """Fill `squared` with each row's squared distance to its centre."""
     for i in range(len(rows)):
+        for line in range(min(rows.shape[1] * rows.itemsize, 1024) >> 6):
+            prefetch(rows, (i + 4) * rows.shape[1] + line * (64 // rows.itemsize))
         squared[i] = _exact(rows, i, centers, labels[i])
 
 
@@ -421,7 +486,7 @@ def find_closer(
         reach = np.sqrt(squared[i]) * rough.scale * (1 + rough.relative) + rough.absolute
         within = splat(_limit(reach + state.slack[i] + slack), GROUP)
         for group in range(len(table)):
-            lanes = at_most(_group_bounds(state.pairs, i, table, group), within) & _first(k - group * GROUP)
+            lanes = at_most(_group_bounds(state, i, table, group), within) & _first(k - group * GROUP)
             while lanes:
                 found[0, count], found[1, count] = i, group * GROUP + lowest_bit(lanes)
                 lanes &= lanes - np.uint64(1)

@@ -74,9 +74,10 @@ def sketch_rows(
     tile: np.ndarray,
     products: np.ndarray,
     sketches: np.ndarray,
+    lengths: np.ndarray,
     slack: np.ndarray,
 ) -> None:
-    """Fill `sketches` (n, m) int16, and `slack` (n,) with how far rounding can have moved each.
+    """Fill `sketches` (n, m) int16, their squared `lengths`, and `slack`: how far rounding can have moved each.
 
     `axes` is (m, width) float32, zero in row REMAINDER; m and width are multiples of 8. `tile`
     (TILE, width), zeroed, and `products` (TILE + 1, m), both float32, are scratch space.
@@ -93,7 +94,7 @@ def sketch_rows(
         for t in range(count):
             i, squared = first + t, np.float64(products[TILE, t])
             if not squared < 1e30:
-                sketches[i], slack[i] = 0, np.inf
+                sketches[i], lengths[i], slack[i] = 0, 0, np.inf
                 continue
             inside = splat(0.0, 8)
             for s in range(0, m, 8):
@@ -103,15 +104,15 @@ def sketch_rows(
             moved = gamma * length * root_m
             doubt = moved * (2 * length + moved) + 2 * EPS * squared  # Of the squared remainder.
             products[t, REMAINDER] = remainder
+            squares = splat(np.int32(0), 8)
             shrink = min(1.0, RADIUS / max(length, 1.0))
             for s in range(0, m, 8):
                 # The offset makes the cast, which truncates, round to the nearest.
                 lifted = convert(load(products, t * m + s, 8), np.float64) * splat(shrink, 8) + splat(
                     32768.5, 8
                 )
-                store(
-                    sketches,
-                    i * m + s,
-                    convert(convert(lifted, np.int32) - splat(np.int32(32768), 8), np.int16),
-                )
+                whole = convert(lifted, np.int32) - splat(np.int32(32768), 8)
+                squares = squares + whole * whole
+                store(sketches, i * m + s, convert(whole, np.int16))
+            lengths[i] = lane_sum(squares)
             slack[i] = 0.51 * root_m + 2 * moved + doubt / max(remainder, np.sqrt(doubt), 1e-9)

@@ -16,6 +16,8 @@ from distfrag._storage.output import Output
 
 Assigner: TypeAlias = Callable[[Block], tuple[np.ndarray, np.ndarray]]  # Gives int32 labels and losses.
 
+OVERFLOW = "the values are so large that their squares overflow; scale them down"
+
 _log = logging.getLogger("distfrag")
 
 
@@ -100,7 +102,7 @@ def descend(
             while len(run.history) < max_iter and not run.converged:
                 run.centers, criterion, run.converged = descent.step(run.centers)
                 if not math.isfinite(criterion):
-                    raise InputError("the values are so large that their squares overflow; scale them down")
+                    raise InputError(OVERFLOW)
                 run.history.append(criterion)
                 steps += 1
                 save(start, run)

@@ -120,7 +120,9 @@ class _AddBlock:
             cluster_sums.add_rows(found.rows, found.labels, weights_of(block), total.sums, total.totals)
         elif not self.moves_only or found.before is not None:
             before = found.before if self.moves_only else np.full(len(block), -1, np.int32)
-            cluster_sums.move_rows(found.rows, before, found.labels, total.sums, total.totals)
+            cluster_sums.move_rows(
+                found.rows, before, found.labels, total.sums, total.totals, np.empty_like(before)
+            )
         if self.with_spread:
             squared = squared_distances(found.rows, search.basis.origin[None], np.zeros(len(block), np.int32))
             total.spread[:] += (squared * weights_of(block)).sum(), squared.sum()

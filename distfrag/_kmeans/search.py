@@ -8,7 +8,7 @@ import numpy as np
 from distfrag._engine.blocks import Block
 from distfrag._engine.cache import JobCache
 from distfrag._kernels import nearest, projection
-from distfrag._kernels.nearest import BATCH, GROUP, RowState
+from distfrag._kernels.nearest import GROUP, RowState
 from distfrag._kernels.projection import EPS
 from distfrag._kmeans.sketching import (
     Basis,
@@ -68,16 +68,12 @@ class Search:
 
     def update(self, rows: np.ndarray, state: RowState) -> None:
         """Bring a state, whose bounds are void or hold for the previous centres, up to these."""
-        k, n_groups = len(self.centers), len(self._sketched.table)
+        k = len(self.centers)
         # Beyond so many full distances a row, matrix products are cheaper.
         allowance = 4 + k * (0.3 if self._rough.values.dtype == np.int16 else 0.15)
-        scratch = (
-            np.empty(BATCH, np.int64),
-            np.empty(n_groups + 1, np.int64),
-            np.empty((n_groups + 1, GROUP), np.int32),
-        )
+        work = nearest.scratch_for(len(rows), self._sketched)
         done = nearest.find_nearest(
-            rows, self.centers, self._rough, self._sketched, self._drift, state, allowance, *scratch
+            rows, self.centers, self._rough, self._sketched, self._drift, state, allowance, work
         )
         if done < len(rows):
             self._label_by_products(rows[done:], state.labels[done:])

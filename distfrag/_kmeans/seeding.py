@@ -8,7 +8,7 @@ from distfrag._engine.progress import Progress
 from distfrag._kernels import cluster_sums, nearest
 from distfrag._kmeans.robust import ShiftedSums
 from distfrag._kmeans.search import Search
-from distfrag._kmeans.sketching import Basis, for_kernels, in_lanes, rough_centers
+from distfrag._kmeans.sketching import Basis, for_kernels, sketch_table, rough_centers
 
 ROBUST_CANDIDATES = 32
 _WARM_UP_STEPS = 6
@@ -52,7 +52,10 @@ class SeedingSample:
         if len(self._found_squared) < capacity:
             self._found, self._found_squared = np.empty((2, capacity), np.int32), np.empty(capacity)
         rough = rough_centers(self.rows[candidates], self.rows.dtype, self.basis.scale)
-        table, slack = in_lanes(state.pairs[candidates].view(np.int16)), float(state.slack[candidates].max())
+        table, slack = (
+            sketch_table(state.pairs[candidates].view(np.int16)),
+            float(state.slack[candidates].max()),
+        )
         count = nearest.find_closer(
             self.rows, state, squared, rough, table, slack, self._found, self._found_squared
         )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distfrag._errors import InputError
 from distfrag._kernels import nearest, projection
 from distfrag._kernels.nearest import BOX_PAIRS, FIXED_POINT, GROUP, RoughCenters, RowState, SketchedCenters
 from distfrag._kernels.projection import EPS, RADIUS, REMAINDER, TILE
+from distfrag._kmeans.descent import OVERFLOW
 
 _POWER_STEPS = 2
 _SPARE_AXES = 8
@@ -39,7 +41,7 @@ def sketch_length(n_values: int) -> int:
 
 def state_bytes(n_values: int) -> int:
     """Return the bytes of a `RowState` for each row."""
-    return 2 * sketch_length(n_values) + 24
+    return 2 * sketch_length(n_values) + 28
 
 
 def _principal_axes(centered: np.ndarray, count: int) -> np.ndarray:
@@ -65,9 +67,11 @@ class Basis:
     @classmethod
     def fit(cls, examples: np.ndarray) -> "Basis":
         n, d = examples.shape
+        low, high = float(examples.min()), float(examples.max())
+        if max(-low, high) > 1e150:
+            raise InputError(OVERFLOW)
         examples, origin = for_kernels(examples), examples.mean(axis=0, dtype=np.float64)
-        extent = (float(examples.max()) - float(examples.min())) or 1.0
-        unit = 1 / min(max(extent, 1e-150), 1e150)
+        unit = 1 / max(high - low or 1.0, 1e-150)
         centered, squares = np.empty((n, d), np.float32), np.empty(n)
         projection.center_rows(examples, origin, unit, centered, squares)
         axes = np.zeros((sketch_length(d), round_up(d, 8)), np.float32)
@@ -79,17 +83,11 @@ class Basis:
         radius = math.sqrt(min(squares.max(), 1e3 * np.quantile(squares, 0.9) or math.inf))
         return cls(origin, unit * RADIUS / (1.25 * radius), axes)
 
-    def sketch(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sketches of rows, and how far rounding can have moved each."""
-        m, width = self.axes.shape
-        sketches, slack = np.empty((len(rows), m), np.int16), np.empty(len(rows), np.float32)
-        tile, products = np.zeros((TILE, width), np.float32), np.empty((TILE + 1, m), np.float32)
-        projection.sketch_rows(rows, self.origin, self.scale, self.axes, tile, products, sketches, slack)
-        return sketches, slack
-
     def new_state(self, rows: np.ndarray) -> RowState:
-        n = len(rows)
-        sketches, slack = self.sketch(rows)
+        n, (m, width) = len(rows), self.axes.shape
+        sketches, lengths, slack = np.empty((n, m), np.int16), np.empty(n, np.int32), np.empty(n, np.float32)
+        scratch = np.zeros((TILE, width), np.float32), np.empty((TILE + 1, m), np.float32)
+        projection.sketch_rows(rows, self.origin, self.scale, self.axes, *scratch, sketches, lengths, slack)
         squares = np.empty(n if rows.dtype == np.uint8 else 0)
         if len(squares):
             nearest.square_rows(rows, squares)
@@ -98,7 +96,7 @@ class Basis:
             np.full(n, np.inf, np.float32),
             np.zeros(n, np.float32),
         )
-        return RowState(sketches.view(np.int32), slack, squares, labels, upper, lower)
+        return RowState(sketches.view(np.int32), lengths, slack, squares, labels, upper, lower)
 
     def sketch_centers(self, centers: np.ndarray) -> tuple[np.ndarray, float]:
         """Sketch in float64, so that one small slack serves for every centre."""
@@ -149,15 +147,25 @@ def _padded(items: np.ndarray) -> np.ndarray:
     return items[np.minimum(np.arange(round_up(len(items), GROUP)), len(items) - 1)]
 
 
-def in_lanes(sketches: np.ndarray) -> np.ndarray:
+def _in_lanes(sketches: np.ndarray) -> np.ndarray:
     """Lay sketches (n, m) out as (groups, m / 2, GROUP, 2)."""
     return np.ascontiguousarray(
         _padded(sketches).reshape(-1, GROUP, sketches.shape[1] // 2, 2).swapaxes(1, 2)
     )
 
 
+def sketch_table(sketches: np.ndarray) -> np.ndarray:
+    """Lay sketches out as the `table` of `SketchedCenters`."""
+    lengths = np.einsum("ij,ij->i", sketches, sketches, dtype=np.int32)
+    return _in_lanes(np.hstack([lengths[:, None].view(np.int16), -2 * sketches]))
+
+
 def sketched_centers(sketches: np.ndarray, slack: float, order: np.ndarray) -> SketchedCenters:
     members = _padded(order)
     corners = sketches[members, : 2 * BOX_PAIRS].reshape(-1, GROUP, 2 * BOX_PAIRS)
-    low, high = in_lanes(corners.min(axis=1)), in_lanes(corners.max(axis=1))
-    return SketchedCenters(in_lanes(sketches[members]), members, np.argsort(order), low, high, slack)
+    low, high = _in_lanes(corners.min(axis=1)), _in_lanes(corners.max(axis=1))
+    in_use = np.full(len(corners), 0xFFFF, np.uint64)
+    in_use[-1] >>= np.uint64(len(members) - len(order))
+    return SketchedCenters(
+        sketch_table(sketches[members]), members, in_use, np.argsort(order), low, high, slack
+    )

@@ -67,7 +67,7 @@ def model_summary(model: BaseKMeans, n_patches: int, loss: float) -> dict[str, A
         "n_iter": model.n_iter_,
         "converged": model._converged,
         **error,
-        **({"sigma": model._scale} if model._loss == "robust" else {}),
+        **({} if model._scale is None else {"tau" if model._loss == "kl" else "sigma": model._scale}),
     }
 
 

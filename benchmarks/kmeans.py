@@ -1,0 +1,210 @@
+"""k-means against scikit-learn, faiss and dask-ml. Every error is computed here, on all rows."""
+
+import functools
+import importlib
+import warnings
+
+import numpy as np
+import sklearn.cluster
+from sklearn.datasets import load_sample_images
+
+import distfrag
+from benchmarks.harness import MissingData, Settings, race, report, yardstick
+
+STEPS = 20
+
+
+def peer(name: str):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise MissingData(f"install the extra 'bench' for {name}") from None
+
+
+def workload(name: str, settings: Settings) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    if name in ("fashion", "tiles"):
+        X = getattr(yardstick(), name)()
+    elif name == "noise":
+        X = rng.integers(256, size=(100_000, 256), dtype=np.uint8)
+    elif name == "colour":  # 12x12 windows, at stride 2, of two photographs that nothing was tuned on.
+        photos = np.stack(load_sample_images().images)
+        windows = np.lib.stride_tricks.sliding_window_view(photos, (12, 12, 3), axis=(1, 2, 3))
+        X = windows[:, ::2, ::2].reshape(-1, 432)
+    elif name == "16-bit":  # A fifth of the tiles, with noise in the low byte.
+        high = yardstick().tiles()[::5].astype(np.uint16) << 8
+        X = high | rng.integers(256, size=high.shape, dtype=np.uint16)
+    else:
+        X = getattr(yardstick(), name.removesuffix(" float32"))()
+        X = X[:: -(-len(X) // 250_000)].astype(np.float32) / 255
+    return np.array(X.reshape(len(X), -1)[:: len(X) // 5000 if settings.quick else 1])
+
+
+def start(X: np.ndarray, k: int) -> np.ndarray:
+    """Return k different rows: the peers treat the empty clusters of a repeated one differently."""
+    drawn = X[np.random.default_rng(0).choice(len(X), min(len(X), 2 * k), replace=False)]
+    return drawn[np.sort(np.unique(drawn, axis=0, return_index=True)[1])[:k]].astype(np.float64)
+
+
+def error(X: np.ndarray, centers: np.ndarray) -> float:
+    """Return the mean squared error per value."""
+    centers, total = np.asarray(centers, np.float64), 0.0
+    for first in range(0, len(X), 4096):
+        rows = X[first : first + 4096].astype(np.float64)
+        total += (np.square(centers).sum(axis=1) - 2 * rows @ centers.T).min(axis=1).sum() + np.square(
+            rows
+        ).sum()
+    return total / X.size
+
+
+def fit(estimator, X, init: np.ndarray, steps: int = STEPS, **options) -> np.ndarray:
+    model = estimator(len(init), init=init, max_iter=steps, tol=0, **options).fit(X)
+    assert model.n_iter_ >= steps - 1, "a contender stopped early"
+    return model.cluster_centers_
+
+
+def fit_faiss(X: np.ndarray, init: np.ndarray, steps: int) -> np.ndarray:
+    model = peer("faiss").Kmeans(
+        X.shape[1], len(init), niter=steps, max_points_per_centroid=len(X), min_points_per_centroid=1
+    )
+    model.train(X, init_centroids=init)
+    return model.centroids
+
+
+def compile_for(X: np.ndarray) -> None:
+    noise = np.random.default_rng(0).integers(256, size=(2000, X.shape[1])).astype(X.dtype)
+    for estimator in (distfrag.KMeans, distfrag.RobustKMeans):
+        estimator(32, max_iter=2, random_state=0).fit(noise)
+
+
+def against_peers(name: str, k: int, settings: Settings, *, steps: int = STEPS, elkan: bool = True) -> None:
+    """The peers get float32, their fastest input, and the conversion is not timed."""
+    X, steps = workload(name, settings), 2 if settings.quick else steps
+    floats, init = X.astype(np.float32, copy=False), start(X, k)
+    theirs = functools.partial(fit, sklearn.cluster.KMeans, floats, init.astype(np.float32), steps)
+    peers = {"lloyd": theirs, "faiss": functools.partial(fit_faiss, floats, init.astype(np.float32), steps)}
+    if elkan:
+        peers["elkan"] = functools.partial(theirs, algorithm="elkan")
+    ours = {
+        each.__name__: functools.partial(fit, each, X, init, steps)
+        for each in (distfrag.KMeans, distfrag.RobustKMeans)
+    }
+    times = race(ours | peers, settings.repeats, {"KMeans": lambda: compile_for(X)})
+    fastest = min(peers, key=lambda each: times[each].seconds)
+    report(
+        f"{steps} steps on {name} {X.shape}, k = {k}",
+        **{f"{each}_seconds": timing.seconds for each, timing in times.items()},
+        **{f"{each}_speedup": times[fastest].seconds / times[each].seconds for each in ours},
+        error=(ours_error := error(X, times["KMeans"].result)),
+        error_over_fastest_peers=ours_error / error(X, times[fastest].result),
+        warm_up_seconds=times["KMeans"].warm_up_seconds,
+    )
+
+
+def bench_fashion(settings: Settings) -> None:
+    against_peers("fashion", 256, settings)
+
+
+def bench_tiles(settings: Settings) -> None:
+    against_peers("tiles", 256, settings)
+
+
+def bench_kinds(settings: Settings) -> None:
+    for name in ("colour", "16-bit", "fashion float32", "noise"):
+        against_peers(name, 256, settings, elkan=name != "noise")
+
+
+def bench_cluster_counts(settings: Settings) -> None:
+    against_peers("fashion", 16, settings)
+    against_peers("fashion", 512 if settings.quick else 4096, settings, steps=5, elkan=False)
+
+
+def bench_store(settings: Settings) -> None:
+    """dask-ml reads the same store on Dask's threads, cast to the float32 that it needs."""
+    import dask.array as da
+
+    dask_ml, steps = peer("dask_ml.cluster"), 2 if settings.quick else STEPS
+    for name, side in (("fashion", 28), ("tiles", 16)):
+        X, path = workload(name, settings), settings.scratch / f"{name}.zarr"
+        np.save(settings.scratch / "rows.npy", X.reshape(-1, side, side))
+        distfrag.ingest(settings.scratch / "rows.npy", path)
+        init, floats = start(X, 256), da.from_zarr(path / "patches").reshape(X.shape).astype(np.float32)
+        contenders = {
+            "KMeans": functools.partial(fit, distfrag.KMeans, path, init, steps),
+            "dask_ml": functools.partial(fit, dask_ml.KMeans, floats, init.astype(np.float32), steps),
+        }
+        warm_ups = {
+            "KMeans": functools.partial(compile_for, X),
+            "dask_ml": functools.partial(fit, dask_ml.KMeans, floats[:1000], init.astype(np.float32), 1),
+        }
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            ours, theirs = race(contenders, settings.repeats, warm_ups).values()
+        report(
+            f"{steps} steps on {name} from its store",
+            seconds=ours.seconds,
+            dask_ml_seconds=theirs.seconds,
+            speedup=theirs.seconds / ours.seconds,
+            error_over_dask_mls=error(X, ours.result) / error(X, theirs.result),
+        )
+
+
+def bench_seeding(settings: Settings) -> None:
+    """Our times are those of a whole fit of one step; scikit-learn's is of its seeding alone."""
+    X = workload("fashion", settings)
+    floats, estimators = X.astype(np.float32), (distfrag.KMeans, distfrag.RobustKMeans)
+    contenders = {
+        each.__name__: functools.partial(each(256, max_iter=1, random_state=0).fit, X) for each in estimators
+    }
+    contenders["scikit-learn"] = lambda: sklearn.cluster.kmeans_plusplus(floats, 256, random_state=0)
+    times = race(contenders, settings.repeats, {"KMeans": lambda: compile_for(X)})
+    start_of_theirs = times["scikit-learn"].result[0]
+    their_error = error(X, sklearn.cluster.KMeans(256, init=start_of_theirs).fit(floats).cluster_centers_)
+    for each in estimators:
+        report(
+            f"default seeding of {each.__name__} on fashion, k = 256",
+            seconds=times[each.__name__].seconds,
+            scikit_learn_seconds=times["scikit-learn"].seconds,
+            speedup=times["scikit-learn"].seconds / times[each.__name__].seconds,
+            final_error_over_theirs=error(X, each(256, random_state=0).fit(X).cluster_centers_) / their_error,
+        )
+
+
+def bench_sampled(settings: Settings) -> None:
+    """Our time includes labelling all rows, which faiss's training does not do."""
+    X = workload("tiles", settings)
+    floats, model = (
+        X.astype(np.float32),
+        distfrag.KMeans(256, sample=50_000, init_size=8000, max_iter=8, random_state=0),
+    )
+
+    def train_faiss() -> np.ndarray:
+        trained = peer("faiss").Kmeans(X.shape[1], 256)
+        trained.train(floats)
+        return trained.centroids
+
+    contenders = {"KMeans": lambda: model.fit(X).cluster_centers_, "faiss": train_faiss}
+    ours, theirs = race(contenders, settings.repeats, {"KMeans": lambda: compile_for(X)}).values()
+    report(
+        f"{model} on tiles against faiss's default training",
+        seconds=ours.seconds,
+        faiss_seconds=theirs.seconds,
+        speedup=theirs.seconds / ours.seconds,
+        error=error(X, ours.result),
+        faiss_error=error(X, theirs.result),
+    )
+
+
+def bench_scaling(settings: Settings) -> None:
+    X, steps = workload("tiles", settings), 2 if settings.quick else STEPS
+    init, tenth = start(X, 256), X[::10].copy()
+
+    def on_threads(rows: np.ndarray, threads: int) -> None:
+        with distfrag.resources(threads=threads):
+            fit(distfrag.KMeans, rows, init, steps)
+
+    cases = {"two": (X, 2), "one": (X, 1), "tenth": (tenth, 2)}
+    contenders = {name: functools.partial(on_threads, *case) for name, case in cases.items()}
+    two, one, small = (
+        each.seconds for each in race(contenders, settings.repeats, {"two": lambda: compile_for(X)}).values()
+    )
+    report("scaling on tiles", seconds=two, one_thread_over_two=one / two, all_rows_over_a_tenth=two / small)
