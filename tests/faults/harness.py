@@ -71,28 +71,50 @@ def live_members(group):
     return members
 
 
+def _plan(folder, faults):
+    journal = Path(folder) / f"journal-{os.urandom(4).hex()}"
+    journal.touch()
+    return {"journal": str(journal), "faults": [asdict(fault) for fault in faults]}
+
+
+def _journal(plan):
+    entries = (line.split(" ", 1) for line in Path(plan["journal"]).read_text().splitlines())
+    return [(int(pid), event) for pid, event in entries]
+
+
+def _with_hooks():
+    paths = filter(None, [str(HOOKS), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+@contextlib.contextmanager
+def forked_commands():
+    """Give a quicker `distfrag`, for commands without workers. It has all that they print in `err`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, HOOKS / "forker.py"], env=_with_hooks(), **pipes) as forker:
+
+        def run(folder, *arguments, faults):
+            plan = _plan(folder, faults)
+            print(json.dumps([list(map(str, arguments)), plan]), file=forker.stdin, flush=True)
+            code, printed, pid = json.loads(forker.stdout.readline())
+            return Outcome(code, "", printed, pid, _journal(plan))
+
+        yield run
+
+
 class Command:
     """Python in a process group of its own, which must be empty soon after Python has ended."""
 
-    def __init__(self, folder, arguments, faults=(), environment=None, **options):
-        self._journal = Path(folder) / f"journal-{os.urandom(4).hex()}"
-        self._journal.touch()
-        plan = {"journal": str(self._journal), "faults": [asdict(fault) for fault in faults]}
-        paths = os.pathsep.join(filter(None, [str(HOOKS), os.environ.get("PYTHONPATH")]))
-        environment = {
-            **os.environ,
-            "PYTHONPATH": paths,
-            "DISTFRAG_TEST_FAULTS": json.dumps(plan),
-            **(environment or {}),
-        }
+    def __init__(self, folder, arguments, faults=(), environment=None):
+        self._plan = _plan(folder, faults)
         self.process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
-            env=environment,
+            env={**_with_hooks(), "DISTFRAG_TEST_FAULTS": json.dumps(self._plan), **(environment or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            **{"cwd": folder, **options},
+            cwd=folder,
         )
 
     def __enter__(self):
@@ -106,9 +128,7 @@ class Command:
     def outcome(self):
         out, err = self.process.communicate(timeout=500)
         until(lambda: not live_members(self.process.pid), 30)
-        entries = (line.split(" ", 1) for line in self._journal.read_text().splitlines())
-        journal = [(int(pid), event) for pid, event in entries]
-        return Outcome(self.process.returncode, out, err, self.process.pid, journal)
+        return Outcome(self.process.returncode, out, err, self.process.pid, _journal(self._plan))
 
 
 def distfrag(folder, *arguments, launcher=("-m", "distfrag"), **options):

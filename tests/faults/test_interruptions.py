@@ -7,7 +7,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.faults.harness import Fault, assert_same_store, distfrag, distfrag_here, save_scene
+from tests.faults.harness import (
+    Fault,
+    assert_same_store,
+    distfrag,
+    distfrag_here,
+    forked_commands,
+    save_scene,
+)
 
 # The merge loop saves its log by the clock, and these loops are short.
 EAGER = (
@@ -71,14 +78,24 @@ def chunks(store):
     return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in store.glob("*/c.*")}
 
 
-def strike(point, reference, tmp_path, outputs, *fault, options=("--threads", 1)):
-    launcher = EAGER if point.file.endswith("merges") else ("-m", "distfrag")
-    command = *arguments(point.command, reference, outputs), *options
-    outcome = distfrag(tmp_path, *command, launcher=launcher, faults=[point.fault(*fault)])
-    assert len(outcome.victims) == 1, outcome.err
-    assert "Traceback" not in outcome.err
-    assert len(outcome.events(point.fault(*fault).at)) <= point.count + 1  # It did not carry on.
-    return outcome
+@pytest.fixture(scope="module")
+def forked():
+    with forked_commands() as run:
+        yield run
+
+
+@pytest.fixture
+def strike(reference, forked, tmp_path):
+    def strike(point, outputs, *fault, workers=False):
+        run, options = (distfrag, ["--workers", 1]) if workers else (forked, [])
+        command = *arguments(point.command, reference, outputs), "--threads", 1, *options
+        outcome = run(tmp_path, *command, faults=[point.fault(*fault)])
+        assert len(outcome.victims) == 1, outcome.err
+        assert "Traceback" not in outcome.err
+        assert len(outcome.events(point.fault(*fault).at)) <= point.count + 1  # It did not carry on.
+        return outcome
+
+    return strike
 
 
 def resume(point, reference, outputs, caplog):
@@ -102,8 +119,8 @@ def resume(point, reference, outputs, caplog):
 
 
 @pytest.mark.parametrize("name", POINTS)
-def test_the_driver_is_killed(name, reference, tmp_path, caplog):
-    assert strike(POINTS[name], reference, tmp_path, tmp_path, "die").code == -signal.SIGKILL
+def test_the_driver_is_killed(name, strike, reference, tmp_path, caplog):
+    assert strike(POINTS[name], tmp_path, "die").code == -signal.SIGKILL
     assert list(tmp_path.glob("*.zarr/_work/claim"))
     resume(POINTS[name], reference, tmp_path, caplog)
     assert "waiting" not in caplog.text  # Its claim died with it.
@@ -111,8 +128,8 @@ def test_the_driver_is_killed(name, reference, tmp_path, caplog):
 
 @pytest.mark.parametrize("signal_name", ["SIGTERM", "SIGINT"])
 @pytest.mark.parametrize("name", STAGES)
-def test_a_signal_saves_and_stops(name, signal_name, reference, tmp_path, caplog):
-    outcome = strike(POINTS[name], reference, tmp_path, tmp_path, "signal", signal_name)
+def test_a_signal_saves_and_stops(name, signal_name, strike, reference, tmp_path, caplog):
+    outcome = strike(POINTS[name], tmp_path, "signal", signal_name)
     assert outcome.code == 1
     assert f"stopped by {signal_name}" in outcome.err.splitlines()[-1]
     assert not list(tmp_path.glob("*.zarr/_work/claim"))
@@ -133,9 +150,9 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_the_disk_fills(name, reference, tmp_path, small_disk, caplog):
+def test_the_disk_fills(name, strike, reference, tmp_path, small_disk, caplog):
     disk, fault = small_disk
-    outcome = strike(POINTS[name], reference, tmp_path, disk, *fault)
+    outcome = strike(POINTS[name], disk, *fault)
     assert outcome.code == 1
     assert re.match(
         rf"error: .*(No space left|File too large).*{disk}.*resumes", outcome.err.splitlines()[-1]
@@ -145,9 +162,8 @@ def test_the_disk_fills(name, reference, tmp_path, small_disk, caplog):
 
 
 @pytest.mark.parametrize("fault", [("kill driver",), ("signal", "SIGINT")], ids=["SIGKILL", "Ctrl-C"])
-def test_busy_workers_end_with_their_driver(fault, reference, tmp_path, caplog):
-    options = "--workers", 1, "--threads", 1
-    outcome = strike(POINTS["ingest"], reference, tmp_path, tmp_path, *fault, options=options)
+def test_busy_workers_end_with_their_driver(fault, strike, reference, tmp_path, caplog):
+    outcome = strike(POINTS["ingest"], tmp_path, *fault, workers=True)
     assert outcome.victims != [outcome.pid]
     assert outcome.code == (1 if "SIGINT" in fault else -signal.SIGKILL)
     resume(POINTS["ingest"], reference, tmp_path, caplog)
@@ -168,9 +184,9 @@ def test_a_worker_is_killed_in_every_stage_of_a_run(reference, tmp_path):
         assert_same_store(tmp_path / name, reference / name)
 
 
-def test_run_resumes_by_stage_and_is_then_a_no_op(reference, tmp_path):
+def test_run_resumes_by_stage_and_is_then_a_no_op(forked, reference, tmp_path):
     command = "run", reference / "scene.png", "-o", tmp_path, *RUN.split()
-    assert distfrag(tmp_path, *command, faults=[POINTS["assignment"].fault("die")]).code == -signal.SIGKILL
+    assert forked(tmp_path, *command, faults=[POINTS["assignment"].fault("die")]).code == -signal.SIGKILL
     finished = {name: chunks(tmp_path / name) for name in STORES[:2]}
     assert not (tmp_path / "syntax.zarr").exists()
     distfrag_here(*command, "--memory", "1GB")

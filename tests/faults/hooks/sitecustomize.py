@@ -14,11 +14,13 @@ import subprocess
 import sys
 import time
 
+PLAN = {}
+
 
 def _fill_disk(path):
-    with contextlib.suppress(OSError), open(path, "wb", buffering=0) as file:
+    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
         while True:
-            file.write(bytes(4096))
+            file.write(bytes(1 << 16))
 
 
 def _strike(action, argument):
@@ -38,7 +40,7 @@ def _strike(action, argument):
         subprocess.run(["scancel", os.environ["SLURM_JOB_ID"]], check=True)
         time.sleep(600)
     elif action == "fill disk":
-        _fill_disk(argument)
+        PLAN["ballast"] = argument
     elif action == "limit files":
         import resource
 
@@ -47,7 +49,7 @@ def _strike(action, argument):
 
 def _record(event, path):
     """Add an event to the journal, and return the faults that are due at it."""
-    with open(JOURNAL, "a+") as journal:
+    with open(PLAN["journal"], "a+") as journal:
         fcntl.flock(journal, fcntl.LOCK_EX)
         journal.seek(0)
         line = f"{event} {path}"
@@ -68,6 +70,9 @@ def _watch(event, arguments):
     elif event == "open" and arguments[1] == "r":
         event, path = "read", str(arguments[0])
     else:
+        # Replacing a file frees room, which someone else takes before the next is written.
+        if event == "open" and "ballast" in PLAN and str(arguments[0]).endswith(".tmp"):
+            _fill_disk(PLAN["ballast"])
         return
     if ".zarr/" in path and not path.endswith("/claim"):
         with contextlib.suppress(OSError):  # A limit on file sizes holds for the journal too.
@@ -75,7 +80,10 @@ def _watch(event, arguments):
                 _strike(fault["action"], fault["argument"])
 
 
-if "DISTFRAG_TEST_FAULTS" in os.environ:
-    PLAN = json.loads(os.environ["DISTFRAG_TEST_FAULTS"])
-    JOURNAL = PLAN["journal"]
+def install(plan):
+    PLAN.update(plan)
     sys.addaudithook(_watch)
+
+
+if "DISTFRAG_TEST_FAULTS" in os.environ:
+    install(json.loads(os.environ["DISTFRAG_TEST_FAULTS"]))
