@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -60,6 +60,16 @@ def _stop(number: int, _: object) -> None:
     raise _Stopped(signal.Signals(number).name)
 
 
+def _raise_again(unraisable: Any) -> None:
+    """A stop raised inside a finaliser or a C callback is swallowed, so send it again in a moment."""
+    if not isinstance(unraisable.exc_value, _Stopped):
+        sys.__unraisablehook__(unraisable)
+        return
+    number = signal.Signals[str(unraisable.exc_value)]
+    signal.signal(signal.SIGALRM, lambda *_: _stop(number, None))
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+
+
 def _fail(message: object, code: int) -> None:
     print("error:", " ".join(str(message).splitlines()), file=sys.stderr, flush=True)
     sys.exit(code)
@@ -71,6 +81,7 @@ def main() -> None:
         signal.signal(number, _stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         signal.signal(signal.SIGHUP, _stop)
+    sys.unraisablehook = _raise_again
     try:
         app(prog_name="distfrag")
     except InputError as error:

@@ -38,9 +38,8 @@ def _run_stages(
 
     # A bad setting of a late stage must not wait for hours of the early ones.
     make_model(DEFAULT_CLUSTERS if k is None else k, seed=seed, **stages["kmeans"])
-    check_settings(
-        seed=seed, **{name: value for name, value in stages["fragment"].items() if name != "shard"}
-    )
+    given = {name: value for name, value in stages["fragment"].items() if name != "shard"}
+    check_settings(seed=seed, **{**given, "distortion": given["distortion"] or 0.1})
     checked_settings(seed=seed, **stages["syntax"])
     folder = folder_at(directory)
     if folder.is_file() or is_store(directory):

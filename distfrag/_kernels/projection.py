@@ -77,7 +77,7 @@ def sketch_rows(
     lengths: np.ndarray,
     slack: np.ndarray,
 ) -> None:
-    """Fill `sketches` (n, m) int16, their squared `lengths`, and `slack`: how far rounding can have moved each.
+    """Fill `sketches` (n, m) int16, their squared `lengths`, and the `slack` that rounding calls for.
 
     `axes` is (m, width) float32, zero in row REMAINDER; m and width are multiples of 8. `tile`
     (TILE, width), zeroed, and `products` (TILE + 1, m), both float32, are scratch space.

@@ -264,8 +264,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         flat, name = 1 in (len(mine), len(rows.patch_shape)), type(self).__name__
         if flat and rows.n_values != self.n_features_in_:
             raise InputError(
-                f"X has {rows.n_values} features, but {name} is expecting {self.n_features_in_} features as input; "
-                "give rows like those it was fitted on"
+                f"X has {rows.n_values} features, but {name} is expecting {self.n_features_in_} features "
+                "as input; give rows like those it was fitted on"
             )
         if not flat and (rows.patch_shape[:2], rows.n_values) != (mine[:2], self.n_features_in_):
             raise InputError(

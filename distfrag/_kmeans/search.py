@@ -8,7 +8,8 @@ import numpy as np
 from distfrag._engine.blocks import Block
 from distfrag._engine.cache import JobCache
 from distfrag._kernels import nearest, projection
-from distfrag._kernels.nearest import GROUP, RowState
+from distfrag._kernels.nearest_bounds import GROUP, RowState
+from distfrag._kernels.nearest_distances import measure
 from distfrag._kernels.projection import EPS
 from distfrag._kmeans.sketching import (
     Basis,
@@ -26,7 +27,7 @@ _REGROUP_EVERY = 4
 
 def squared_distances(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
     squared = np.empty(len(rows))
-    nearest.measure(for_kernels(rows), centers, labels, squared)
+    measure(for_kernels(rows), centers, labels, squared)
     return squared
 
 

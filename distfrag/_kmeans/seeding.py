@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from distfrag._engine.progress import Progress
-from distfrag._kernels import cluster_sums, nearest
+from distfrag._kernels import cluster_sums, nearest_seeding
 from distfrag._kmeans.robust import ShiftedSums
 from distfrag._kmeans.search import Search
-from distfrag._kmeans.sketching import Basis, for_kernels, sketch_table, rough_centers
+from distfrag._kmeans.sketching import Basis, for_kernels, rough_centers, sketch_table
 
 ROBUST_CANDIDATES = 32
 _WARM_UP_STEPS = 6
@@ -40,7 +40,7 @@ class SeedingSample:
         return float(np.quantile(values[among], 0.5, weights=self.weights[among], method="inverted_cdf"))
 
     def sigma(self, squared: np.ndarray) -> float | None:
-        """Return the default scale, sigma^2 = 4 median of the positive squared distances, if there are any."""
+        """Return the default scale: sigma^2 = 4 median of the positive squared distances, if any."""
         positive = squared > 0
         return 2 * math.sqrt(self.median(squared, positive)) if positive.any() else None
 
@@ -56,7 +56,7 @@ class SeedingSample:
             sketch_table(state.pairs[candidates].view(np.int16)),
             float(state.slack[candidates].max()),
         )
-        count = nearest.find_closer(
+        count = nearest_seeding.find_closer(
             self.rows, state, squared, rough, table, slack, self._found, self._found_squared
         )
         return self._found[0, :count], self._found[1, :count], self._found_squared[:count]
@@ -65,7 +65,7 @@ class SeedingSample:
         self, rows: np.ndarray, centers: np.ndarray, absent: int, labels: np.ndarray, squared: np.ndarray
     ) -> None:
         rough = rough_centers(self.rows[centers], self.rows.dtype, self.basis.scale)
-        nearest.find_two_nearest(self.rows, self._state.squares, rows, rough, absent, labels, squared)
+        nearest_seeding.find_two_nearest(self.rows, self._state.squares, rows, rough, absent, labels, squared)
 
 
 def random_rows(sample: SeedingSample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -132,7 +132,7 @@ class _RobustSeeding:
 
 
 def robust_rows(sample: SeedingSample, k: int, sigma: float | None, rng: np.random.Generator) -> np.ndarray:
-    """Add k centres greedily under the bounded loss, which no lone outlier can lower much, then make k swaps."""
+    """Add k centres greedily under the bounded loss, where a lone outlier counts little; then swap k."""
     seeding, free = _RobustSeeding(sample, k, sigma, rng), k
     with Progress("seeding", 2 * k - 1, "rounds", minor=True) as progress:
         for place in range(1, k):

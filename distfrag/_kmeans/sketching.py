@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from distfrag._errors import InputError
-from distfrag._kernels import nearest, projection
-from distfrag._kernels.nearest import BOX_PAIRS, FIXED_POINT, GROUP, RoughCenters, RowState, SketchedCenters
+from distfrag._kernels import projection
+from distfrag._kernels.nearest_bounds import BOX_PAIRS, GROUP, RowState, SketchedCenters
+from distfrag._kernels.nearest_distances import FIXED_POINT, RoughCenters, round_centers, square_rows
 from distfrag._kernels.projection import EPS, RADIUS, REMAINDER, TILE
 from distfrag._kmeans.descent import OVERFLOW
 
@@ -90,7 +91,7 @@ class Basis:
         projection.sketch_rows(rows, self.origin, self.scale, self.axes, *scratch, sketches, lengths, slack)
         squares = np.empty(n if rows.dtype == np.uint8 else 0)
         if len(squares):
-            nearest.square_rows(rows, squares)
+            square_rows(rows, squares)
         labels, upper, lower = (
             np.full(n, -1, np.int32),
             np.full(n, np.inf, np.float32),
@@ -119,7 +120,7 @@ def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float) -> Rou
     k, d = centers.shape
     if row_dtype == np.uint8 and d >= 16 and centers.min() > -1e-3 and centers.max() < 255.5:
         values, squares = np.zeros((k, round_up(d, 16)), np.int16), np.empty(k)
-        nearest.round_centers(centers.astype(np.float64, copy=False), values, squares)
+        round_centers(centers.astype(np.float64, copy=False), values, squares)
         # Half a unit in each value, and the rounding of three float64 terms of up to d * 255^2.
         return RoughCenters(values, squares, scale, 1e-12, (0.5 / FIXED_POINT + 1e-5) * math.sqrt(d) * scale)
     if row_dtype == np.float64 or not 1e-8 < scale < 1e12 or not np.abs(centers).max() < 1e15:

@@ -1,0 +1,138 @@
+"""Full distances from rows to centres: the exact one, which defines every result, and a rough one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from distfrag._kernels.jit import inline, lean_kernel
+from distfrag._kernels.simd import (
+    convert,
+    lane_sum,
+    load,
+    multiply_add,
+    paired_products,
+    prefetch,
+    splat,
+)
+
+FIXED_POINT = 128  # Rough centres of 8-bit data are int16 multiples of 1 / FIXED_POINT.
+
+
+class RoughCenters(NamedTuple):
+    """Centres in low precision. A distance r to one is within r * relative + absolute of the truth."""
+
+    values: np.ndarray  # (k, d) floats, or int16 as `_fixed_point_product` reads them.
+    squares: np.ndarray  # (k,) squared lengths, for int16 values only.
+    scale: float  # From the data's units to a sketch's, in which all bounds are kept.
+    relative: float
+    absolute: float
+
+
+@inline
+def exact_squared(rows: np.ndarray, i: int, centers: np.ndarray, j: int) -> float:
+    d = rows.shape[1]
+    squares = splat(0.0, 16)
+    for s in range(0, d - 15, 16):
+        gap = convert(load(rows, i * d + s, 16), np.float64) - load(centers, j * d + s, 16)
+        squares = squares + gap * gap
+    total = lane_sum(squares)
+    for s in range(d - d % 16, d):
+        total += (np.float64(rows[i, s]) - centers[j, s]) ** 2
+    return total
+
+
+@inline
+def _fixed_point_product(rows: np.ndarray, i: int, values: np.ndarray, j: int) -> float:
+    """Return row i times centre j, exactly. A centre's last 16 values face the row's last 16."""
+    d, width = rows.shape[1], values.shape[1]
+    row, center = i * d, j * width
+    tail = convert(load(rows, row + d - 16, 16), np.int16)
+    first = paired_products(tail, load(values, center + width - 16, 16))
+    total, s = 0, 0
+    while True:
+        second, stop = splat(np.int32(0), 8), min(width - 16, s + 992)  # Then the lanes could overflow.
+        while s + 32 <= stop:
+            left, right = load(rows, row + s, 16), load(rows, row + s + 16, 16)
+            first = first + paired_products(convert(left, np.int16), load(values, center + s, 16))
+            second = second + paired_products(convert(right, np.int16), load(values, center + s + 16, 16))
+            s += 32
+        if s < stop:
+            left = convert(load(rows, row + s, 16), np.int16)
+            second = second + paired_products(left, load(values, center + s, 16))
+            s += 16
+        total += lane_sum(convert(first + second, np.int64))
+        if s >= width - 16:
+            return np.float64(total)
+        first = splat(np.int32(0), 8)
+
+
+def rough_squared(rows: Any, i: int, row_squares: Any, values: Any, squares: Any, j: int) -> float:
+    raise NotImplementedError("compiled code only")
+
+
+@overload(
+    rough_squared, jit_options={"forceinline": True, "_nrt": False, "error_model": "numpy"}, strict=False
+)
+def _choose_rough_squared(rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any) -> Any:
+    real = np.float32 if values.dtype == types.float32 else np.float64
+
+    def in_integers(rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any) -> Any:
+        return max(
+            0.0, row_squares[i] + squares[j] - _fixed_point_product(rows, i, values, j) * (2 / FIXED_POINT)
+        )
+
+    def in_floats(rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any) -> Any:
+        d = rows.shape[1]
+        total = splat(real(0), 32)
+        for s in range(0, d - 31, 32):
+            gap = convert(load(rows, i * d + s, 32), real) - load(values, j * d + s, 32)
+            total = multiply_add(gap, gap, total)
+        rest = real(0)
+        for s in range(d - d % 32, d):
+            rest += (real(rows[i, s]) - values[j, s]) ** 2
+        return np.float64(lane_sum(total) + rest)
+
+    return in_integers if values.dtype == types.int16 else in_floats
+
+
+@lean_kernel
+def measure(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, squared: np.ndarray) -> None:
+    """Fill `squared` with each row's squared distance to its centre."""
+    for i in range(len(rows)):
+        for line in range(min(rows.shape[1] * rows.itemsize, 1024) >> 6):
+            prefetch(rows, (i + 4) * rows.shape[1] + line * (64 // rows.itemsize))
+        squared[i] = exact_squared(rows, i, centers, labels[i])
+
+
+@lean_kernel
+def square_rows(rows: np.ndarray, squares: np.ndarray) -> None:
+    """Fill `squares` with the squared lengths of uint8 rows."""
+    d = rows.shape[1]
+    for i in range(len(rows)):
+        total = 0
+        for first in range(0, d - 15, 16384):
+            lanes = splat(np.int32(0), 8)
+            for s in range(first, min(first + 16384, d - 15), 16):
+                values = convert(load(rows, i * d + s, 16), np.int16)
+                lanes = lanes + paired_products(values, values)
+            total += lane_sum(lanes)
+        for s in range(d - d % 16, d):
+            total += np.int64(rows[i, s]) ** 2
+        squares[i] = total
+
+
+@lean_kernel
+def round_centers(centers: np.ndarray, values: np.ndarray, squares: np.ndarray) -> None:
+    """Fill zeroed int16 `values` and their `squares` from centres in [0, 255], for `RoughCenters`."""
+    d, width = centers.shape[1], values.shape[1]
+    for j in range(len(centers)):
+        center, rounded, total = centers[j], values[j], 0
+        for s in range(width - 16):
+            rounded[s] = np.int32(center[s] * FIXED_POINT + 0.5)
+        for s in range(width - 16, d):
+            rounded[s + width - d] = np.int32(center[s] * FIXED_POINT + 0.5)
+        for s in range(width):
+            total += np.int64(rounded[s]) ** 2
+        squares[j] = total / FIXED_POINT**2
