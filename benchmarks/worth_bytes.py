@@ -100,5 +100,6 @@ def bench_photo(settings: Settings) -> None:
     )
     step = 64 if settings.quick else 16
     train = np.concatenate([each[::step, ::step].reshape(-1, TILE, TILE) for each in known])
-    tiles = new[::TILE, ::TILE]
+    # The photograph was once a JPEG file. On that file's own 8x8 grid, JPEG would code it almost exactly.
+    tiles = new[3::TILE, 3::TILE]
     study("photo", train, tiles.reshape(-1, TILE, TILE), tiles.shape[1], settings)

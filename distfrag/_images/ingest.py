@@ -116,7 +116,7 @@ def ingest(
     listing = find_inputs(names, output=None if output is None else os.fspath(output))
     if not listing.entries and not listing.bad:
         passed = sum(listing.passed_over.values())
-        others = f" ({passed:,} other files were passed over)" if passed else ""
+        others = f" (files passed over: {passed:,})" if passed else ""
         raise InputError(
             f"no images found in {printable(', '.join(names[:3]))}{others}; "
             "give PNG, JPEG, TIFF, WebP, BMP, GIF, NumPy, IDX or Zarr files, or folders or archives of them"

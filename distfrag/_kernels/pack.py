@@ -193,7 +193,7 @@ def pack_tile(
                 new.rank, new.fragment = rank, fragments[rank]
                 new.next, buckets[bucket] = buckets[bucket], item
 
-    flat, end = labels.ravel(), 0
+    flat, end = labels.ravel(), np.int64(0)
     for lane in range(n):
         for at in range(counts[lane]):
             flat[end + at] = labels[lane, at]

@@ -31,7 +31,7 @@ COMMANDS = {
 }
 RUN = (
     "--size 32 --stride 2 -k 8 --max-iter 6 --fragment-sample 300 --pairing best --max-merges 400 "
-    "--syntax-sample 300 --max-levels 3"
+    "--distortion 0.1 --syntax-sample 300 --max-levels 3"
 )
 
 

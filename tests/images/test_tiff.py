@@ -154,3 +154,17 @@ def test_an_unknown_colour_space_is_refused(path):
     tifffile.imwrite(path, noise(8, 8, 3), photometric="cielab")
     with pytest.raises(InputError, match="CIELAB"):
         run(path)
+
+
+def test_recorded_axes_hold_however_the_writer_cut_the_pages(path):
+    cube = noise(2, 8, 9, 5)
+    tifffile.imwrite(path, cube, metadata={"axes": "ZYXC"})
+    assert_same(pages(path), cube)
+
+
+def test_imagej_channels_are_not_confused_with_colour_or_alpha(path):
+    colour, channels = noise(2, 8, 9, 3), noise(2, 8, 9)
+    tifffile.imwrite(path, colour, imagej=True)
+    assert_same(pages(path), colour)
+    tifffile.imwrite(path, channels, imagej=True, colormap=noise(3, 256, dtype=np.uint16))
+    assert_same(pages(path)[0], np.moveaxis(channels, 0, 2))

@@ -73,7 +73,7 @@ def _add_series(reader: StackReader, tiff: Any, axes: str | None) -> bool:
             continue
         if len(series.levels) > 1:
             reader.notes.append(_REDUCED)
-        shape, names = _leading_axes(series)
+        shape, names = _series_axes(series)
         _add_stack(reader, Pages(series, page, shape, series.dataoffset), names, axes, None)
     return True
 
@@ -82,13 +82,20 @@ def _lacks_pages(series: Any) -> bool:
     return series.dataoffset is None and any(page is None for page in series.pages)
 
 
-def _leading_axes(series: Any) -> tuple[tuple[int, ...], str]:
-    """Return the shape and names of the axes that run across a series' pages."""
-    count = series.size // series.keyframe.size
+def _series_axes(series: Any) -> tuple[tuple[int, ...], str]:
+    """Return the shape of what runs across a series' pages, and the names of those axes and a page's."""
+    page = series.keyframe
+    count = series.size // page.size
     for end in range(len(series.shape) + 1):
-        if math.prod(series.shape[:end]) == count and not set(series.axes[:end]) & set("YX"):
-            return series.shape[:end], series.axes[:end]
-    return (count,), "I"
+        leading, names = series.shape[:end], series.axes[:end]
+        if math.prod(leading) != count:
+            continue
+        if not set(names) & set("YX"):
+            is_colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+            return leading, (names.replace("C", "I") if is_colour else names) + page.axes
+        if series.shape[end:] == page.shape and series.axes.count("Y") == series.axes.count("X") == 1:
+            return leading, series.axes  # Such as YXC, which the writer cut into a page for each row.
+    return (count,), "I" + page.axes
 
 
 def _add_pages(reader: StackReader, tiff: Any, axes: str | None) -> None:
@@ -106,7 +113,7 @@ def _add_pages(reader: StackReader, tiff: Any, axes: str | None) -> None:
         if page.subifds:
             reader.notes.append("sub-images (SubIFDs) were left out")
         shape = (len(run),) if len(run) > 1 else ()
-        _add_stack(reader, Pages(run, page, shape, None), "I" * len(shape), axes, numbers[0])
+        _add_stack(reader, Pages(run, page, shape, None), "I" * len(shape) + page.axes, axes, numbers[0])
 
 
 def _page_kind(page: Any) -> tuple:
@@ -114,14 +121,13 @@ def _page_kind(page: Any) -> tuple:
     return page.hash, page.is_reduced, page.is_mask, page.tags.valueof(_ORIENTATION), palette
 
 
-def _add_stack(reader: StackReader, pages: Pages, leading: str, axes: str | None, first: int | None) -> None:
+def _add_stack(reader: StackReader, pages: Pages, own_axes: str, axes: str | None, first: int | None) -> None:
     page = pages.keyframe
-    own_axes = leading + page.axes
     if axes and len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
         axes = axes[-len(own_axes) :]  # TIFF does not keep leading axes of length one.
     stack = Stack(pages, check_axes(axes, pages.shape) if axes else own_axes, pages.chunks)
     finish: Callable[[np.ndarray], np.ndarray]
-    if axes and _roles(axes) != _roles(own_axes):
+    if (axes and _roles(axes) != _roles(own_axes)) or not own_axes.endswith(page.axes):
         header, finish = stack.header("TIFF", is_rgb=stack.channels in (3, 4)), as_pixels
     else:
         header, finish = _interpret(page, stack.header("TIFF", is_rgb=False))
@@ -154,7 +160,10 @@ def _nodata(page: Any) -> float | None:
 def _interpret(page: Any, header: Header) -> tuple[Header, Callable[[np.ndarray], np.ndarray]]:
     """Return what the samples mean, and the function that turns them into such pixels."""
     photometric, bits = page.photometric, _bits(page)
-    if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and header.channels <= 2:
+    has_channel_pages = header.channels > page.samplesperpixel
+    if photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and not has_channel_pages:
+        if header.channels > 2:
+            raise ValueError("a palette TIFF with several bands is not supported; convert it to RGB")
         table = _palette(page.colormap)
         alpha = 3 if header.channels == 2 else None
         header = header._replace(
@@ -191,7 +200,6 @@ def _interpret(page: Any, header: Header) -> tuple[Header, Callable[[np.ndarray]
         name = getattr(photometric, "name", photometric)
         raise ValueError(f"TIFF colour space {name} is not supported; convert it to RGB or grey")
 
-    has_channel_pages = header.channels > page.samplesperpixel
     header = header._replace(channels=channels)
     if not has_channel_pages:
         header = header._replace(is_rgb=n_colours == 3)
