@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.cluster.test_slurm import cluster_file, jobs, slurm_conf  # noqa: F401
+from tests.faults.harness import save_scene
+
+EXAMPLE = Path(__file__).parents[2] / "examples/slurm_job.sbatch"
+
+
+def test_the_driver_job_starts_its_worker_and_writes_a_report(jobs, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    image = save_scene(tmp_path / "scene.png", 64, 64)
+    small = ["--cpus-per-task=1", "--mem=2G", "--output=log"]
+    options = ["--size", "8", "-k", "2", "--max-iter", "2"]
+    subprocess.run(["sbatch", *small, EXAMPLE, cluster_file(), image, "out", *options], check=True)
+    while {"PENDING", "RUNNING", "COMPLETING"} & set(jobs().values()):
+        time.sleep(0.3)
+    driver, *workers = jobs().values()
+    assert driver == "COMPLETED", Path("log").read_text()
+    assert len(workers) == 1
+    assert "Every one of the 64 patches" in Path("out/report.html").read_text("utf-8")
