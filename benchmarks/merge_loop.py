@@ -113,7 +113,9 @@ def bench_workers(settings: Settings) -> None:
 def bench_types(settings: Settings) -> None:
     """What `distfrag run` does by default: 2,000 patches of 32 x 32, to the end."""
     rng, n = np.random.default_rng(0), 200 if settings.quick else 2000
-    windows = np.lib.stride_tricks.sliding_window_view(np.stack(load_sample_images().images), (32, 32), (1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.stack(load_sample_images().images), (32, 32), (1, 2)
+    )
     colour = windows[tuple(rng.integers(0, windows.shape[:3], (n, 3)).T)].reshape(n, 3, -1).transpose(0, 2, 1)
     grey = colour[:, :, 1:2]
     samples = {
@@ -129,7 +131,11 @@ def bench_types(settings: Settings) -> None:
         {name: job.small().run for name, job in jobs.items()},
     )
     for name, timing in timings.items():
-        report(f"merge loop, {n} patches of 32 x 32, {name}", merges=len(timing.result.merges), seconds=timing.seconds)
+        report(
+            f"merge loop, {n} patches of 32 x 32, {name}",
+            merges=len(timing.result.merges),
+            seconds=timing.seconds,
+        )
 
 
 if __name__ == "__main__":

@@ -29,10 +29,7 @@ _COMMANDS = {
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _name, _module in _COMMANDS.items():
-    try:  # TEMPORARY
-        app.command(_name)(getattr(import_module(f"distfrag._cli.{_module}"), _name))
-    except (ImportError, AttributeError):
-        pass
+    app.command(_name)(getattr(import_module(f"distfrag._cli.{_module}"), _name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -26,8 +26,7 @@ def _auto(value: Any) -> Any:
 def _run_stages(
     inputs: list[str], directory: str, seed: int, overwrite: bool, k: int | None, **stages: dict[str, Any]
 ) -> Summary:
-    from distfrag._fragments.job import run_fragment
-    from distfrag._fragments.settings import check_settings
+    from distfrag._fragments.job import job_settings, run_fragment
     from distfrag._images.ingest import ingest as run_ingest
     from distfrag._kmeans.job import make_model, run_kmeans
     from distfrag._report.job import run_report
@@ -38,8 +37,7 @@ def _run_stages(
 
     # A bad setting of a late stage must not wait for hours of the early ones.
     make_model(DEFAULT_CLUSTERS if k is None else k, seed=seed, **stages["kmeans"])
-    given = {name: value for name, value in stages["fragment"].items() if name != "shard"}
-    check_settings(seed=seed, **{**given, "distortion": given["distortion"] or 0.1})
+    job_settings(seed=seed, **{name: value for name, value in stages["fragment"].items() if name != "shard"})
     checked_settings(seed=seed, **stages["syntax"])
     folder = folder_at(directory)
     if folder.is_file() or is_store(directory):
@@ -54,8 +52,10 @@ def _run_stages(
     cut = run_ingest(inputs, patches, **stages["ingest"], **shared)
     if stages["ingest"].get("dry_run"):
         return cut
-    if k is None and (k := min(DEFAULT_CLUSTERS, cut["n_patches"])) < DEFAULT_CLUSTERS:
-        _log.info("k is %d, the number of patches", k)
+    if k is None:
+        k = min(DEFAULT_CLUSTERS, int(cut["n_patches"]))
+        if k < DEFAULT_CLUSTERS:
+            _log.info("k is %d, the number of patches", k)
     return {
         "n_patches": cut["n_patches"],
         "ingest": cut,

@@ -21,7 +21,7 @@ def _jobqueue() -> Any:
     """Import dask-jobqueue without its handler for Ctrl-C, which would exit as if the work were done."""
     import distributed  # noqa: F401  (First, so that `signal` is replaced only for a moment.)
 
-    set_handler, signal.signal = signal.signal, lambda *_: None  # type: ignore[assignment]
+    set_handler, signal.signal = signal.signal, lambda *_: None
     try:
         return import_module("dask_jobqueue")
     except ImportError:

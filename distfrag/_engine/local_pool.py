@@ -56,7 +56,11 @@ class LocalPool(Pool):
 
         resource_tracker.ensure_running()  # Starting it unblocks SIGINT, so get that over with.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        set_by_nannies = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+        set_by_nannies = [
+            *dask.config.get("distributed.nanny.pre-spawn-environ"),
+            "PYTHONHASHSEED",
+            "__DASK_PARENT_PID",
+        ]
         stack.callback(_restore_environment, {name: os.environ.get(name) for name in set_by_nannies})
         stack.enter_context(dask.config.set({**DASK_SETTINGS, **_MEMORY_SETTINGS}))
         try:

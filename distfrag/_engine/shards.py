@@ -59,7 +59,7 @@ class _Question(NamedTuple):
 
 
 def _held_by(worker: Any) -> dict[str, _Held]:
-    return vars(worker).setdefault("_distfrag_shards", {})  # type: ignore[no-any-return]
+    return vars(worker).setdefault("_distfrag_shards", {})
 
 
 def _release(loop: str, dask_worker: Any) -> None:

@@ -16,7 +16,7 @@ from distfrag._engine.runtime import active_client
 from distfrag._errors import InputError
 from distfrag._fragments.coder import Coder, fitted_to
 from distfrag._fragments.learn import learn
-from distfrag._fragments.settings import check_settings
+from distfrag._fragments.settings import Settings, check_settings
 from distfrag._fragments.store import KIND, StoredRecords, read_model, write_assignment
 from distfrag._parameters import one_of
 from distfrag._storage.arrays import StoredArray
@@ -24,6 +24,13 @@ from distfrag._storage.folder import Location
 from distfrag._storage.output import open_output
 from distfrag._storage.patches import carry_origins, copy_origins, patch_dims
 from distfrag._storage.store import Store, open_store
+
+
+def job_settings(*, distortion: float | None, alpha: float | None, **others: Any) -> Settings:
+    """Check a command's options, where a limit that was not given is None."""
+    if distortion is not None and alpha is not None:
+        raise InputError("--distortion and --alpha both set the error limit; give one of them")
+    return check_settings(distortion=0.1 if distortion is None else distortion, alpha=alpha, **others)
 
 
 def run_fragment(
@@ -45,10 +52,8 @@ def run_fragment(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Learn a codebook on a sample of a patch store, and code every patch. See `Fragmenter`."""
-    if distortion is not None and alpha is not None:
-        raise InputError("--distortion and --alpha both set the error limit; give one of them")
-    settings = check_settings(
-        distortion=0.1 if distortion is None else distortion,
+    settings = job_settings(
+        distortion=distortion,
         alpha=alpha,
         max_merges=max_merges,
         pairing=pairing,

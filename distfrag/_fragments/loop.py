@@ -135,7 +135,8 @@ def _searcher(
         return
     if n * pixels > MAX_SLOTS:
         raise InputError(
-            f"one process can fragment {MAX_SLOTS:,} pixels, not {n * pixels:,}; use a cluster or lower --sample"
+            f"one process can fragment {MAX_SLOTS:,} pixels, not {n * pixels:,}; "
+            "use a cluster or lower --sample"
         )
     threads = thread_count() * max(1, current_limits().local_workers)  # Those workers are idle meanwhile.
     with ThreadPoolExecutor(threads, "distfrag") as pool:

@@ -19,7 +19,7 @@ def first_table(n: int, pixels: int) -> Table:
 
 
 def extended_table(table: Table, capacity: int) -> Table:
-    return Table(*(extended(column, capacity) for column in table[:3]), table.count)  # type: ignore[call-arg]
+    return Table._make([*(extended(column, capacity) for column in table[:3]), table.n_fragments])
 
 
 def _tournament(leaves: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class Log:
 
     @property
     def n_fragments(self) -> int:
-        return int(self.ledger.table.count[0])
+        return int(self.ledger.table.n_fragments[0])
 
     @property
     def n_merges(self) -> int:

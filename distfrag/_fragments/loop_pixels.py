@@ -44,7 +44,7 @@ def scale_of(sample: np.ndarray, alpha: float) -> Scale:
     if sample.dtype.kind == "f":
         if not (abs(float(low)) <= _LARGEST_FLOAT and abs(float(high)) <= _LARGEST_FLOAT):
             raise InputError(
-                f"the patches hold NaN, inf or values beyond {_LARGEST_FLOAT:g}; replace or rescale those values"
+                f"the patches hold NaN, inf or values beyond {_LARGEST_FLOAT:g}; replace or rescale them"
             )
         moment_type: type = np.float64
         finest = max(float(high - low) * 2.0**-30, 1e-140)
@@ -126,7 +126,7 @@ class Pixels:
 
     @property
     def n_fragments(self) -> int:
-        return int(self.table.count[0])
+        return int(self.table.n_fragments[0])
 
     def _supports(self) -> tuple[np.ndarray, np.ndarray]:
         """Return where each fragment's pixels start, and those pixels."""

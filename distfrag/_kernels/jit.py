@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+INLINE_OPTIONS: Any = {"error_model": "numpy", "forceinline": True, "_nrt": False}
 
 _log = logging.getLogger("distfrag")
 
@@ -22,19 +24,39 @@ def _shared_source_digest(module: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+class _Entries(IndexDataCacheFile):
+    """One self-describing file for each signature and processor, and no index.
+
+    numba numbers its files through an index, so two nodes that compile at once on a shared disk, or a
+    process that dies between the two writes, can leave an entry pointing at another's code.
+    """
+
+    def _name(self, key: Any) -> str:
+        signature, processor, *_ = key
+        digest = hashlib.sha256(f"{self._version} {signature} {processor}".encode()).hexdigest()
+        return str(self._data_name_pattern.format(number=int(digest[:12], 16)))
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name(key), (self._source_stamp, key, data))
+
+    def load(self, key: Any) -> Any:
+        *identity, data = self._load_data(self._name(key))
+        return data if identity == [self._source_stamp, key] else None
+
+
 class _ForgivingCache(FunctionCache):
     """A disk cache whose faults (a truncated file, a full disk) cost a compilation and no more."""
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
         # numba watches only the kernel's own file, not the others compiled into it.
-        return (*super()._index_key(sig, codegen), _shared_source_digest(self._py_func.__module__))
+        stamp = _shared_source_digest(function.__module__)
+        self._cache_file = _Entries(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
         except Exception:
-            with contextlib.suppress(OSError):
-                self.flush()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
@@ -68,4 +90,4 @@ def lean_kernel(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper that allocates nothing, to be inlined into the kernels of its own family of files."""
-    return numba.njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)(function)
+    return numba.njit(**INLINE_OPTIONS)(function)

@@ -163,7 +163,7 @@ def share_in_bitsets(table: Table, values: Values, bits: ndarray, a: int, b: int
                 shared ^= np.uint64((1 - fitting) << lane)
             count += count_bits(shared)
             if merge:
-                bits[table.count[0], word] = shared
+                bits[table.n_fragments[0], word] = shared
                 bits[a, word] ^= shared
                 bits[b, word] ^= shared
                 while shared:
@@ -184,7 +184,7 @@ def search_bitsets(
     which start at 0, and skips what another has beaten. So only the best of their answers counts.
     """
     best_gain, best, best_count = 0.0, -1, 0
-    for other in range(part, table.count[0], len(gains)):
+    for other in range(part, table.n_fragments[0], len(gains)):
         weight = table.weight[pivot] + table.weight[other]
         if other == pivot or gain_of(beta, min(table.size[pivot], table.size[other]), weight) <= best_gain:
             continue
@@ -206,7 +206,7 @@ def search_bitsets(
 @lean_kernel
 def tally_bitsets(table: Table, codes: ndarray, bits: ndarray, pivot: int, counts: ndarray) -> None:
     """Add to each fragment's count an upper bound on the pixels that it shares with the pivot."""
-    for other in range(table.count[0]):
+    for other in range(table.n_fragments[0]):
         counts[other] += _upper_bound(table, codes, bits, pivot, other, 1)
 
 

@@ -55,7 +55,7 @@ def record(ledger: Ledger, a: int, b: int, shared: int) -> None:
     if b < 0:
         _set_worth(ledger.worth, a, 0.0)
     else:
-        new = table.count[0]
+        new = table.n_fragments[0]
         add_fragment(table, a, b, shared)
         totals[1] -= shared
         totals[2] += table.weight[new] + 2

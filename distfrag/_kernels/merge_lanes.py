@@ -4,9 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from distfrag._kernels.simd import Vector
+from distfrag._kernels.simd import Vector, intrinsic
 
 
 @intrinsic

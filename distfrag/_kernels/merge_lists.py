@@ -71,7 +71,7 @@ def _slack_of(code: int, weight: int) -> float:
 
 
 @inline
-def _high_half(number: float) -> int:
+def _high_half(number: float) -> np.int64:
     """Return the high 16 bits of a float32, rounded up."""
     return (np.int64(np.float32(number).view(np.uint32)) + 0xFFFF) >> 16
 
@@ -108,7 +108,7 @@ def fill_lists(table: Table, codes: ndarray, lists: Lists, cursor: ndarray) -> N
         end += lists.length[pixel]
         lists.length[pixel] = 0
     for stop in range(256, len(lists.first) + 256, 256):  # A band at a time, so that writes stay in cache.
-        for fragment in range(table.count[0]):
+        for fragment in range(table.n_fragments[0]):
             at, end = cursor[fragment], lists.start[fragment] + table.size[fragment]
             while at < end and lists.pixels[at] < stop:
                 pixel = lists.pixels[at]
@@ -211,7 +211,7 @@ def _remove_marked(lists: Lists, start: int, size: int) -> None:
 
 @inline
 def _merge_found(table: Table, values: Values, lists: Lists, a: int, b: int, count: int) -> None:
-    new, found = table.count[0], lists.found[:count]
+    new, found = table.n_fragments[0], lists.found[:count]
     for pixel in found:
         lists.marks[pixel] = 1
     _remove_marked(lists, lists.start[a], table.size[a])
@@ -262,7 +262,7 @@ def share_in_lists(table: Table, values: Values, lists: Lists, a: int, b: int, m
 def _leader(table: Table, pivot: int, beta: float, counts: ndarray, best_gain: float, best: int) -> int:
     """Return the fragment whose count promises the most, or `best` if none promises to beat it."""
     weight, needed = table.weight[pivot], splat(np.int32(1), 32)
-    for first in range(0, table.count[0], LANES):
+    for first in range(0, table.n_fragments[0], LANES):
         lanes = at_most(needed, load(counts, first, 32))
         while lanes:
             other = first + lowest_bit(lanes)
@@ -284,7 +284,7 @@ def settle_lists(
     `counts` holds upper bounds, and is left zero.
     """
     counts[pivot] = 0
-    best_gain, best, best_count = 0.0, np.int64(-1), 0
+    best_gain, best, best_count = 0.0, int(np.int64(-1)), 0
     while True:
         leader = _leader(table, pivot, beta, counts, best_gain, best)
         if leader == best:
@@ -296,6 +296,6 @@ def settle_lists(
         if count == counts[leader]:
             break
         counts[leader] = 0
-    for other in range(table.count[0]):
+    for other in range(table.n_fragments[0]):
         counts[other] = 0
     return best_gain, best, best_count

@@ -28,12 +28,12 @@ _TINY = float(np.finfo(np.float64).tiny)
 
 
 class Table(NamedTuple):
-    """One entry a fragment. `count[0]` are in use; sizes count only the pixels held here."""
+    """One entry a fragment. `n_fragments[0]` are in use; sizes count only the pixels held here."""
 
     weight: ndarray
     size: ndarray
     row: ndarray
-    count: ndarray
+    n_fragments: ndarray
 
 
 class Values(NamedTuple):
@@ -135,8 +135,8 @@ def beats(gain: float, fragment: int, best_gain: float, best: int) -> bool:
 
 @inline
 def add_fragment(table: Table, a: int, b: int, shared: int) -> None:
-    new = table.count[0]
-    table.count[0] = new + 1
+    new = table.n_fragments[0]
+    table.n_fragments[0] = new + 1
     table.weight[new] = table.weight[a] + table.weight[b]
     table.row[new] = table.row[a]
     table.size[new] = shared
@@ -173,7 +173,7 @@ def read_contents(
     Fragment j holds ``held[start[j]:][:size[j]]``.
     """
     channels, end = values.codes.shape[2], 0
-    for fragment in range(table.count[0]):
+    for fragment in range(table.n_fragments[0]):
         row, weight = table.row[fragment], float(table.weight[fragment])
         for pixel in held[start[fragment] :][: table.size[fragment]]:
             error = float(values.moments[row, pixel, channels])

@@ -54,13 +54,10 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(n_rows: int, sketched: SketchedCenters) -> Scratch:
-    lists = (
-        np.empty(size + 1, np.int64)
-        for size in (n_rows, BATCH * len(sketched.table), BATCH * len(sketched.members))
-    )
-    return Scratch(
-        *lists, np.empty(BATCH * GROUP, np.uint32), *np.zeros((2, BATCH), np.int32), *np.zeros((4, BATCH))
-    )
+    sizes = n_rows, BATCH * len(sketched.table), BATCH * len(sketched.members)
+    lists = [np.empty(size + 1, np.int64) for size in sizes]
+    excess = np.empty(BATCH * GROUP, np.uint32)
+    return Scratch._make([*lists, excess, *np.zeros((2, BATCH), np.int32), *np.zeros((4, BATCH))])
 
 
 @inline
@@ -81,7 +78,7 @@ def _guess(state: RowState, i: int, sketched: SketchedCenters) -> int:
 
 
 @inline
-def _entry(turn: int, number: int, lanes: Any) -> int:
+def _entry(turn: int, number: int, lanes: Any) -> Any:
     """Pack a row of the batch, a shelf or group, and a mask of its lanes into one word."""
     return number << 32 | turn << GROUP | np.int64(lanes)
 

@@ -44,7 +44,7 @@ class RowState(NamedTuple):
 
 
 @inline
-def unsigned(index: int) -> int:
+def unsigned(index: int) -> Any:
     """Tell the compiler that an index is not negative, which saves it a test at each use."""
     return np.int64(np.uint32(index))
 

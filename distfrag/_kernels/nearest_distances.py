@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from distfrag._kernels.jit import inline, lean_kernel
+from distfrag._kernels.jit import INLINE_OPTIONS, inline, lean_kernel
 from distfrag._kernels.simd import (
     convert,
     lane_sum,
@@ -72,9 +72,7 @@ def rough_squared(rows: Any, i: int, row_squares: Any, values: Any, squares: Any
     raise NotImplementedError("compiled code only")
 
 
-@overload(
-    rough_squared, jit_options={"forceinline": True, "_nrt": False, "error_model": "numpy"}, strict=False
-)
+@overload(rough_squared, jit_options=INLINE_OPTIONS, strict=False)
 def _choose_rough_squared(rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any) -> Any:
     real = np.float32 if values.dtype == types.float32 else np.float64
 
@@ -111,7 +109,7 @@ def square_rows(rows: np.ndarray, squares: np.ndarray) -> None:
     """Fill `squares` with the squared lengths of uint8 rows."""
     d = rows.shape[1]
     for i in range(len(rows)):
-        total = 0
+        total = np.int64(0)
         for first in range(0, d - 15, 16384):
             lanes = splat(np.int32(0), 8)
             for s in range(first, min(first + 16384, d - 15), 16):
@@ -128,7 +126,7 @@ def round_centers(centers: np.ndarray, values: np.ndarray, squares: np.ndarray) 
     """Fill zeroed int16 `values` and their `squares` from centres in [0, 255], for `RoughCenters`."""
     d, width = centers.shape[1], values.shape[1]
     for j in range(len(centers)):
-        center, rounded, total = centers[j], values[j], 0
+        center, rounded, total = centers[j], values[j], np.int64(0)
         for s in range(width - 16):
             rounded[s] = np.int32(center[s] * FIXED_POINT + 0.5)
         for s in range(width - 16, d):

@@ -207,11 +207,11 @@ def gather_private(rows: Any, taken: Any, channels: int, private: Any, sizes: An
 
     `private` needs room for all the values. Returns how many it holds.
     """
-    end = 0
+    end = np.int64(0)
     for lane in range(len(rows)):
         start = end
         for position in range(np.uint64(rows.shape[1])):
             private[np.uint64(end)] = rows[lane, position]
             end += 1 - np.int64((taken[position] >> np.uint64(lane)) & _ONE)
         sizes[lane] = (end - start) // channels
-    return end
+    return int(end)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from distfrag._engine.blocks import Block
 from distfrag._engine.memory import MemoryPlan, plan_memory
-from distfrag._engine.passes import run_pass
+from distfrag._engine.passes import add_each, run_pass
 from distfrag._engine.rows import Rows, as_rows, unwrap
 from distfrag._engine.runtime import single_threaded_blas
 from distfrag._errors import InputError
@@ -27,10 +27,10 @@ from distfrag._parameters import one_of, real_number, seed_from, whole_number
 from distfrag._storage.folder import Location
 from distfrag._storage.output import Output
 
-Labeller: TypeAlias = Callable[
-    [Any], tuple[np.ndarray, np.ndarray]
-]  # From a block's rows to labels and losses.
-Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], None]  # Takes a block's labels and losses.
+# From a block's rows to their labels and losses.
+Labeller: TypeAlias = Callable[[Any], tuple[np.ndarray, np.ndarray]]
+# Stores a block's labels and losses, and returns its squared error.
+Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], float]
 
 _log = logging.getLogger("distfrag")
 
@@ -41,15 +41,13 @@ class Tally(NamedTuple):
     weight: float
     loss: float
     risk: float
+    squared_error: float  # As a `Sink` reports it.
     largest: float
     sizes: np.ndarray
     labels: list[np.ndarray]
 
     def merged(self, other: "Tally") -> "Tally":
-        sums = self.weight + other.weight, self.loss + other.loss, self.risk + other.risk
-        return Tally(
-            *sums, max(self.largest, other.largest), self.sizes + other.sizes, self.labels + other.labels
-        )
+        return Tally._make(add_each(self, other))._replace(largest=max(self.largest, other.largest))
 
 
 @dataclass(frozen=True)
@@ -62,12 +60,11 @@ class _TallyBlock:
 
     def __call__(self, block: Block) -> Tally:
         (labels, losses), weights = self.assign(block), weights_of(block)
-        if self.sink is not None:
-            self.sink(block, labels, losses)
+        error = 0.0 if self.sink is None else self.sink(block, labels, losses)
         risks = losses if self.width is None else -self.width * np.expm1(losses / -self.width)
         sums = float(weights.sum()), float((weights * losses).sum()), float((weights * risks).sum())
         sizes = np.bincount(labels, minlength=self.n_clusters)
-        return Tally(*sums, float(losses.max()), sizes, [labels] if self.keep_labels else [])
+        return Tally(*sums, error, float(losses.max()), sizes, [labels] if self.keep_labels else [])
 
 
 def _assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -100,9 +97,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     _loss: ClassVar[str]  # As `kmeans --loss` names it.
     _inits: ClassVar[tuple[str, ...]]
-    _distance: ClassVar[Callable[[np.ndarray], np.ndarray]] = (
-        np.sqrt
-    )  # From a loss to what `transform` gives.
+    _distance: ClassVar[Callable[[np.ndarray], np.ndarray]] = np.sqrt  # Of a loss, as `transform` gives.
 
     @abstractmethod
     def _descent(
@@ -245,7 +240,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """
         rows = self._rows(X)
         weights = as_weights(sample_weight, rows)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             validate_data(self, X, skip_check_array=True)
         with self._fitting(rows, weights, None) as assign:

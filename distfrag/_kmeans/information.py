@@ -149,10 +149,11 @@ class InformationKMeans(BaseKMeans):
         sampled = min(self.sample or 0, rows.n_rows) * (2 * rows.row_bytes + 32)
         seeding_rows = self._seeding_size(rows) * (2 * rows.row_bytes + logs + 8 * k + 2000)
         candidates = 4 * 8 * seeding.ROBUST_CANDIDATES * d
+        dense_errors = 0 if rows.store is None else 8 * min(rows.block_rows, rows.n_rows) * d
         return plan_memory(
             "information k-means",
             driver_bytes=16 * 8 * k * d + sampled + seeding_rows + candidates,
-            task_bytes=4 * 8 * k * d + 6 * rows.block_bytes + 4 * 8 * max(d, PIECE_VALUES),
+            task_bytes=4 * 8 * k * d + 6 * rows.block_bytes + dense_errors + 4 * 8 * max(d, PIECE_VALUES),
             cure="lower -k, --init-size or --sample" if self.sample else "lower -k or --init-size",
         )
 

@@ -34,14 +34,22 @@ def _write_block(
     distance_array: StoredArray,
     origins: Sequence[tuple[StoredArray, StoredArray]],
     distance: Callable[[np.ndarray], np.ndarray],
+    histograms: np.ndarray | None,
     block: Block,
     labels: np.ndarray,
     losses: np.ndarray,
-) -> None:
+) -> float:
     copy_origins(origins, block.index)
     for array, values in ((labels_array, labels), (distance_array, distance(losses))):
         if not array.has_chunk(block.index):
             array.write_chunk(block.index, values)
+    if histograms is None:
+        return float(losses.sum())
+    # Centres that are histograms have no brightness, so each patch lends its own.
+    gaps = histograms[labels]
+    gaps *= block.data.sum(axis=1, keepdims=True, dtype=np.float64)
+    gaps -= block.data
+    return float(np.square(gaps, out=gaps).sum())
 
 
 def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
@@ -49,7 +57,8 @@ def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
     labels = output.declare("labels", (rows.n_rows,), "int32", ("patch",), rows.block_rows)
     distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
     origins = carry_origins(rows.store, output)
-    return functools.partial(_write_block, labels, distance, origins, type(model)._distance)
+    histograms = model.cluster_centers_ if model._loss == "kl" else None
+    return functools.partial(_write_block, labels, distance, origins, type(model)._distance, histograms)
 
 
 def make_model(n_clusters: int, *, loss: str = "robust", seed: int = 0, **options: Any) -> BaseKMeans:
@@ -69,7 +78,8 @@ def run_kmeans(
     """Cluster a patch store. The options are `loss`, `seed`, and the estimator's parameters."""
     model = make_model(n_clusters, **options)
     inputs, rows = {"patches": open_store(patches, "patches").fingerprint}, model._rows(patches)
-    model._check_fit(rows)
+    if overwrite:  # Refuse before the old store goes. A finished job must not wait for workers to ask.
+        model._check_fit(rows)
     settings = model_settings(model)
     with open_output(
         output, "kmeans", settings=settings, inputs=inputs, overwrite=overwrite, reads=[patches]
@@ -83,7 +93,9 @@ def run_kmeans(
             _log.warning(message)
         write_model(model, out, tally.sizes)
         sampling = {"sample": min(model.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size_}
-        summary = out.finish({**model_summary(model, rows.n_rows, tally.loss), **sampling})
+        summary = out.finish(
+            {**model_summary(model, rows.n_rows, tally.loss, tally.squared_error), **sampling}
+        )
         return {**summary, "resumed_from_step": model._resumed_from}
 
 
@@ -107,4 +119,4 @@ def run_apply(
             return out.summary
         tally = model._tally(rows, None, sink=_sink(model, rows, out))
         write_model(model, out, tally.sizes)
-        return out.finish(model_summary(model, rows.n_rows, tally.loss))
+        return out.finish(model_summary(model, rows.n_rows, tally.loss, tally.squared_error))

@@ -8,7 +8,7 @@ import numpy as np
 from distfrag._engine.blocks import Block
 from distfrag._engine.cache import JobCache
 from distfrag._kernels import nearest, projection
-from distfrag._kernels.nearest_bounds import GROUP, RowState
+from distfrag._kernels.nearest_bounds import GROUP, RowState, SketchedCenters
 from distfrag._kernels.nearest_distances import measure
 from distfrag._kernels.projection import EPS
 from distfrag._kmeans.sketching import (
@@ -59,7 +59,7 @@ class Search:
         sketches, slack = basis.sketch_centers(centers)
         regroup = previous is None or self._age % _REGROUP_EVERY == 1
         order = grouping(sketches) if previous is None or regroup else previous._sketched.members[:k]
-        self._sketched = sketched_centers(sketches, slack, order)
+        self._sketched: SketchedCenters = sketched_centers(sketches, slack, order)
 
         own = np.arange(k, dtype=np.int32)
         self.shifts = np.zeros(k) if previous is None else squared_distances(centers, previous.centers, own)

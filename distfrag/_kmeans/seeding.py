@@ -75,7 +75,8 @@ def random_rows(sample: SeedingSample, k: int, rng: np.random.Generator) -> np.n
 
 def kmeans_plusplus(sample: SeedingSample, k: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), with as many trials as scikit-learn makes."""
-    squared, chosen = np.full(len(sample.rows), np.inf), []
+    squared = np.full(len(sample.rows), np.inf)
+    chosen: list[int] = []
     with Progress("seeding", k, "centres", minor=True) as progress:
         for _ in range(k):
             odds, trials = (sample.weights * squared, 2 + int(math.log(k))) if chosen else (sample.weights, 1)

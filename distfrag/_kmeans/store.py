@@ -54,12 +54,12 @@ def write_model(model: BaseKMeans, output: Output, sizes: np.ndarray) -> None:
     output.note(model=_facts(model))
 
 
-def model_summary(model: BaseKMeans, n_patches: int, loss: float) -> dict[str, Any]:
-    error = (
-        {"divergence": loss / n_patches}
-        if model._loss == "kl"
-        else {"mse": loss / n_patches / model.n_features_in_}
-    )
+def model_summary(
+    model: BaseKMeans, n_patches: int, loss: float, squared_error: float | None
+) -> dict[str, Any]:
+    error = {} if squared_error is None else {"mse": squared_error / n_patches / model.n_features_in_}
+    if model._loss == "kl":
+        error["divergence"] = loss / n_patches
     return {
         "n_patches": n_patches,
         "n_clusters": len(model.cluster_centers_),
@@ -78,7 +78,8 @@ def save_model(model: BaseKMeans, path: Location, overwrite: bool) -> None:
     ) as output:
         if not output.complete:
             write_model(model, output, model._sizes)
-            output.finish(model_summary(model, model._n_rows, model.inertia_))
+            squared_error = None if model._loss == "kl" else model.inertia_
+            output.finish(model_summary(model, model._n_rows, model.inertia_, squared_error))
 
 
 def load_model(store: Store) -> BaseKMeans:

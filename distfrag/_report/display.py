@@ -77,7 +77,7 @@ def check_bands(bands: Sequence[int] | str | None, n_channels: int) -> tuple[int
 
 
 def tone_of(values: np.ndarray, dtype: Any, bands: Sequence[int] | str | None = None) -> Tone:
-    """Fit a tone to (pixels, channels) values. Colour shares one range, and other bands each have their own."""
+    """Fit a tone to (pixels, channels) values. Colour shares one range; other bands have one each."""
     chosen = check_bands(bands, values.shape[1])
     values, n_channels = values[:, chosen].astype(np.float64), values.shape[1]
     if np.dtype(dtype) == np.uint8 and not 0 < np.ptp(values) < _DIM_RANGE:

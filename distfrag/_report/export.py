@@ -45,7 +45,8 @@ def _span(patches: str | None, n_patches: int) -> range:
         if span and span.start < n_patches:
             return range(span.start, min(span.stop, n_patches))
     raise InputError(
-        f"--patches must be a number or START:STOP within the {n_patches:,} patches, as in 0:100, not {patches!r}"
+        f"--patches must be a number or START:STOP within the {n_patches:,} patches, "
+        f"as in 0:100, not {patches!r}"
     )
 
 

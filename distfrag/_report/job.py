@@ -61,7 +61,7 @@ def run_report(
     if target.exists():
         if target.read(len(_MARK)) != _MARK:
             raise InputError(
-                f"{target} is not a distfrag report, so it is never overwritten; move it or choose another output"
+                f"{target} is not a distfrag report, so it is never overwritten; choose another output"
             )
         content = target.read(MAX_BYTES)
         if not overwrite and (summary := _finished_summary(content, work)) is not None:

@@ -44,8 +44,8 @@ class Results:
 
     @property
     def n_patches(self) -> int:
-        stores = sorted(self.stores.values(), key=lambda store: store.kind == "kmeans")  # Perhaps only a model.
-        return int(stores[0].summary["n_patches"])
+        # A k-means store may hold only a model, so it is asked last.
+        return int(min(self.stores.values(), key=lambda store: store.kind == "kmeans").summary["n_patches"])
 
     @property
     def origins(self) -> Store | None:
@@ -101,7 +101,11 @@ def _traits(store: Store) -> dict[str, Any]:
     traits: dict[str, Any] = {}
     if store.kind != "kmeans" or "labels" in store:
         count = traits["number"] = store.summary["n_patches"]
-        rows = [store[name].chunk_rows for name in ("patches", "labels") if store.kind != "syntax" and name in store]
+        rows = [
+            store[name].chunk_rows
+            for name in ("patches", "labels")
+            if store.kind != "syntax" and name in store
+        ]
         traits["block size"] = min(count, *rows or [store.notes["block_rows"]])
     if store.kind == "fragments":
         traits["shape"] = tuple(store.notes["patch_shape"])

@@ -165,12 +165,13 @@ class StoredArray:
             BloscCodec(cname="lz4", shuffle="shuffle") if self._is_numeric else ZstdCodec(level=_ZSTD_LEVEL)
         )
         files: dict[str, Any] = {}
+        variable: dict[str, Any] = {RECORD: VariableLengthBytes(), TEXT: "string"}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
             zarr.create_array(
                 files,
                 shape=self.shape,
-                dtype={RECORD: VariableLengthBytes(), TEXT: "string"}.get(self.dtype, self.dtype),
+                dtype=variable.get(self.dtype, self.dtype),
                 chunks=(self.chunk_rows, *(max(1, size) for size in self.shape[1:])),
                 compressors=[compressor, Crc32cCodec()],
                 chunk_key_encoding={"name": "default", "separator": "."},

@@ -1,4 +1,4 @@
-"""PBS, SGE and LSF against stand-ins for their commands. This shows the wiring, not that a real one agrees."""
+"""PBS, SGE and LSF against stand-ins for their commands. This shows only the wiring."""
 
 import os
 from importlib.util import find_spec
@@ -20,7 +20,8 @@ SYSTEMS = {
     "sge": (
         ("qsub", "qstat", "qdel"),
         'Your job 4711 ("distfrag") has been submitted',
-        "job-ID prior name user state submit/start at\n-----\n   4711 0.55500 distfrag ada qw 01/02/2025 10:00:00",
+        "job-ID prior name user state submit/start at\n-----\n"
+        "   4711 0.55500 distfrag ada qw 01/02/2025 10:00:00",
         "qw",
     ),
     "lsf": (

@@ -115,7 +115,8 @@ def test_local_workers_listen_on_loopback_and_leave_nothing_behind(capfd):
         client.submit(lambda: threading.Event().wait())  # Closing must not wait for this.
     assert not any(worker.is_running() for worker in workers)
     assert process_ids() == {os.getpid()}
-    assert (dict(os.environ), signal.getsignal(signal.SIGTERM)) == (environment, handler)
+    assert not os.environ.items() ^ environment.items()
+    assert signal.getsignal(signal.SIGTERM) == handler
     assert capfd.readouterr() == ("", "")
 
 

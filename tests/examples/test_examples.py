@@ -34,7 +34,9 @@ def test_the_published_experiment(example, tmp_path):
     photos = [tmp_path / f"{number}.jpg" for number in range(3)]
     for path, pixels in zip(photos, [china[:200, :300], china[200:, 300:], flower[100:300]], strict=True):
         Image.fromarray(pixels).save(path)
-    printed = example("appert2020.py", *photos, "-o", tmp_path / "out", "--size", 24, "--patches", 60, "--merges", 150)
+    printed = example(
+        "appert2020.py", *photos, "-o", tmp_path / "out", "--size", 24, "--patches", 60, "--merges", 150
+    )
     model = distfrag.load(tmp_path / "out/fragments.zarr")
     assert len(model.code_) == 60
     assert model.distortion_ <= model.alpha_
@@ -55,7 +57,16 @@ def test_the_faults_are_the_outliers(example, tmp_path):
 
 def test_a_store_within_a_memory_limit(tmp_path):
     # In a process of its own, because it measures that process.
-    command = [sys.executable, EXAMPLES / "larger_than_memory.py", "-o", tmp_path, "--stride", "8", "--steps", "2"]
+    command = [
+        sys.executable,
+        EXAMPLES / "larger_than_memory.py",
+        "-o",
+        tmp_path,
+        "--stride",
+        "8",
+        "--steps",
+        "2",
+    ]
     printed = subprocess.run([*command, "-k", "4"], check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "6,716 patches" in printed
     assert sum(map(int, re.search(r"cluster sizes: (.*)", printed)[1].split())) == 6716

@@ -15,6 +15,7 @@ import pytest
 import distfrag as package
 from distfrag._engine.passes import run_pass
 from distfrag._engine.rows import Rows, sample_indices
+from distfrag._kernels.jit import _Entries
 from tests.faults.harness import distfrag, distfrag_here, save_scene
 
 CAP = 700_000_000
@@ -144,8 +145,21 @@ def test_a_truncated_cache_costs_one_compilation(tmp_path):
         return int(hits)
 
     assert cache_hits() == 0
-    for pattern in ("*.nbc", "*.nbi"):  # The code, and the index.
-        (file,) = tmp_path.rglob(pattern)
-        os.truncate(file, file.stat().st_size // 2)
-        assert cache_hits() == 0
+    (file,) = tmp_path.rglob("*.nb?")
+    os.truncate(file, file.stat().st_size // 2)
+    assert cache_hits() == 0
     assert cache_hits() == 1
+
+
+def test_the_cache_never_gives_another_kernel_s_code(tmp_path):
+    def entries(source):
+        return _Entries(str(tmp_path), "kernel", source)
+
+    keys = [(signature, processor, "bytecode") for signature in "ab" for processor in ("old", "new")]
+    for key in keys:
+        entries("today").save(key, f"code for {key}")
+    assert [entries("today").load(key) for key in keys] == [f"code for {key}" for key in keys]
+    assert entries("edited").load(keys[0]) is None
+    first, second, *_ = tmp_path.iterdir()
+    shutil.copy(first, second)
+    assert sum(entries("today").load(key) is None for key in keys) == 1

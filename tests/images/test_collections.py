@@ -139,8 +139,9 @@ def test_a_truncated_file_fails_by_name_or_is_skipped_without_trace(tmp_path, su
         ingest(tmp_path / "in", tmp_path / "p.zarr", size=16)
     summary = ingest(tmp_path / "in", tmp_path / "p.zarr", size=16, on_error="skip")
     store = zarr.open_group(tmp_path / "p.zarr", mode="r")
-    for name in ("patches", "source", "files"):
+    for name in ("patches", "source"):
         assert_same(store[name][:], expected[name])
+    assert store["files"][:].tolist() == [str(paths[0]), str(paths[2])]
     assert [each["file"] for each in summary["skipped"]] == [str(paths[1])]
     assert store.attrs["distfrag"]["summary"]["skipped"] == summary["skipped"]
 

@@ -67,7 +67,7 @@ def run(sample, alpha, engine, beta=None, **options):
     """Run the loop with lists from this many fragments a patch on, and every search on this many threads."""
     with (
         mock.patch.object(loop_pixels, "BITSETS_PER_PATCH", engine[0]),
-        mock.patch.object(loop_threads.OnThreads, "_parts", lambda _: engine[1]),
+        mock.patch.object(loop_threads.OnThreads, "_parts", return_value=engine[1]),
         limited_to(Limits(threads=engine[1])),
     ):
         return as_lists(merge_patches(sample, alpha, support_weight=beta, **options))

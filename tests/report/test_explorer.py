@@ -94,7 +94,9 @@ def pixels(page, canvas):
 
 
 def colours(labels):
-    return np.array([[PRIVATE_COLOUR if each is None else label_colours(each) for each in row] for row in labels])
+    return np.array(
+        [[PRIVATE_COLOUR if each is None else label_colours(each) for each in row] for row in labels]
+    )
 
 
 def matches(page):
@@ -121,7 +123,8 @@ def test_clicking_a_region_shows_its_label_in_every_patch_and_image(visit, repor
     pick(page, PATCH)
     original = distfrag.open_patches(finished / "patches.zarr").values[PATCH]
     for canvas, level in [("#fragment-map", 0), ("#syntax-map", len(truth) - 1)]:
-        y, x = np.argwhere(truth[level, PATCH] != None)[-5]  # noqa: E711
+        in_second_image = {*truth[level, 120:PATCH].ravel()} - {None}
+        y, x = np.argwhere(np.isin(truth[level, PATCH], list(in_second_image)))[-5]
         cell = page.locator(canvas).bounding_box()["width"] / SIZE
         page.click(canvas, position={"x": (x + 0.5) * cell, "y": (y + 0.5) * cell})
         label = truth[level, PATCH, y, x]
@@ -148,7 +151,9 @@ def test_the_slider_walks_through_the_levels(visit, report, truth):
         np.testing.assert_array_equal(pixels(settled(page), "#syntax-map"), colours(truth[level, PATCH]))
         assert page.inner_text("#level-value") == str(level)
         page.keyboard.press("ArrowRight")
-    changes = [level for level in range(1, len(truth)) if (truth[level, PATCH] != truth[level - 1, PATCH]).any()]
+    changes = [
+        level for level in range(1, len(truth)) if (truth[level, PATCH] != truth[level - 1, PATCH]).any()
+    ]
     page.press("#level", "Home")
     page.click("#higher")
     assert assert_label_shown(page, truth)[0] == changes[0] == int(page.input_value("#level"))
@@ -161,14 +166,19 @@ def test_every_node_of_a_tree_finds_its_patches(visit, report, truth, finished):
         return [each for node in nodes for each in [node, *walk(node["children"])]]
 
     nodes = [walk(model.tree(patch)) for patch in range(240)]
-    patch = min((i for i in range(240) if any(node["label"] is None for node in nodes[i])), key=lambda i: len(nodes[i]))
+    patch = min(
+        (i for i in range(240) if any(node["label"] is None for node in nodes[i])),
+        key=lambda i: len(nodes[i]),
+    )
     page = visit(report)
     pick(page, patch)
     buttons = page.locator("#tree button").all()
     assert len(buttons) == len(nodes[patch])
     for button in buttons:
         button.click()
-        assert settled(page).inner_text("#label-title").startswith(button.get_attribute("title").split(":")[0])
+        assert (
+            settled(page).inner_text("#label-title").startswith(button.get_attribute("title").split(":")[0])
+        )
         if rule := re.match(r"Rule (-\d+)", button.get_attribute("title")):
             symbols = [{node["symbol"] for node in each if node["kind"] == "rule"} for each in nodes]
             assert matches(page) == [i for i in range(240) if int(rule[1]) in symbols[i]]
@@ -206,7 +216,9 @@ def test_the_keyboard_reaches_everything(visit, report, truth):
 def test_clusters_and_file_names_as_text(visit, report, finished):
     page, model = visit(report), distfrag.load(finished / "kmeans.zarr")
     labels = np.asarray(model.labels_)
-    assert page.locator("#centres button").all_inner_texts() == [str(n) for n in sorted(np.bincount(labels))[::-1]]
+    assert page.locator("#centres button").all_inner_texts() == [
+        str(n) for n in sorted(np.bincount(labels))[::-1]
+    ]
     page.click(f'#centres [aria-label^="Cluster {labels[27]},"]')
     assert "top 24, left 36" in page.inner_text("#members")
     page.click("#members .plain")
@@ -244,7 +256,8 @@ def test_every_kind_of_pixel_is_visible_after_its_image_has_gone(visit, tmp_path
     pick(page, 0)
     page.evaluate("""() => {
         const canvas = Object.assign(document.createElement("canvas"), {id: "probe", width: 12, height: 12});
-        document.body.appendChild(canvas).getContext("2d").drawImage(document.getElementById("original"), 0, 0);
+        document.body.appendChild(canvas);
+        canvas.getContext("2d").drawImage(document.getElementById("original"), 0, 0);
     }""")
     red = pixels(page, "#probe")[..., 0]
     assert np.ptp(red) > 180
@@ -253,14 +266,18 @@ def test_every_kind_of_pixel_is_visible_after_its_image_has_gone(visit, tmp_path
     assert "it has gone or changed" in page.inner_text("#sources")
 
 
-@pytest.mark.parametrize("kept", ["patches kmeans", "kmeans", "fragments syntax", "patches fragments", "syntax"])
+@pytest.mark.parametrize(
+    "kept", ["patches kmeans", "kmeans", "fragments syntax", "patches fragments", "syntax"]
+)
 def test_any_subset_of_the_stores(visit, finished, tmp_path, kept):
     for kind in kept.split():
         shutil.copytree(finished / f"{kind}.zarr", tmp_path / f"{kind}.zarr")
     run_report(tmp_path, sample=20)
     page = visit(tmp_path / "report.html")
     parts = {"#centres img": "kmeans", "#original": "patches", "#matches canvas": "fragments"}
-    assert {kind for part, kind in parts.items() if page.locator(part).count()} == {*kept.split()} - {"syntax"}
+    assert {kind for part, kind in parts.items() if page.locator(part).count()} == {*kept.split()} - {
+        "syntax"
+    }
     assert page.locator("#level").count() == (kept == "fragments syntax")
 
 

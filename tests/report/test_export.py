@@ -23,11 +23,23 @@ def numbers(cell):
 
 
 def test_labels_are_those_of_the_stores(finished, tmp_path):
-    outcome = CliRunner().invoke(app, ["export", "labels", str(finished), "-o", str(tmp_path / "l.csv"), "--json"])
+    outcome = CliRunner().invoke(
+        app, ["export", "labels", str(finished), "-o", str(tmp_path / "l.csv"), "--json"]
+    )
     assert json.loads(outcome.stdout)["n_patches"] == 240
     rows, stored = rows_of(tmp_path / "l.csv"), xarray.open_zarr(finished / "kmeans.zarr").compute()
     code = distfrag.load(finished / "syntax.zarr").code_
-    assert list(rows[0]) == ["patch", "file", "page", "top", "left", "cluster", "distance", "fragments", "top_labels"]
+    assert list(rows[0]) == [
+        "patch",
+        "file",
+        "page",
+        "top",
+        "left",
+        "cluster",
+        "distance",
+        "fragments",
+        "top_labels",
+    ]
     assert [int(row["patch"]) for row in rows] == list(range(240))
     assert [row["file"] for row in rows] == stored.files.values[stored.source].tolist()
     for column, name in {"top": "top", "left": "left", "cluster": "labels", "distance": "distance"}.items():
@@ -37,7 +49,9 @@ def test_labels_are_those_of_the_stores(finished, tmp_path):
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
 
 
-@pytest.mark.parametrize(("store", "last"), [("kmeans", "distance"), ("fragments", "fragments"), ("syntax", "top_labels")])
+@pytest.mark.parametrize(
+    ("store", "last"), [("kmeans", "distance"), ("fragments", "fragments"), ("syntax", "top_labels")]
+)
 def test_one_store_and_a_span_of_patches(finished, tmp_path, store, last):
     run_export("labels", finished, tmp_path / "all.csv")
     run_export("labels", finished / f"{store}.zarr", tmp_path / "some.csv", patches="45:160")

@@ -59,7 +59,9 @@ def test_the_page_holds_what_the_stores_hold(finished, tmp_path):
 def test_extremes_are_those_of_a_full_sort(finished):
     stored = xarray.open_zarr(finished / "kmeans.zarr")
     labels, distance = stored.labels.values, stored.distance.values
-    found = find_extremes(open_results(finished)["kmeans"], np.array([0, 2]), nearest=5, farthest=3, overall=7)
+    found = find_extremes(
+        open_results(finished)["kmeans"], np.array([0, 2]), nearest=5, farthest=3, overall=7
+    )
     assert found.overall["patch"].tolist() == sorted(range(240), key=lambda i: -distance[i])[:7]
     assert found.overall["patch"][0] == 2 * 12 + 3
     for cluster in (0, 2):
@@ -169,7 +171,8 @@ def test_stores_of_different_runs_are_refused(copy, finished):
         run_report(copy)
 
 
-def test_models_saved_from_python_must_fit_the_patches_beside_them(finished, tmp_path):
+def test_models_saved_from_python_must_fit_the_patches_beside_them(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr("distfrag._storage.arrays._MAX_BLOCK_ROWS", 50)  # As `finished` was cut.
     shutil.copytree(finished / "patches.zarr", tmp_path / "patches.zarr")
     patches = distfrag.open_patches(tmp_path / "patches.zarr").values
     distfrag.KMeans(3, random_state=0).fit(patches).save(tmp_path / "kmeans.zarr")

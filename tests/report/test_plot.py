@@ -42,14 +42,23 @@ def test_members_and_outliers_are_placed_and_their_names_stay_text(finished):
 
 def test_patches_and_their_trees(finished):
     patch = distfrag.open_patches(finished / "patches.zarr").values[200]
-    code, model = distfrag.load(finished / "fragments.zarr").code_.take([200]), distfrag.load(finished / "syntax.zarr")
+    code, model = (
+        distfrag.load(finished / "fragments.zarr").code_.take([200]),
+        distfrag.load(finished / "syntax.zarr"),
+    )
     original, decoded, error, fragments, labels = pictures(plot.patches(finished, 200))
     np.testing.assert_array_equal(original, patch)
     np.testing.assert_array_equal(decoded, code.decode()[0])
     np.testing.assert_array_equal(error, abs(patch - decoded.astype(int)))
     top = dict(model.code_.leaf_labels(200)[[0, -1]].T.tolist())
     for colours, expected in [(fragments, lambda leaf: leaf), (labels, top.get)]:
-        pairs = set(zip(map(bytes, colours.reshape(-1, 3)), map(expected, code.fragment_maps().ravel().tolist()), strict=True))
+        pairs = set(
+            zip(
+                map(bytes, colours.reshape(-1, 3)),
+                map(expected, code.fragment_maps().ravel().tolist()),
+                strict=True,
+            )
+        )
         assert len(pairs) == len({colour for colour, _ in pairs}) == len({label for _, label in pairs})
     figure = plot.tree(finished, 200)
     assert len(pictures(figure)) == len(flatten(model.tree(200))) > len(top)

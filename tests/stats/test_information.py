@@ -313,6 +313,9 @@ def test_the_commands(store, tmp_path):
     run("apply", tmp_path / "k.zarr", store, "-o", tmp_path / "applied.zarr")
     model = InformationKMeans(4, random_state=0).fit(store)
     assert summary["divergence"] == model.inertia_ / 300
+    counts = distfrag.open_patches(store).values.reshape(300, -1)
+    scaled = model.cluster_centers_[np.asarray(model.labels_)] * counts.sum(axis=1, keepdims=True)
+    assert summary["mse"] == pytest.approx(np.square(scaled - counts).mean())
     for name in ("k.zarr", "applied.zarr"):
         saved = xarray.open_zarr(tmp_path / name)
         np.testing.assert_array_equal(saved["labels"], model.labels_)

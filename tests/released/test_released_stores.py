@@ -1,0 +1,43 @@
+"""Stores of every released format version open, whole, and still say what they said then."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distfrag
+from distfrag._storage.store import FORMAT_VERSION
+from tests.faults.harness import distfrag_here
+from tests.released.make import meaning
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stores(request, tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name(f"format-{request.param}.zip")) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def test_they_say_what_they_said(stores):
+    kinds = set()
+    for store in stores.glob("*.zarr"):
+        kinds.add(distfrag_here("info", store, "--verify")["kind"])
+        found = meaning(store)
+        with np.load(store.with_suffix(".npz")) as expected:
+            for name, array in expected.items():
+                np.testing.assert_array_equal(found[name], array, f"{name} of {store.name}", strict=True)
+    assert kinds == {"patches", "kmeans", "fragments", "syntax"}
+
+
+def test_their_models_still_work(stores):
+    patches = distfrag.open_patches(stores / "patches.zarr").values
+    clusters, codebook, grammar = (
+        distfrag.load(stores / f"{name}.zarr") for name in ("kmeans", "fragments", "syntax")
+    )
+    np.testing.assert_array_equal(clusters.predict(patches), clusters.labels_)
+    errors = np.square(codebook.encode(patches).decode() - patches.astype(float))
+    assert errors.mean(axis=(1, 2)).max() <= codebook.alpha_
+    assert grammar.levels_
+    assert grammar.encode(codebook.code_).top_sets() == grammar.code_.top_sets()
+    assert distfrag_here("report", stores)["n_patches"] == len(patches)
