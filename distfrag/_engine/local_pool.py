@@ -20,6 +20,8 @@ _MEMORY_SETTINGS = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.terminate": 1.5,
 }
+# Otherwise Dask closes for good a nanny whose worker is not back 15 s after it died.
+_RESTART_SETTINGS = {"distributed.deploy.lost-worker-timeout": "1000d"}
 
 _log = logging.getLogger("distfrag")
 
@@ -30,6 +32,16 @@ def _restore_environment(saved: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def _start_resource_tracker() -> None:
+    """It frees the locks of the workers that we kill, and need not warn that it does."""
+    filters = os.environ.get("PYTHONWARNINGS")
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [filters, "ignore:resource_tracker:UserWarning"]))
+    try:
+        resource_tracker.ensure_running()
+    finally:
+        _restore_environment({"PYTHONWARNINGS": filters})
 
 
 def _kill_workers(cluster: Any) -> None:
@@ -54,7 +66,7 @@ class LocalPool(Pool):
     def _connect(self, stack: contextlib.ExitStack) -> Any:
         from distributed import Client, LocalCluster
 
-        resource_tracker.ensure_running()  # Starting it unblocks SIGINT, so get that over with.
+        _start_resource_tracker()  # Starting it unblocks SIGINT, so get that over with.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         set_by_nannies = [
             *dask.config.get("distributed.nanny.pre-spawn-environ"),
@@ -62,7 +74,7 @@ class LocalPool(Pool):
             "__DASK_PARENT_PID",
         ]
         stack.callback(_restore_environment, {name: os.environ.get(name) for name in set_by_nannies})
-        stack.enter_context(dask.config.set({**DASK_SETTINGS, **_MEMORY_SETTINGS}))
+        stack.enter_context(dask.config.set({**DASK_SETTINGS, **_MEMORY_SETTINGS, **_RESTART_SETTINGS}))
         try:
             cluster = LocalCluster(
                 n_workers=self._workers,

@@ -98,6 +98,13 @@ def test_a_limit_above_the_machines_memory_is_not_believed():
         assert plan_memory("work").cache_bytes < psutil.virtual_memory().total
 
 
+def test_a_local_worker_that_is_slow_to_restart_still_comes_back():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}), resources(workers=1):
+        (first,) = process_ids()
+        os.kill(first, signal.SIGKILL)
+        assert active_client().submit(os.getpid).result(timeout=60) != first
+
+
 def test_local_workers_listen_on_loopback_and_leave_nothing_behind(capfd):
     process_ids()  # Libraries that this loads set variables of their own.
     environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)

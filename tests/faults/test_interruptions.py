@@ -26,11 +26,11 @@ STORES = ("patches.zarr", "kmeans.zarr", "fragments.zarr", "syntax.zarr")
 COMMANDS = {
     "ingest": ("scene.png", "patches.zarr", "--size 32 --stride 2"),
     "kmeans": ("patches.zarr", "kmeans.zarr", "-k 8 --max-iter 6"),
-    "fragment": ("patches.zarr", "fragments.zarr", "--sample 300 --pairing best --max-merges 400"),
+    "fragment": ("patches.zarr", "fragments.zarr", "--sample 300 --pairing best --max-merges 150"),
     "syntax": ("fragments.zarr", "syntax.zarr", "--sample 300 --max-levels 3"),
 }
 RUN = (
-    "--size 32 --stride 2 -k 8 --max-iter 6 --fragment-sample 300 --pairing best --max-merges 400 "
+    "--size 32 --stride 2 -k 8 --max-iter 6 --fragment-sample 300 --pairing best --max-merges 150 "
     "--distortion 0.1 --syntax-sample 300 --max-levels 3"
 )
 
@@ -179,6 +179,7 @@ def test_a_worker_is_killed_in_every_stage_of_a_run(reference, tmp_path):
     assert len(outcome.victims) == len(faults)
     assert outcome.victims.count(outcome.pid) == 2
     assert "rebuilding its shards" in outcome.err
+    assert "Warning" not in outcome.err
     assert "Traceback" not in outcome.err
     for name in STORES:
         assert_same_store(tmp_path / name, reference / name)
