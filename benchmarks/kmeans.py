@@ -172,10 +172,8 @@ def bench_seeding(settings: Settings) -> None:
 def bench_sampled(settings: Settings) -> None:
     """Our time includes labelling all rows, which faiss's training does not do."""
     X = workload("tiles", settings)
-    floats, model = (
-        X.astype(np.float32),
-        distfrag.KMeans(256, sample=50_000, init_size=8000, max_iter=8, random_state=0),
-    )
+    floats = X.astype(np.float32)
+    model = distfrag.KMeans(256, sample=100_000, init_size=20_000, max_iter=10, random_state=0)
 
     def train_faiss() -> np.ndarray:
         trained = peer("faiss").Kmeans(X.shape[1], 256)

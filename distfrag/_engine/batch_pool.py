@@ -17,7 +17,7 @@ import dask
 import psutil
 
 from distfrag._engine.cluster_file import ClusterSpec
-from distfrag._engine.pool import DASK_SETTINGS, Pool
+from distfrag._engine.pool import DASK_SETTINGS, Pool, silence_dask
 from distfrag._errors import InputError
 
 _TRIES = 3  # Jobs in a row that may fail at once, before their place is given up.
@@ -93,6 +93,7 @@ class BatchPool(Pool):
         if options.pop("security", False):
             options = {"security": True, "shared_temp_directory": str(self._logs), **options}
         stack.enter_context(dask.config.set(DASK_SETTINGS))
+        silence_dask(stack)
         try:
             self._cluster = stack.enter_context(cluster_class(silence_logs=logging.CRITICAL, **options))
         except (RuntimeError, ImportError) as error:

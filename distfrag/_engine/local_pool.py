@@ -9,7 +9,7 @@ from typing import Any
 
 import dask
 
-from distfrag._engine.pool import DASK_SETTINGS, Pool
+from distfrag._engine.pool import DASK_SETTINGS, Pool, silence_dask
 
 _LOOPBACK = "127.0.0.1"
 
@@ -75,6 +75,7 @@ class LocalPool(Pool):
         ]
         stack.callback(_restore_environment, {name: os.environ.get(name) for name in set_by_nannies})
         stack.enter_context(dask.config.set({**DASK_SETTINGS, **_MEMORY_SETTINGS, **_RESTART_SETTINGS}))
+        silence_dask(stack)
         try:
             cluster = LocalCluster(
                 n_workers=self._workers,

@@ -32,6 +32,7 @@ T = TypeVar("T")
 _FAN_IN = 4
 _BLOCKS_HELD = 4  # Of blocks that Dask hands to a task, which are all in memory at once.
 _TASKS_PER_THREAD = 3
+_LONG_MINOR_PASS = 128  # Tasks. Fewer end in seconds, and following them would double their overhead.
 _sent_blocks: "weakref.WeakKeyDictionary[Source, tuple[str, list[Any]]]" = weakref.WeakKeyDictionary()
 
 
@@ -148,11 +149,13 @@ def _run_on_cluster(
     from distributed import as_completed
 
     # A future for a run itself would keep its summary in a worker's memory until the end.
-    marks = {(f"done-{key[0]}", key[1]): key for key in sizes} if is_watched() and len(sizes) > 16 else {}
+    is_shown = is_watched() and len(sizes) > (_LONG_MINOR_PASS if progress.minor else 16)
+    marks = {(f"done-{key[0]}", key[1]): key for key in sizes} if is_shown else {}
     graph.update({mark: Task(mark, _nothing, TaskRef(key)) for mark, key in marks.items()})
     workers = sorted(client.nthreads()) if sticky else []
     runs = {key: graph.pop(key) for key in sizes}
-    homes = {"workers": lambda key: workers[key[1] % len(workers)], "allow_other_workers": True}
+    # Neighbouring runs share a worker, so that most merges move no data.
+    homes = {"workers": lambda key: workers[key[1] * len(workers) // len(runs)], "allow_other_workers": True}
     layers = {"runs": MaterializedLayer(runs, homes if workers else None), "rest": MaterializedLayer(graph)}
     whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):

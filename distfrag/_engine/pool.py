@@ -23,6 +23,13 @@ DASK_SETTINGS = {
 _log = logging.getLogger("distfrag")
 
 
+def silence_dask(stack: contextlib.ExitStack) -> None:
+    """A cluster's own `silence_logs` ends before its connections do, which then log their closing."""
+    from distributed.utils import silence_logging_cmgr
+
+    stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+
+
 class Pool(ABC):
     """A cluster that one thread starts, tends and closes.
 

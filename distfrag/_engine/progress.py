@@ -35,7 +35,7 @@ class Progress:
 
     def __init__(self, title: str, total: int | None = None, unit: str = "", *, minor: bool = False) -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, 0
-        self._minor = minor
+        self.minor = minor
         self._note = ""
         self._started = self._logged = time.monotonic()
         self._display = _displays[-1] if _displays else None
@@ -63,6 +63,6 @@ class Progress:
     def __exit__(self, error_type: object, *_: object) -> None:
         if self._display is not None:
             self._display.remove_task(self._bar)
-        if error_type is None and not self._minor:
+        if error_type is None and not self.minor:
             self.total = None
             _log.info("%s: %s, in %.1f s", self.title, self._status(), time.monotonic() - self._started)

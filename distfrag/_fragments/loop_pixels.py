@@ -9,6 +9,7 @@ import numpy as np
 
 from distfrag._errors import InputError
 from distfrag._fragments.loop_log import extended, extended_table, first_table
+from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kernels.merge_bitsets import list_pixels, share_in_bitsets, tally_bitsets
 from distfrag._kernels.merge_lists import LANES, SCRATCH, Lists, fill_lists, share_in_lists, tally_lists
 from distfrag._kernels.merge_values import BLOCK, CODE_ERROR, STEPS, Values, fill_rows, read_contents
@@ -75,13 +76,6 @@ def state_bytes(n: int, pixels: int, channels: int, moment_type: Any, sample_typ
     return n * (pixels * (rows + lists) + 4 * BLOCK * channels + BITSETS_PER_PATCH * (pixels // 8 + 8))
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Return zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    space = np.zeros(size + 64, np.uint8)
-    return space[-space.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
 class Contents(NamedTuple):
     """Every fragment's size, their pixels and values one after the other, and each pixel's error."""
 
@@ -99,9 +93,9 @@ class Pixels:
         self.scale, self.n_pixels, self.applied = scale, pixels, 0
         self.table = first_table(n, pixels)
         self.values = Values(
-            _aligned_zeros((n, pixels, channels + 1), scale.moment_type),
+            aligned_zeros((n, pixels, channels + 1), scale.moment_type),
             # An odd number of blocks, or the starts of all rows would crowd into a few cache sets.
-            _aligned_zeros((n, -(-pixels // BLOCK) | 1, channels, BLOCK), np.int16),
+            aligned_zeros((n, -(-pixels // BLOCK) | 1, channels, BLOCK), np.int16),
             scale.whole,
             scale.alpha,
             scale.unit,
@@ -113,7 +107,7 @@ class Pixels:
         self.lists: Lists | None = None
         self._final: tuple[np.ndarray, np.ndarray] | None = None
         self._n_bitsets = int(BITSETS_PER_PATCH * n)
-        self.bits = _aligned_zeros((self._n_bitsets + 16, 2 * -(-pixels // (2 * BLOCK))), np.uint32)
+        self.bits = aligned_zeros((self._n_bitsets + 16, 2 * -(-pixels // (2 * BLOCK))), np.uint32)
         self.bits[:n, : pixels // BLOCK] = 2**BLOCK - 1
         if pixels % BLOCK:
             self.bits[:n, pixels // BLOCK] = 2 ** (pixels % BLOCK) - 1

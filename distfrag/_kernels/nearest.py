@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kernels.jit import inline, lean_kernel
 from distfrag._kernels.nearest_bounds import (
     FAR,
@@ -56,7 +57,7 @@ class Scratch(NamedTuple):
 def scratch_for(n_rows: int, sketched: SketchedCenters) -> Scratch:
     sizes = n_rows, BATCH * len(sketched.table), BATCH * len(sketched.members)
     lists = [np.empty(size + 1, np.int64) for size in sizes]
-    excess = np.empty(BATCH * GROUP, np.uint32)
+    excess = aligned_zeros((BATCH * GROUP,), np.uint32)
     return Scratch._make([*lists, excess, *np.zeros((2, BATCH), np.int32), *np.zeros((4, BATCH))])
 
 

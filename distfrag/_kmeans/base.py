@@ -6,77 +6,27 @@ import logging
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from distfrag._engine.blocks import Block
 from distfrag._engine.memory import MemoryPlan, plan_memory
-from distfrag._engine.passes import add_each, run_pass
+from distfrag._engine.passes import run_pass
 from distfrag._engine.rows import Rows, as_rows, unwrap
 from distfrag._engine.runtime import single_threaded_blas
 from distfrag._errors import InputError
 from distfrag._kmeans.descent import Assigner, Descent, descend
+from distfrag._kmeans.labelling import Labeller, Sink, Tally, TallyBlock, assign_data, labels_only, typicality
 from distfrag._kmeans.sketching import state_bytes
-from distfrag._kmeans.weights import as_weights, draw_sample, weights_of
+from distfrag._kmeans.weights import as_weights, draw_sample
 from distfrag._parameters import one_of, real_number, seed_from, whole_number
 from distfrag._storage.folder import Location
 from distfrag._storage.output import Output
 
-# From a block's rows to their labels and losses.
-Labeller: TypeAlias = Callable[[Any], tuple[np.ndarray, np.ndarray]]
-# Stores a block's labels and losses, and returns its squared error.
-Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], float]
-
 _log = logging.getLogger("distfrag")
-
-
-class Tally(NamedTuple):
-    """Totals over rows. `loss` and `risk`, its robust form, are weighted; `sizes` counts rows."""
-
-    weight: float
-    loss: float
-    risk: float
-    squared_error: float  # As a `Sink` reports it.
-    largest: float
-    sizes: np.ndarray
-    labels: list[np.ndarray]
-
-    def merged(self, other: "Tally") -> "Tally":
-        return Tally._make(add_each(self, other))._replace(largest=max(self.largest, other.largest))
-
-
-@dataclass(frozen=True)
-class _TallyBlock:
-    assign: Assigner
-    n_clusters: int
-    width: float | None
-    keep_labels: bool
-    sink: Sink | None
-
-    def __call__(self, block: Block) -> Tally:
-        (labels, losses), weights = self.assign(block), weights_of(block)
-        error = 0.0 if self.sink is None else self.sink(block, labels, losses)
-        risks = losses if self.width is None else -self.width * np.expm1(losses / -self.width)
-        sums = float(weights.sum()), float((weights * losses).sum()), float((weights * risks).sum())
-        sizes = np.bincount(labels, minlength=self.n_clusters)
-        return Tally(*sums, error, float(losses.max()), sizes, [labels] if self.keep_labels else [])
-
-
-def _assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return label(block.data)
-
-
-def _labels_only(label: Labeller, rows: Any) -> np.ndarray:
-    return label(rows)[0]
-
-
-def _typicality(label: Labeller, distance: Callable[[np.ndarray], np.ndarray], rows: Any) -> np.ndarray:
-    return -distance(label(rows)[1])
 
 
 def _shape_text(shape: tuple[int, ...]) -> str:
@@ -187,8 +137,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         keep_labels: bool = False,
         sink: Sink | None = None,
     ) -> Tally:
-        assign = assign or functools.partial(_assign_data, self._labeller(rows))
-        work = _TallyBlock(assign, len(self.cluster_centers_), self._width(), keep_labels, sink)
+        assign = assign or functools.partial(assign_data, self._labeller(rows))
+        work = TallyBlock(assign, len(self.cluster_centers_), self._width(), keep_labels, sink)
         return run_pass(rows, work, Tally.merged, title="labelling", beside=weights, sticky=True)
 
     @contextlib.contextmanager
@@ -270,7 +220,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return rows
 
     def _predict(self, rows: Rows) -> Any:
-        return rows.map(functools.partial(_labels_only, self._labeller(rows)), np.int32)
+        return rows.map(functools.partial(labels_only, self._labeller(rows)), np.int32)
 
     def predict(self, X: Any) -> Any:
         """Return each row's nearest centre, the first of any that tie. Lazy input gives a Dask array."""
@@ -288,9 +238,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def score_samples(self, X: Any) -> Any:
         """Return minus each row's distance to its centre: the least typical rows score lowest."""
         rows = self._new_rows(X)
-        return rows.map(
-            functools.partial(_typicality, self._labeller(rows), type(self)._distance), np.float64
-        )
+        return rows.map(functools.partial(typicality, self._labeller(rows), type(self)._distance), np.float64)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write the fitted model, without its rows' labels, to a Zarr store that `distfrag.load` opens."""

@@ -14,8 +14,9 @@ from distfrag._engine.rows import Rows
 from distfrag._engine.runtime import single_threaded_blas
 from distfrag._errors import InputError
 from distfrag._kmeans import seeding
-from distfrag._kmeans.base import BaseKMeans, Labeller
+from distfrag._kmeans.base import BaseKMeans
 from distfrag._kmeans.descent import Descent
+from distfrag._kmeans.labelling import Labeller
 from distfrag._kmeans.lloyd import SquaredDescent, Workspace, workspace
 from distfrag._kmeans.robust import RobustDescent
 from distfrag._kmeans.search import Search, euclidean_distances

@@ -13,10 +13,11 @@ from distfrag._engine.memory import MemoryPlan, plan_memory
 from distfrag._engine.rows import Rows
 from distfrag._errors import InputError
 from distfrag._kmeans import seeding
-from distfrag._kmeans.base import BaseKMeans, Labeller
+from distfrag._kmeans.base import BaseKMeans
 from distfrag._kmeans.descent import Descent
 from distfrag._kmeans.histograms import PIECE_VALUES, Divergences, Histograms
 from distfrag._kmeans.information_steps import HistogramSample, InformationDescent
+from distfrag._kmeans.labelling import Labeller
 from distfrag._parameters import real_number
 
 

@@ -2,15 +2,14 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from distfrag._engine.blocks import Block
 from distfrag._engine.rows import Rows
 from distfrag._errors import InputError
-from distfrag._kmeans.base import BaseKMeans, Sink
+from distfrag._kmeans.base import BaseKMeans
+from distfrag._kmeans.labelling import Sink, write_block
 from distfrag._kmeans.store import (
     LOSSES,
     estimator_for,
@@ -20,36 +19,12 @@ from distfrag._kmeans.store import (
     write_model,
 )
 from distfrag._parameters import one_of, seed_from
-from distfrag._storage.arrays import StoredArray
 from distfrag._storage.folder import Location
 from distfrag._storage.output import Output, open_output
-from distfrag._storage.patches import carry_origins, copy_origins
+from distfrag._storage.patches import carry_origins
 from distfrag._storage.store import open_store
 
 _log = logging.getLogger("distfrag")
-
-
-def _write_block(
-    labels_array: StoredArray,
-    distance_array: StoredArray,
-    origins: Sequence[tuple[StoredArray, StoredArray]],
-    distance: Callable[[np.ndarray], np.ndarray],
-    histograms: np.ndarray | None,
-    block: Block,
-    labels: np.ndarray,
-    losses: np.ndarray,
-) -> float:
-    copy_origins(origins, block.index)
-    for array, values in ((labels_array, labels), (distance_array, distance(losses))):
-        if not array.has_chunk(block.index):
-            array.write_chunk(block.index, values)
-    if histograms is None:
-        return float(losses.sum())
-    # Centres that are histograms have no brightness, so each patch lends its own.
-    gaps = histograms[labels]
-    gaps *= block.data.sum(axis=1, keepdims=True, dtype=np.float64)
-    gaps -= block.data
-    return float(np.square(gaps, out=gaps).sum())
 
 
 def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
@@ -58,7 +33,7 @@ def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
     distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
     origins = carry_origins(rows.store, output)
     histograms = model.cluster_centers_ if model._loss == "kl" else None
-    return functools.partial(_write_block, labels, distance, origins, type(model)._distance, histograms)
+    return functools.partial(write_block, labels, distance, origins, type(model)._distance, histograms)
 
 
 def make_model(n_clusters: int, *, loss: str = "robust", seed: int = 0, **options: Any) -> BaseKMeans:

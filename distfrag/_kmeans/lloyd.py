@@ -14,6 +14,7 @@ from distfrag._engine.memory import MemoryPlan
 from distfrag._engine.passes import add_each, fold_pass, run_pass
 from distfrag._engine.rows import Rows
 from distfrag._kernels import cluster_sums
+from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kmeans.descent import Assigner, Descent, Step
 from distfrag._kmeans.search import BlockSearch, Search, squared_distances
 from distfrag._kmeans.sketching import Basis, kernel_dtype, state_bytes
@@ -83,7 +84,7 @@ class EuclideanDescent(Descent):
 
     def _advance(self, centers: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> Search:
         """Return the search of the clusters' means, which knows how far each has shifted."""
-        means = np.empty_like(centers)
+        means = aligned_zeros(centers.shape)
         cluster_sums.average(sums, totals, centers, means)
         return self._searching(means).search
 
@@ -113,7 +114,7 @@ class _AddBlock:
         if total is None:
             (k, d), dtype = search.centers.shape, np.int64 if self.exact else np.float64
             total = _Sums(
-                np.zeros((k, d), dtype), np.zeros(k, dtype), np.zeros(2), np.zeros(d), np.zeros(2, int)
+                aligned_zeros((k, d), dtype), np.zeros(k, dtype), np.zeros(2), np.zeros(d), np.zeros(2, int)
             )
         total.lapses[:] += found.before is None, not found.is_kept
         if not self.exact:

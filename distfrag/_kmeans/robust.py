@@ -11,12 +11,13 @@ from scipy.special import logsumexp
 from distfrag._engine.blocks import Block
 from distfrag._engine.passes import add_each, fold_pass, run_pass
 from distfrag._kernels import cluster_sums
+from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kmeans.descent import Assigner, Step
 from distfrag._kmeans.lloyd import EuclideanDescent, Workspace
 from distfrag._kmeans.search import BlockSearch, squared_distances
 from distfrag._kmeans.weights import weights_of
 
-_NEGLIGIBLE = 600  # A weight below exp(-600) of its cluster's largest would only make subnormal numbers.
+_SAFE_WIDTHS = 30  # A cluster with a loss below so many widths needs no shift, which spares much rescaling.
 
 
 class ShiftedSums(NamedTuple):
@@ -33,7 +34,7 @@ class ShiftedSums(NamedTuple):
 
     @classmethod
     def empty(cls, width: float, k: int, d: int) -> "ShiftedSums":
-        return cls(width, np.full(k, np.inf), np.zeros((k, d)), np.zeros(k), np.zeros(2))
+        return cls(width, np.full(k, np.inf), aligned_zeros((k, d)), np.zeros(k), np.zeros(2))
 
     def _fading(self, least: np.ndarray) -> np.ndarray:
         gap = np.subtract(least, self.least, out=np.zeros(len(least)), where=np.isfinite(self.least))
@@ -43,20 +44,23 @@ class ShiftedSums(NamedTuple):
         """Make room for new rows, in place, and return the weights with which to add them."""
         least = self.least.copy()
         cluster_sums.lower_least(labels, losses, weights, least)
+        least[least < _SAFE_WIDTHS * self.width] = 0
         fading = self._fading(least)
         faded = np.flatnonzero(fading < 1)
         self.sums[faded] *= fading[faded, None]
         self.totals[:] *= fading
         self.least[:] = least
-        self.plain[:] += weights.sum(), -(weights * np.expm1(losses / -self.width)).sum()
-        exponents = np.maximum(losses - least[labels], 0) / self.width
-        return np.where(exponents < _NEGLIGIBLE, weights * np.exp(-np.minimum(exponents, _NEGLIGIBLE)), 0)
+        pulls, lost = np.empty((2, len(labels)))
+        cluster_sums.weigh_rows(labels, losses, weights, least, self.width, pulls, lost)
+        self.plain[:] += weights.sum(), lost.sum()
+        return pulls
 
     def merged(self, other: "ShiftedSums") -> "ShiftedSums":
         least = np.minimum(self.least, other.least)
         mine, theirs = self._fading(least), other._fading(least)
-        sums = self.sums * mine[:, None]
-        sums += other.sums * theirs[:, None]
+        sums = self.sums + other.sums
+        faded = np.flatnonzero((mine < 1) | (theirs < 1))
+        sums[faded] = self.sums[faded] * mine[faded, None] + other.sums[faded] * theirs[faded, None]
         totals = self.totals * mine + other.totals * theirs
         return ShiftedSums(self.width, least, sums, totals, self.plain + other.plain)
 

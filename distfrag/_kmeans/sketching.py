@@ -7,6 +7,7 @@ import numpy as np
 
 from distfrag._errors import InputError
 from distfrag._kernels import projection
+from distfrag._kernels.buffers import aligned_copy, aligned_zeros
 from distfrag._kernels.nearest_bounds import BOX_PAIRS, GROUP, RowState, SketchedCenters
 from distfrag._kernels.nearest_distances import FIXED_POINT, RoughCenters, round_centers, square_rows
 from distfrag._kernels.projection import EPS, RADIUS, REMAINDER, TILE
@@ -75,7 +76,7 @@ class Basis:
         unit = 1 / max(high - low or 1.0, 1e-150)
         centered, squares = np.empty((n, d), np.float32), np.empty(n)
         projection.center_rows(examples, origin, unit, centered, squares)
-        axes = np.zeros((sketch_length(d), round_up(d, 8)), np.float32)
+        axes = aligned_zeros((sketch_length(d), round_up(d, 8)), np.float32)
         if not 1e-12 < squares.max() < 1e12:
             return cls(origin, unit, axes)
         leading = _principal_axes(centered, len(axes) - 1)
@@ -87,7 +88,7 @@ class Basis:
     def new_state(self, rows: np.ndarray) -> RowState:
         n, (m, width) = len(rows), self.axes.shape
         sketches, lengths, slack = np.empty((n, m), np.int16), np.empty(n, np.int32), np.empty(n, np.float32)
-        scratch = np.zeros((TILE, width), np.float32), np.empty((TILE + 1, m), np.float32)
+        scratch = aligned_zeros((TILE, width), np.float32), np.empty((TILE + 1, m), np.float32)
         projection.sketch_rows(rows, self.origin, self.scale, self.axes, *scratch, sketches, lengths, slack)
         squares = np.empty(n if rows.dtype == np.uint8 else 0)
         if len(squares):
@@ -119,15 +120,15 @@ def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float) -> Rou
     """Return centres in the cheapest type that suits the rows."""
     k, d = centers.shape
     if row_dtype == np.uint8 and d >= 16 and centers.min() > -1e-3 and centers.max() < 255.5:
-        values, squares = np.zeros((k, round_up(d, 16)), np.int16), np.empty(k)
+        values, squares = aligned_zeros((k, round_up(d, 16)), np.int16), np.empty(k)
         round_centers(centers.astype(np.float64, copy=False), values, squares)
         # Half a unit in each value, and the rounding of three float64 terms of up to d * 255^2.
         return RoughCenters(values, squares, scale, 1e-12, (0.5 / FIXED_POINT + 1e-5) * math.sqrt(d) * scale)
     if row_dtype == np.float64 or not 1e-8 < scale < 1e12 or not np.abs(centers).max() < 1e15:
         return RoughCenters(
-            centers.astype(np.float64), np.empty(0), scale, (d + 64) * 2.0**-52, 1e-150 * scale
+            aligned_copy(centers, np.float64), np.empty(0), scale, (d + 64) * 2.0**-52, 1e-150 * scale
         )
-    values = centers.astype(np.float32)
+    values = aligned_copy(centers, np.float32)
     error = math.sqrt(np.square(values - centers).sum(axis=1).max()) + 1e-19 * math.sqrt(d)
     return RoughCenters(values, np.empty(0), scale, (d / 32 + 48) * EPS, 1.01 * error * scale)
 
@@ -150,9 +151,7 @@ def _padded(items: np.ndarray) -> np.ndarray:
 
 def _in_lanes(sketches: np.ndarray) -> np.ndarray:
     """Lay sketches (n, m) out as (groups, m / 2, GROUP, 2)."""
-    return np.ascontiguousarray(
-        _padded(sketches).reshape(-1, GROUP, sketches.shape[1] // 2, 2).swapaxes(1, 2)
-    )
+    return aligned_copy(_padded(sketches).reshape(-1, GROUP, sketches.shape[1] // 2, 2).swapaxes(1, 2))
 
 
 def sketch_table(sketches: np.ndarray) -> np.ndarray:

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logsumexp
 
 from distfrag._kernels import cluster_sums
+from distfrag._kmeans.robust import ShiftedSums
 from distfrag._kmeans.search import Search, euclidean_distances, squared_distances
 from distfrag._kmeans.seeding import SeedingSample
 from distfrag._kmeans.sketching import Basis, for_kernels
@@ -115,6 +117,26 @@ def test_weighted_sums_give_the_means_and_the_criterion(case):
     )
     explained = cluster_sums.explained_squares(sums, totals, centers, origin)
     assert abs(about_origin - explained - about_centers) <= 1e-9 * (about_origin + about_centers)
+
+
+@given(st.integers(0, 1000), st.sampled_from([1e-4, 0.02, 1.0, 1e12]), st.integers(0, 40))
+def test_robust_sums_give_the_same_means_however_they_are_shifted_and_split(seed, width, cut):
+    rng = np.random.default_rng(seed)
+    labels, rows = np.arange(40, dtype=np.int32) % 3, rng.normal(size=(40, 2))
+    losses, weights = rng.random(40) * 2, rng.integers(1, 4, 40) * 1.0
+    parts = [ShiftedSums.empty(width, 4, 2) for _ in range(2)]
+    for part, some in zip([0, 1, 1], np.split(np.arange(40), [cut // 2, cut]), strict=True):
+        pulls = parts[part].weigh(labels[some], losses[some], weights[some])
+        cluster_sums.add_rows(rows[some], labels[some], pulls, parts[part].sums, parts[part].totals)
+    total = parts[0].merged(parts[1])
+    for j in range(3):
+        pulls = weights[j::3] * np.exp((losses[j::3].min() - losses[j::3]) / width)
+        np.testing.assert_allclose(total.sums[j] / total.totals[j], np.average(rows[j::3], 0, pulls), 1e-9)
+    if width > 1e6:
+        expected = np.average(losses, weights=weights)
+    else:
+        expected = -width * logsumexp(-losses / width, b=weights / weights.sum())
+    np.testing.assert_allclose(total.criterion(), expected, 1e-10)
 
 
 @given(cases(["uint8", "float64"]))
