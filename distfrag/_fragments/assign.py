@@ -6,21 +6,17 @@ import numpy as np
 
 from distfrag._fragments.codebook import Codebook, Record, offsets_of, weak_scale
 from distfrag._kernels import pack, tiling
+from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kernels.pack import LANES
 
 _FIRST_POOL = 1 << 15
-_CACHE_LINE = 64
 
 
 def _tiles(rows: np.ndarray, codebook: Codebook, lanes: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield (first row, rows, tile). The tile is used again for the next rows."""
     width = min(lanes, len(rows))  # A block of large patches has only a few.
     size = codebook.n_values * width
-    space = np.zeros(size + lanes + _CACHE_LINE, codebook.layout.contents.dtype)
-    skip = (
-        -space.ctypes.data % _CACHE_LINE // space.itemsize
-    )  # A vector that straddles lines costs two loads.
-    tile = space[skip : skip + size].reshape(-1, width)
+    tile = aligned_zeros((size + lanes,), codebook.layout.contents.dtype)[:size].reshape(-1, width)
     for first in range(0, len(rows), lanes):
         some = rows[first : first + lanes]
         pack.fill_tile(some, tile)

@@ -143,7 +143,8 @@ def ingest(
         try:
             return _fill(store, *(prepared or _prepare(listing, settings, max_pixels, store)), stamps)
         except BadFileError:
-            # Every cure changes the files or the settings, so these rows can never be resumed.
+            # Every cure changes the files or the settings, so these rows can never be resumed. The next
+            # run removes them: now, other tasks may still be writing.
             store.note(being_removed=True)
             raise
 

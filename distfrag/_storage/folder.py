@@ -102,6 +102,10 @@ class Folder:
         else:
             Path(path).unlink(missing_ok=True)
 
+    def absent_parents(self) -> list["Folder"]:
+        """List the folders above this one that writing would create, innermost first."""
+        return [Folder(str(parent)) for parent in Path(self.location).parents if not os.path.lexists(parent)]
+
     def remove_if_empty(self, name: str = "") -> None:
         with contextlib.suppress(OSError):
             os.rmdir(self.path(name))
@@ -181,6 +185,9 @@ class RemoteFolder(Folder):
                     system.rm_file(file)
             else:
                 system.rm(path, recursive=True)
+
+    def absent_parents(self) -> list[Folder]:
+        return []
 
     def remove_if_empty(self, name: str = "") -> None:
         """Do nothing: an empty prefix does not exist."""

@@ -206,7 +206,7 @@ def open_output(
         _log.info("%s is already complete", folder)
         yield Output(found, resumed=True)
         return
-    claim, output = Claim(folder), None
+    claim, output, made = Claim(folder), None, [folder, *folder.absent_parents()]
     try:
         claim.acquire()
     except (PermissionError, NotADirectoryError) as error:
@@ -227,4 +227,5 @@ def open_output(
         raise
     finally:
         claim.release(with_work=output is not None and output.complete)
-        folder.remove_if_empty()
+        for each in made:
+            each.remove_if_empty()

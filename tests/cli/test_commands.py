@@ -82,8 +82,6 @@ REFUSED = {
     "run empty -o new": "no images found in empty",
     "run absent.png -o new": "absent.png",
     "run scene.png -o new --size 71": "--size",
-    "run nan.npy -o new --size 8": "NaN.*--nodata",
-    "run inf.npy -o new --size 8": "--nodata",
     "run scene.png -o new --alpha -1": "alpha",
     "run scene.png -o new --alpha 1 --distortion 0.1": "--distortion and --alpha",
     "run scene.png -o new --distortion -1": "distortion",
@@ -130,6 +128,16 @@ def test_bad_input_gets_one_line_and_changes_nothing(line, summary, cli):
     assert (code, out) == (2, "")
     assert re.fullmatch(f"error: .*(?:{REFUSED[line]}).*\n", err)
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("file", ["nan.npy", "inf.npy"])
+def test_a_fault_found_while_cutting_leaves_nothing_in_the_way_of_its_cure(file, summary, cli, tmp_path):
+    before, line = snapshot(), f"ingest {file} -o {tmp_path}/new --size 8"
+    code, out, err = cli(line)
+    assert (code, out) == (2, "")
+    assert re.fullmatch(f"error: .*{file}.*NaN, infinite.*--nodata drop.*\n", err)
+    assert snapshot() == before
+    assert cli(f"{line} --nodata drop").summary["nodata_patches"] > 0
 
 
 EDGES = {

@@ -122,7 +122,8 @@ def test_clicking_a_region_shows_its_label_in_every_patch_and_image(visit, repor
     page = visit(report)
     pick(page, PATCH)
     original = distfrag.open_patches(finished / "patches.zarr").values[PATCH]
-    for canvas, level in [("#fragment-map", 0), ("#syntax-map", len(truth) - 1)]:
+    page.locator("#level").fill("1")
+    for canvas, level in [("#syntax-map", 1), ("#fragment-map", 0)]:
         in_second_image = {*truth[level, 120:PATCH].ravel()} - {None}
         y, x = np.argwhere(np.isin(truth[level, PATCH], list(in_second_image)))[-5]
         cell = page.locator(canvas).bounding_box()["width"] / SIZE
