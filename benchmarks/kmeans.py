@@ -9,7 +9,7 @@ import sklearn.cluster
 from sklearn.datasets import load_sample_images
 
 import distfrag
-from benchmarks.harness import MissingData, Settings, race, report, yardstick
+from benchmarks.harness import MissingData, Settings, race, report, run_measured, yardstick
 
 STEPS = 20
 
@@ -148,23 +148,41 @@ def bench_store(settings: Settings) -> None:
         )
 
 
+def bench_memory(settings: Settings) -> None:
+    """The peak of the whole command on a store of the tiles, with default seeding and no --memory."""
+    rows, store = settings.scratch / "rows.npy", settings.scratch / "tiles.zarr"
+    np.save(rows, X := workload("tiles", settings).reshape(-1, 16, 16))
+    distfrag.ingest(rows, store)
+    compile_for(X.reshape(len(X), -1))
+    command = "kmeans", store, "-o", settings.scratch / "kmeans.zarr", "-k", 256, "--max-iter", STEPS
+    summary, seconds, peak = run_measured("-m", "distfrag", *command, "--json")
+    report("the command on tiles", steps=summary["n_iter"], seconds=seconds, peak_bytes=peak)
+
+
 def bench_seeding(settings: Settings) -> None:
-    """Our times are those of a whole fit of one step; scikit-learn's is of its seeding alone."""
+    """Our times are those of a whole fit of one step; scikit-learn's is of its seeding alone.
+
+    Its seeding converts float32 again for each centre, so it is timed on float64 too, and the faster counts.
+    """
     X = workload("fashion", settings)
     floats, estimators = X.astype(np.float32), (distfrag.KMeans, distfrag.RobustKMeans)
     contenders = {
         each.__name__: functools.partial(each(256, max_iter=1, random_state=0).fit, X) for each in estimators
     }
-    contenders["scikit-learn"] = lambda: sklearn.cluster.kmeans_plusplus(floats, 256, random_state=0)
+    for rows in (floats, X.astype(np.float64)):
+        contenders[rows.dtype.name] = functools.partial(
+            sklearn.cluster.kmeans_plusplus, rows, 256, random_state=0
+        )
     times = race(contenders, settings.repeats, {"KMeans": lambda: compile_for(X)})
-    start_of_theirs = times["scikit-learn"].result[0]
-    their_error = error(X, sklearn.cluster.KMeans(256, init=start_of_theirs).fit(floats).cluster_centers_)
+    theirs = min(times["float32"], times["float64"], key=lambda timing: timing.seconds)
+    their_error = error(X, sklearn.cluster.KMeans(256, init=theirs.result[0]).fit(floats).cluster_centers_)
     for each in estimators:
         report(
             f"default seeding of {each.__name__} on fashion, k = 256",
             seconds=times[each.__name__].seconds,
-            scikit_learn_seconds=times["scikit-learn"].seconds,
-            speedup=times["scikit-learn"].seconds / times[each.__name__].seconds,
+            scikit_learn_float32_seconds=times["float32"].seconds,
+            scikit_learn_float64_seconds=times["float64"].seconds,
+            speedup=theirs.seconds / times[each.__name__].seconds,
             final_error_over_theirs=error(X, each(256, random_state=0).fit(X).cluster_centers_) / their_error,
         )
 
@@ -183,7 +201,7 @@ def bench_sampled(settings: Settings) -> None:
     contenders = {"KMeans": lambda: model.fit(X).cluster_centers_, "faiss": train_faiss}
     ours, theirs = race(contenders, settings.repeats, {"KMeans": lambda: compile_for(X)}).values()
     report(
-        f"{model} on tiles against faiss's default training",
+        "sampled k-means on tiles against faiss's default training",
         seconds=ours.seconds,
         faiss_seconds=theirs.seconds,
         speedup=theirs.seconds / ours.seconds,
