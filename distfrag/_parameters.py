@@ -26,6 +26,11 @@ def real_number(name: str, value: Any, *, positive: bool = False) -> float:
     return number
 
 
+def is_word(value: Any, word: str | None) -> bool:
+    """Say whether a setting is this word, or None. `==` would fail on an array given by mistake."""
+    return isinstance(value, str | None) and value == word
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -17,10 +17,22 @@ from distfrag._storage.arrays import StoredArray, rows_per_block
 from distfrag._storage.store import Store, is_store, open_store
 
 
-def _checked(block: Any, start: int, name: str) -> np.ndarray:
+def _require_dense(array: Any, name: str) -> None:
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array):
+        raise InputError(f"{name} is sparse, but dense data is required; convert it with .toarray()")
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise InputError(f"{name} has masked values; remove them, or fill them with .filled(value)")
+
+
+def _checked(block: Any, dtype: np.dtype, start: int, name: str) -> np.ndarray:
     """Return a block as a C-ordered (rows, values) array in native byte order, if it is finite."""
+    _require_dense(block, name)  # A Dask array's chunks need not be what it declares.
     block = np.asarray(block)
-    block = np.ascontiguousarray(block, block.dtype.newbyteorder("=")).reshape(len(block), -1)
+    if not np.can_cast(block.dtype, dtype):
+        raise InputError(
+            f"{name} declares type {dtype}, but a chunk of it holds {block.dtype}; correct its dtype"
+        )
+    block = np.ascontiguousarray(block, dtype).reshape(len(block), -1)
     if block.dtype.kind == "f" and not (np.isfinite(block.min()) and np.isfinite(block.max())):
         row = int(np.argmin(np.isfinite(block).all(axis=1)))
         fault = "NaN" if np.isnan(block[row]).any() else "infinity"
@@ -58,11 +70,11 @@ class Rows(Source):
     def read(self, index: int) -> np.ndarray:
         start = index * self.block_rows
         if isinstance(self._array, StoredArray):
-            return _checked(self._array.read_chunk(index), start, self._name)
+            return _checked(self._array.read_chunk(index), self.dtype, start, self._name)
         block = self._array[start : start + self.block_rows]
         if index in self._known_finite:
             return np.ascontiguousarray(block, self.dtype).reshape(len(block), -1)
-        block = _checked(block, start, self._name)
+        block = _checked(block, self.dtype, start, self._name)
         if self.in_memory:
             self._known_finite.add(index)
         return block
@@ -76,7 +88,7 @@ class Rows(Source):
             keys = [(f"rows-{array.name}", index) for index in range(self.n_blocks)]
             for index, key in enumerate(keys):
                 chunk = TaskRef((array.name, index, *zeros))
-                graph[key] = Task(key, _checked, chunk, index * self.block_rows, self._name)
+                graph[key] = Task(key, _checked, chunk, self.dtype, index * self.block_rows, self._name)
             self._graph = graph, list(map(TaskRef, keys))
         return self._graph
 
@@ -103,7 +115,7 @@ class Rows(Source):
 
         if _is_dask(self._array):
             flat = self._array.rechunk((self.block_rows, *self.patch_shape)).reshape(self.n_rows, -1)
-            check = functools.partial(_check_chunk, self.block_rows, self._name)
+            check = functools.partial(_check_chunk, self.dtype, self.block_rows, self._name)
             return flat.map_blocks(check, dtype=self.dtype, meta=np.empty((0, 0), self.dtype))
         chunks = da.core.normalize_chunks((self.block_rows, -1), (self.n_rows, self.n_values))
         return lazy_blocks(self.read, chunks, self.dtype)
@@ -146,8 +158,10 @@ def _read_chunk(read: Callable[[int], np.ndarray], block_id: Any = None) -> np.n
     return read(block_id[0])
 
 
-def _check_chunk(block_rows: int, name: str, chunk: np.ndarray, block_id: Any = None) -> np.ndarray:
-    return _checked(chunk, block_id[0] * block_rows, name)
+def _check_chunk(
+    dtype: np.dtype, block_rows: int, name: str, chunk: np.ndarray, block_id: Any = None
+) -> np.ndarray:
+    return _checked(chunk, dtype, block_id[0] * block_rows, name)
 
 
 def _pick(wanted: np.ndarray, block: Block) -> np.ndarray:
@@ -189,10 +203,7 @@ def unwrap(X: Any, name: str = "X") -> Any:
         X = X["patches"]
     if _is_instance(X, "xarray", "DataArray"):
         X = X.data
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X):
-        raise InputError(f"{name} is sparse, but dense data is required; convert it with .toarray()")
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise InputError(f"{name} has masked values; remove them, or fill them with .filled(value)")
+    _require_dense(X._meta if _is_dask(X) else X, name)
     if not (_is_dask(X) or _is_instance(X, "zarr", "Array")):
         X = np.asarray(X)
         if X.dtype == object:

@@ -6,8 +6,8 @@ import json
 from distfrag._engine.blocks import Block, Source
 from distfrag._engine.passes import run_pass
 from distfrag._errors import StoreError
-from distfrag._storage.arrays import StoredArray
-from distfrag._storage.store import ROOT, Store
+from distfrag._storage.arrays import ROOT, StoredArray
+from distfrag._storage.store import Store
 
 _MOST_NAMED = 10
 

@@ -19,11 +19,11 @@ from distfrag._fragments.codebook import Codebook, Record
 from distfrag._fragments.coder import Coder, Totals, add_totals
 from distfrag._fragments.model import Model, unpack_model
 from distfrag._fragments.settings import Settings
-from distfrag._storage.arrays import RECORD, StoredArray
+from distfrag._storage.arrays import RECORD, ROOT, StoredArray
 from distfrag._storage.folder import Location, folder_at
 from distfrag._storage.output import Output, open_output
 from distfrag._storage.patches import carry_origins, copy_origins
-from distfrag._storage.store import ROOT, Store, digest, open_store
+from distfrag._storage.store import Store, digest, open_store
 
 if TYPE_CHECKING:
     from distfrag._fragments.estimator import Fragmenter

@@ -1,6 +1,7 @@
 """What the k-means estimators share: checking, fitting, labelling and saving."""
 
 import contextlib
+import copy
 import functools
 import logging
 import warnings
@@ -22,7 +23,7 @@ from distfrag._kmeans.descent import Assigner, Descent, descend
 from distfrag._kmeans.labelling import Labeller, Sink, Tally, TallyBlock, assign_data, labels_only, typicality
 from distfrag._kmeans.sketching import state_bytes
 from distfrag._kmeans.weights import as_weights, draw_sample
-from distfrag._parameters import one_of, real_number, seed_from, whole_number
+from distfrag._parameters import is_word, one_of, real_number, seed_from, whole_number
 from distfrag._storage.folder import Location
 from distfrag._storage.output import Output
 
@@ -79,8 +80,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         real_number("tol", self.tol)
         if isinstance(self.init, str):
             one_of("init", self.init, self._inits)
+        elif callable(self.init):
+            raise InputError("init cannot be a function; call it, and give the centres that it returns")
         for name, least, default in (("n_init", 1, "auto"), ("init_size", k, "auto"), ("sample", k, None)):
-            if getattr(self, name) != default:
+            if not is_word(getattr(self, name), default):
                 whole_number(name, getattr(self, name), least)
 
     def _given_centers(self, rows: Rows) -> np.ndarray | None:
@@ -169,6 +172,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _note_tally(self, tally: Tally) -> None:
         self.inertia_, self._risk, self._sizes = tally.loss, tally.risk / tally.weight, tally.sizes
+        self._largest_loss = tally.largest
 
     def _empty_warning(self) -> str | None:
         found, k = np.count_nonzero(self._sizes), len(self._sizes)
@@ -188,6 +192,14 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         y : ignored
         sample_weight : array-like of shape (n,), optional
         """
+        fitted = copy.copy(self)  # A fit that fails or is interrupted must leave this model as it was.
+        fitted._fit(X, sample_weight)
+        self.__dict__ = fitted.__dict__
+        if message := self._empty_warning():
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any) -> None:
         rows = self._rows(X)
         weights = as_weights(sample_weight, rows)
         self.__dict__.pop("feature_names_in_", None)
@@ -197,12 +209,14 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             tally = self._tally(rows, weights, assign, keep_labels=rows.in_memory)
         self._note_tally(tally)
         self.labels_ = np.concatenate(tally.labels) if rows.in_memory else self._predict(rows)
-        if message := self._empty_warning():
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
 
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
+        if np.shape(self.cluster_centers_)[1:] != (self.n_features_in_,):  # The kernels check no bounds.
+            raise InputError(
+                f"cluster_centers_ was set to shape {np.shape(self.cluster_centers_)}; "
+                f"give centres as (k, {self.n_features_in_})"
+            )
         rows, mine = self._rows(X), self._patch_shape
         if hasattr(X, "columns"):
             validate_data(self, X, skip_check_array=True, reset=False)

@@ -21,10 +21,14 @@ from distfrag._kmeans.lloyd import SquaredDescent, Workspace, workspace
 from distfrag._kmeans.robust import RobustDescent
 from distfrag._kmeans.search import Search, euclidean_distances
 from distfrag._kmeans.sketching import Basis, kernel_dtype
-from distfrag._parameters import real_number
+from distfrag._parameters import is_word, real_number
 
 _SEEDING_ROWS, _SEEDING_VALUES = 1 << 16, 48 << 20
 _BASIS_CENTERS = 1024
+
+
+def _radius_doubt(largest_loss: float, loss_range: float) -> str | None:
+    return "some rows lie outside the stated radius" if largest_loss > loss_range * (1 + 1e-12) else None
 
 
 class _EuclideanKMeans(BaseKMeans):
@@ -49,8 +53,8 @@ class _EuclideanKMeans(BaseKMeans):
     def _holdout(self, rows: Rows, width: float, delta: float, doubt: str | None) -> bounds.RiskBound:
         margin = bounds.holdout(rows.n_rows, width=width, delta=delta).margin
         tally = self._tally(rows, None)
-        if self._width() is None and tally.largest > width * (1 + 1e-12):
-            doubt = "some rows lie outside the stated radius"
+        if self._width() is None:
+            doubt = _radius_doubt(tally.largest, width) or doubt
         risk = tally.risk / tally.weight
         return bounds.RiskBound(empirical=risk, margin=margin, loss_range=width, delta=delta, reason=doubt)
 
@@ -130,11 +134,11 @@ class KMeans(_EuclideanKMeans):
         """Return the radius of a ball that holds every possible row and the centres, and any doubt."""
         if radius is not None:
             return real_number("radius", radius, positive=True), None
-        if np.dtype(dtype).kind not in "iu":
+        if np.dtype(dtype).kind == "f":
             raise InputError(
                 "the squared loss of floats has no bound of its own; pass radius=, or use RobustKMeans"
             )
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        low, high = (0, 1) if np.dtype(dtype).kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         inside = low <= self.cluster_centers_.min() and self.cluster_centers_.max() <= high
         doubt = None if inside else f"some centres lie outside the range of {np.dtype(dtype)}"
         return (high - low) / 2 * self.n_features_in_**0.5, doubt
@@ -147,7 +151,7 @@ class KMeans(_EuclideanKMeans):
         check_is_fitted(self)
         ball, doubt = self._radius(self._dtype, radius)
         found = bounds.quadratic_kmeans(self._n_rows, len(self.cluster_centers_), B=ball, delta=delta)
-        reason = doubt or self._weights_doubt()
+        reason = doubt or _radius_doubt(self._largest_loss, found.loss_range) or self._weights_doubt()
         return bounds.RiskBound(
             empirical=self._risk,
             margin=found.deviation,
@@ -181,7 +185,8 @@ class RobustKMeans(_EuclideanKMeans):
         The number of starts; "auto" is one. All are compared at the sigma of the first.
     max_iter : int
     tol : float
-        Stop when no centre's squared shift is above `tol` times sigma^2.
+        Stop when no centre's squared shift is above `tol` times the lesser of sigma^2 and four
+        times the criterion.
     init_size : int or "auto"
         The rows of the seeding sample. "auto" is 2,000, or 50 a cluster if that is more.
     sample : int, optional
@@ -234,7 +239,7 @@ class RobustKMeans(_EuclideanKMeans):
         return 2 * self.sigma_**2
 
     def _given_sigma(self) -> float | None:
-        if self.sigma == "auto":
+        if is_word(self.sigma, "auto"):
             return None
         sigma = real_number("sigma", self.sigma, positive=True)
         if not 1e-150 < sigma < 1e150:

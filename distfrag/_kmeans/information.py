@@ -18,7 +18,7 @@ from distfrag._kmeans.descent import Descent
 from distfrag._kmeans.histograms import PIECE_VALUES, Divergences, Histograms
 from distfrag._kmeans.information_steps import HistogramSample, InformationDescent
 from distfrag._kmeans.labelling import Labeller
-from distfrag._parameters import real_number
+from distfrag._parameters import is_word, real_number
 
 
 class InformationKMeans(BaseKMeans):
@@ -120,7 +120,7 @@ class InformationKMeans(BaseKMeans):
         return smoothing
 
     def _given_tau(self) -> float | None:
-        if self.tau is None or self.tau == "auto":
+        if self.tau is None or is_word(self.tau, "auto"):
             return None
         tau = real_number("tau, unless it is 'auto' or None,", self.tau, positive=True)
         if not 1e-150 < tau < 1e150:

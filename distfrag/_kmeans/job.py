@@ -24,6 +24,8 @@ from distfrag._storage.output import Output, open_output
 from distfrag._storage.patches import carry_origins
 from distfrag._storage.store import open_store
 
+_FAR_WORSE = 10
+
 _log = logging.getLogger("distfrag")
 
 
@@ -93,5 +95,11 @@ def run_apply(
         if out.complete:
             return out.summary
         tally = model._tally(rows, None, sink=_sink(model, rows, out))
+        if 0 < _FAR_WORSE * model.inertia_ / model._n_rows < tally.loss / rows.n_rows:
+            _log.warning(
+                "these patches fit the centres %.0f times worse than the model's own did; "
+                "check that they were ingested with the same --log and --depth",
+                tally.loss / rows.n_rows * model._n_rows / model.inertia_,
+            )
         write_model(model, out, tally.sizes)
         return out.finish(model_summary(model, rows.n_rows, tally.loss, tally.squared_error))

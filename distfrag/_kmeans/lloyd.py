@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -152,6 +154,10 @@ def _farthest_rows(finder: BlockSearch, count: int, block: Block) -> tuple[np.nd
     return _keep_farthest(count, (squared[far], found.rows[far], found.labels[far], weights[far]))
 
 
+def _block_loss(finder: BlockSearch, block: Block) -> float:
+    return float((finder(block)[1] * weights_of(block)).sum())
+
+
 class SquaredDescent(EuclideanDescent):
     """Lloyd's algorithm. It stops as scikit-learn's does: on a shift below `tol` times the variance."""
 
@@ -212,16 +218,25 @@ class SquaredDescent(EuclideanDescent):
         totals[totals < 1e-12 * total.totals] = 0
         return sums, totals
 
+    def _criterion(self, finder: BlockSearch, total: _Sums) -> float:
+        """It follows from the clusters' sums, unless far rows or a far origin drown it in their rounding."""
+        assert self._spread is not None
+        origin, weight = self._space.basis.origin, float(total.totals.sum())
+        loss = self._spread - cluster_sums.explained_squares(
+            total.sums, total.totals, finder.search.centers, origin
+        )
+        if loss < 1e-7 * (
+            self._spread + np.linalg.norm(origin) * math.sqrt(self._spread) * math.sqrt(weight)
+        ):
+            work = functools.partial(_block_loss, finder)
+            loss = run_pass(self._space.rows, work, operator.add, **self._space.pass_options)
+        return float(loss / weight)
+
     def step(self, centers: np.ndarray) -> Step:
         finder = self._searching(centers)
         total = self._sum_clusters(finder)
         if self._spread is None:
             self._note_spread(total)
-        explained = cluster_sums.explained_squares(
-            total.sums, total.totals, centers, self._space.basis.origin
-        )
-        criterion = max(self._spread - explained, 0.0) / total.totals.sum()
+        criterion = self._criterion(finder, total)
         following = self._advance(centers, *self._refill(finder, total))
-        return Step(
-            following.centers, float(criterion), bool(following.shifts.sum() <= self._tol * self._variance)
-        )
+        return Step(following.centers, criterion, bool(following.shifts.sum() <= self._tol * self._variance))

@@ -116,6 +116,7 @@ class RobustDescent(EuclideanDescent):
         fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
         total = fold_pass(self._space.rows, fold, ShiftedSums.merged, **self._space.pass_options)
         following = self._advance(centers, total.sums, total.totals)
-        return Step(
-            following.centers, total.criterion(), bool(following.shifts.max() <= self._tol * self.scale**2)
-        )
+        criterion, rounding = total.criterion(), 1e-26 * np.einsum("ij,ij->i", centers, centers)
+        # Beside a wide sigma every shift looks small, and beside an exact fit's criterion none does.
+        limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
+        return Step(following.centers, criterion, bool((following.shifts <= limits).all()))

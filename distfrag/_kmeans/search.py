@@ -32,18 +32,24 @@ def squared_distances(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray)
 
 
 def euclidean_distances(centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return all (n, k) distances by matrix products, but for the nearest, where those lose digits."""
-    origin, squared = centers.mean(axis=0), np.empty((len(rows), len(centers)))
-    shifted, step = centers - origin, max(1, _PRODUCT_VALUES // rows.shape[1])
+    """Return all (n, k) distances by matrix products, but for the nearest and any that lose their digits."""
+    origin, table = np.median(centers, axis=0), np.empty((len(rows), len(centers)))
+    shifted, step = centers - origin, max(1, _PRODUCT_VALUES // max(centers.shape))
     lengths = np.square(shifted).sum(axis=1)
     for first in range(0, len(rows), step):
-        part = rows[first : first + step] - origin
-        squared[first : first + step] = (
-            np.square(part).sum(axis=1)[:, None] - 2 * (part @ shifted.T) + lengths
-        )
-    labels = squared.argmin(axis=1).astype(np.int32)
-    squared[np.arange(len(rows)), labels] = squared_distances(rows, centers, labels)
-    return np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
+        part, squared = rows[first : first + step], table[first : first + step]
+        moved = part - origin
+        sizes = np.square(moved).sum(axis=1)[:, None] + lengths
+        np.subtract(sizes, 2 * (moved @ shifted.T), out=squared)
+        cancelled = squared < 1e-6 * sizes
+        for label in np.flatnonzero(cancelled.any(axis=0)):
+            again = np.flatnonzero(cancelled[:, label])
+            squared[again, label] = squared_distances(
+                part[again], centers, np.full(len(again), label, np.int32)
+            )
+        labels = squared.argmin(axis=1).astype(np.int32)
+        squared[np.arange(len(part)), labels] = squared_distances(part, centers, labels)
+    return np.sqrt(table, out=table)
 
 
 class Search:

@@ -25,6 +25,7 @@ _FACTS = {
     "converged": "_converged",
     "inertia": "inertia_",
     "risk": "_risk",
+    "largest_loss": "_largest_loss",
 }
 
 

@@ -9,7 +9,7 @@ import json
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import google_crc32c
@@ -21,6 +21,7 @@ from distfrag._storage.folder import Folder
 
 Record: TypeAlias = dict[str, np.ndarray]
 
+ROOT = "zarr.json"
 RECORD, TEXT = "record", "text"  # The two types of variable length, beside NumPy's numbers.
 BLOCK_BYTES = 4 << 20
 _MAX_BLOCK_ROWS = 1 << 16
@@ -70,6 +71,7 @@ class StoredArray:
     dtype: str
     dims: tuple[str, ...]
     chunk_rows: int
+    fingerprint: str = field(default="", compare=False)  # Of its store, if that was opened finished.
 
     @property
     def n_chunks(self) -> int:
@@ -100,8 +102,15 @@ class StoredArray:
             return False
         return True
 
+    def _check_not_replaced(self) -> None:
+        if self.fingerprint and self.fingerprint.encode() not in (self.folder.read(ROOT) or b""):
+            raise StoreError(f"{self.folder} was overwritten or removed after it was opened; open it again")
+
     def read_chunk(self, index: int) -> np.ndarray:
-        content = read_sealed(self.folder, self._file(index))
+        try:
+            content = read_sealed(self.folder, self._file(index))
+        finally:
+            self._check_not_replaced()  # Afterwards, since an overwrite changes the root before any chunk.
         try:
             if self._is_numeric:
                 chunk = np.empty((self.chunk_rows, *self.shape[1:]), self.dtype)

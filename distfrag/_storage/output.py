@@ -12,6 +12,7 @@ import numpy as np
 from distfrag._errors import InputError, StoreError
 from distfrag._storage.arrays import (
     RECORD,
+    ROOT,
     TEXT,
     Record,
     StoredArray,
@@ -23,7 +24,7 @@ from distfrag._storage.arrays import (
 )
 from distfrag._storage.claim import Claim
 from distfrag._storage.folder import WORK, Folder, Location, folder_at
-from distfrag._storage.store import ROOT, Store, digest, find_manifest, parse_manifest, plain
+from distfrag._storage.store import Store, digest, find_manifest, parse_manifest, plain
 
 _CHECKPOINTS = f"{WORK}/checkpoints"
 _LITTER = {WORK, ".DS_Store"}

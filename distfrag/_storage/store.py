@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from distfrag._errors import StoreError
-from distfrag._storage.arrays import StoredArray
+from distfrag._storage.arrays import ROOT, StoredArray
 from distfrag._storage.folder import Folder, Location, folder_at
 
 FORMAT_VERSION = 1
-ROOT = "zarr.json"
 
 _MAKERS = {"patches": "ingest", "kmeans": "kmeans", "fragments": "fragment", "syntax": "syntax"}
 
@@ -105,7 +104,15 @@ def parse_manifest(folder: Folder, manifest: dict[str, Any], *, finished: bool) 
         )
     del fields["format_version"]
     fields["arrays"] = {
-        name: StoredArray(folder, name, tuple(a["shape"]), a["dtype"], tuple(a["dims"]), a["chunk_rows"])
+        name: StoredArray(
+            folder,
+            name,
+            tuple(a["shape"]),
+            a["dtype"],
+            tuple(a["dims"]),
+            a["chunk_rows"],
+            fields["fingerprint"],
+        )
         for name, a in fields["arrays"].items()
     }
     return Store(folder, **fields)

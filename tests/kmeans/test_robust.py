@@ -66,6 +66,12 @@ def test_a_huge_sigma_gives_plain_k_means():
     np.testing.assert_allclose(robust.history_, squared.history_)
 
 
+def test_a_wide_sigma_does_not_end_the_fit_early():
+    X = np.random.default_rng(0).normal(size=(1000, 4))
+    robust, squared = RobustKMeans(10, 1e6, init=X[:10]).fit(X), KMeans(10, init=X[:10], tol=0).fit(X)
+    np.testing.assert_allclose(robust.cluster_centers_, squared.cluster_centers_, atol=1e-9)
+
+
 def contaminated(d, share, seed):
     """Five clusters of spread 1, and a share of outliers of spread 50."""
     rng, angles = np.random.default_rng(seed), np.arange(5) * 2 * np.pi / 5

@@ -40,6 +40,17 @@ def path(tmp_path):
     return tmp_path / "p.zarr"
 
 
+def test_what_was_opened_before_an_overwrite_refuses_to_read_the_new_store(path):
+    before = open_patches(path)
+    with opened(path, size=4, overwrite=True) as output:
+        with pytest.raises(StoreError, match="overwritten or removed after it was opened"):
+            before.compute()
+        fill(output)
+    with pytest.raises(StoreError, match="overwritten or removed after it was opened"):
+        before.compute()
+    assert np.array_equal(open_patches(path), PIXELS)
+
+
 def files_of(path):
     return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
