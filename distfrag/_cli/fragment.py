@@ -93,7 +93,7 @@ def decode(
         typer.Option(
             metavar="zarr|png|tiff",
             help="A patch store, or a folder of image files.",
-            show_default="zarr, or png with --assemble",
+            show_default="zarr; with --assemble png, or tiff for pixels that PNG cannot hold",
         ),
     ] = None,
     assemble: Annotated[

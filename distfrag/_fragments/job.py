@@ -22,7 +22,7 @@ from distfrag._parameters import one_of
 from distfrag._storage.arrays import StoredArray
 from distfrag._storage.folder import Location
 from distfrag._storage.output import open_output
-from distfrag._storage.patches import carry_origins, copy_origins, patch_dims
+from distfrag._storage.patches import carry_origins, copy_origins, patch_dims, require_same_tone
 from distfrag._storage.store import Store, open_store
 
 
@@ -86,6 +86,7 @@ def run_apply(
 ) -> dict[str, Any]:
     """Code a patch store with a saved codebook, in the mode that it was fitted in."""
     source, patches = open_store(model_path, KIND), open_store(data_path, "patches")
+    require_same_tone(source, patches)
     model, rows = read_model(source), as_rows(data_path)
     model = dataclasses.replace(model, codebook=fitted_to(model.codebook, rows))
     inputs = {"model": source.fingerprint, "patches": patches.fingerprint}
@@ -133,12 +134,19 @@ def run_decode(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write the patches that a fragments store describes: as a patch store with origins, or as images."""
-    format = one_of("format", format or ("png" if assemble else "zarr"), ("zarr", "png", "tiff"))
+    if format is not None:
+        one_of("format", format, ("zarr", "png", "tiff"))
+    elif str(output).lower().endswith((".png", ".tif", ".tiff", ".jpg", ".jpeg")):
+        raise InputError(
+            f"decode writes a store or a folder, not one image like {output}; "
+            "name a folder, with --assemble or --format png"
+        )
     source = open_store(fragments, KIND)
-    if format != "zarr":
-        from distfrag._images.export import write_images
+    if format in ("png", "tiff") or (format is None and assemble):
+        from distfrag._images.export import fits_png, write_images
 
         rows = _Decoded(source)
+        format = format or ("png" if fits_png(rows) else "tiff")
         return write_images(source, output, format=format, assemble=assemble, overwrite=overwrite, rows=rows)
     if assemble:
         raise InputError("--assemble writes images, not a store; give --format png or tiff")

@@ -25,14 +25,14 @@ from distfrag._engine.rows import Rows
 from distfrag._errors import InputError, StoreError
 from distfrag._images.access import MEMBER_SEPARATOR
 from distfrag._images.assemble import Chunks, Grid, NoGridError, assemble_bands, grids_starting_in
+from distfrag._images.find import EXPORT_RECORDS
 from distfrag._parameters import one_of
 from distfrag._storage.arrays import BLOCK_BYTES, StoredArray
 from distfrag._storage.folder import Folder, Location, RemoteFolder, folder_at
 from distfrag._storage.patches import ORIGINS
 from distfrag._storage.store import Store
 
-_RECORDS = ".distfrag"  # What the folder holds, and the names that each task wrote.
-_MANIFEST = f"{_RECORDS}/export.json"
+_MANIFEST = f"{EXPORT_RECORDS}/export.json"
 _FILES_PER_FOLDER = 10_000
 _TILE = 256
 _BIG_TIFF_BYTES = 2**32 - 2**28
@@ -82,12 +82,16 @@ def write_images(
     return summary
 
 
+def fits_png(rows: Rows) -> bool:
+    return rows.dtype in (np.uint8, np.uint16) and rows.n_channels <= 4
+
+
 def _check_format(rows: Rows, format: str) -> None:
     if len(rows.patch_shape) < 2:
         raise InputError(
             "these patches are flat rows, with no height and width; write them with --format zarr"
         )
-    if format == "png" and (rows.dtype not in (np.uint8, np.uint16) or rows.n_channels > 4):
+    if format == "png" and not fits_png(rows):
         raise InputError(
             f"PNG cannot hold {rows.n_channels}-channel {rows.dtype} pixels unchanged; use --format tiff"
         )
@@ -96,17 +100,19 @@ def _check_format(rows: Rows, format: str) -> None:
 def _claim(folder: Folder, work: dict[str, Any], overwrite: bool) -> None:
     """Take a folder that is empty or holds this same work. `overwrite` removes only what an export wrote."""
     manifest = folder.read(_MANIFEST)
-    if manifest is None and (folder.is_file() or set(folder.names()) - {".DS_Store", "_work", _RECORDS}):
+    if manifest is None and (
+        folder.is_file() or set(folder.names()) - {".DS_Store", "_work", EXPORT_RECORDS}
+    ):
         raise StoreError(f"{folder} exists and holds other files; choose a new or empty folder")
     content = json.dumps(work).encode()
     if manifest is not None and overwrite:
-        for record in folder_at(folder.path(_RECORDS)).names():
+        for record in folder_at(folder.path(EXPORT_RECORDS)).names():
             if record.endswith(".txt"):
-                for name in (folder.read(f"{_RECORDS}/{record}") or b"").decode().splitlines():
+                for name in (folder.read(f"{EXPORT_RECORDS}/{record}") or b"").decode().splitlines():
                     if re.fullmatch(r"(\d+/)?\w[\w.-]*\.(png|tif)", name):
                         folder.remove(name)
-                        folder.remove_if_empty(os.path.dirname(name) or _RECORDS)
-                folder.remove(f"{_RECORDS}/{record}")
+                        folder.remove_if_empty(os.path.dirname(name) or EXPORT_RECORDS)
+                folder.remove(f"{EXPORT_RECORDS}/{record}")
     elif manifest not in (None, content):
         raise StoreError(f"{folder} holds images from other work; pass --overwrite or choose another output")
     folder.write(_MANIFEST, content)
@@ -143,7 +149,8 @@ def _measure(store: Store, origins: list[StoredArray], rows: Rows) -> tuple[int,
     except NoGridError as error:
         raise InputError(
             f"the patches of {store['files'].take(error.args)[0]} do not form a grid without gaps; "
-            "leave out --assemble, or ingest a full grid with a stride of at most the size"
+            "leave out --assemble, or ingest a full grid with a stride of at most the size, "
+            "filling any holes with --nodata VALUE rather than dropping them"
         ) from None
 
 
@@ -205,7 +212,7 @@ class _Writer:
     def _missing(self, block: Block, stems: list[str]) -> list[tuple[int, str]]:
         """Record the names as this export's, and return those that are still to be written."""
         names = [f"{stem}.{self.format[:3]}" for stem in stems]
-        record = f"{_RECORDS}/{block.index}.txt"
+        record = f"{EXPORT_RECORDS}/{block.index}.txt"
         system, root = fsspec.url_to_fs(self.folder.location)
         is_there = [system.exists(f"{root}/{name}") for name in names]
         if names and self.folder.read(record) is None:
@@ -228,7 +235,8 @@ class _Writer:
     def _draft(self, name: str) -> Iterator[str]:
         """Give a local path to write, and then put that file in its place whole."""
         is_remote, target = isinstance(self.folder, RemoteFolder), self.folder.path(name)
-        draft = f"{tempfile.gettempdir() if is_remote else self.folder.path(_RECORDS)}/{uuid.uuid4().hex}.tmp"
+        drafts = tempfile.gettempdir() if is_remote else self.folder.path(EXPORT_RECORDS)
+        draft = f"{drafts}/{uuid.uuid4().hex}.tmp"
         try:
             yield draft
             if is_remote:

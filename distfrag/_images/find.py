@@ -30,6 +30,9 @@ _LOOKALIKE_SUFFIXES = frozenset(
 )
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+EXPORT_RECORDS = (
+    ".distfrag"  # In a folder of decoded images: what it holds, and the names that each task wrote.
+)
 
 
 @dataclass
@@ -123,6 +126,9 @@ class _Finder:
                 children = {child.name: child for child in scan}
             if any(marker in children for marker in _ZARR_MARKERS):
                 return self._add_zarr(path, real, named)
+            if EXPORT_RECORDS in children and not named:
+                self._listing.passed_over["folder of decoded images"] += 1
+                return
         except OSError as error:
             self._listing.bad[path] = reason_for(error, path)
             return

@@ -236,7 +236,7 @@ def _fill(store: Output, survey: Survey, layout: Layout, plan: MemoryPlan, stamp
     arrays = {"patches": patches, **declare_origins(store, n_patches, patches.chunk_rows)}
     write_patches(layout, arrays, kept, plan, resumed=store.resumed)
     if survey.bad:
-        _log.warning("%d bad files were skipped; the summary lists them", len(survey.bad))
+        _log.warning("bad files skipped: %d; the summary lists them", len(survey.bad))
     return store.finish(survey.summary(layout, n_patches))
 
 

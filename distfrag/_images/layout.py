@@ -122,6 +122,13 @@ class Layout:
         cure = "pass --channels grey or --channels rgb"
         self._check_same("channels", lambda header: f"{count_channels(header, settings)}-channel", cure)
         for header, run in self.kinds.items():
+            is_scaled = settings.log or settings.depth
+            if is_scaled and header.dtype[0] != "f" and header.bits > 16:
+                raise InputError(
+                    f"{self._name(run)} is {header.depth}, which does not say what value is white, as "
+                    f"{'--log' if settings.log else '--depth'} needs; "
+                    "save it as uint8, uint16 or floats from 0 to 1"
+                )
             if settings.channels == "rgb" and (bands := len(colour_channels(header))) not in (1, 3):
                 raise InputError(
                     f"{self._name(run)} has {bands} bands, none marked as red, green or blue; "

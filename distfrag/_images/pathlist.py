@@ -27,9 +27,10 @@ def read_path_list(path: str) -> Iterator[tuple[str, int]]:
     folder = os.path.dirname(path)
     for number, raw in _path_column(re.split("\r\n|[\r\n\0]", text)):
         written = _unquote(raw)
-        found = next(filter(None, (_locate(form, folder, path) for form in _spellings(raw, written))), None)
+        forms = map(_in_file_system, _spellings(raw, written))
+        found = next(filter(None, (_locate(form, folder, path) for form in forms)), None)
         if found or not written.startswith("#"):
-            yield found or written, number
+            yield found or _in_file_system(written), number
 
 
 def _path_column(lines: list[str]) -> Iterator[tuple[int, str]]:
@@ -91,6 +92,15 @@ def _spellings(raw: str, written: str) -> Iterator[str]:
         yield from (words[0] for words in (shlex.split(written), *csv.reader([written])) if len(words) == 1)
     except (ValueError, csv.Error):
         return
+
+
+def _in_file_system(name: str) -> str:
+    """Where the locale cannot spell a name, its bytes on disk are most likely UTF-8."""
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:
+        return os.fsdecode(name.encode("utf-8", "surrogateescape"))
+    return name
 
 
 def _locate(name: str, folder: str, listing: str) -> str | None:

@@ -133,18 +133,20 @@ def _rescale(values: np.ndarray, header: Header, settings: Settings) -> np.ndarr
     if settings.log:
         shifted = values / full_scale(header) + LOG_OFFSET
         if shifted.min() <= 0:
-            raise ValueError(f"--log cannot take its negative value {values.min():g}")
+            is_fill = values.min() == settings.nodata
+            cure = "fill with a --nodata value of 0 or more" if is_fill else "leave out --log"
+            raise ValueError(f"--log cannot take its negative value {values.min():g}; {cure}")
         return np.log(shifted)
     if settings.depth in (None, header.depth):
         return values
     fraction = values / np.float64(full_scale(header))
     if settings.depth == "float32":
         if max(fraction.max(), -fraction.min()) > np.finfo(np.float32).max:
-            raise ValueError("its values are too large for --depth float32")
+            raise ValueError("its values are too large for --depth float32; leave that out")
         return fraction
     if fraction.min() < 0 or fraction.max() > 1:
         raise ValueError(
             f"its values leave the range 0 to {full_scale(header)}, which --depth {settings.depth} "
-            "would clip (--depth float32 would not)"
+            "would clip; bring them into it, or keep them unscaled by leaving out --depth"
         )
     return np.floor(fraction * np.iinfo(settings.depth).max + 0.5)

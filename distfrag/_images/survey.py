@@ -118,10 +118,13 @@ class Survey:
         depths: Counter[str] = Counter()
         notes: Counter[str] = Counter()
         examples: dict[str, Contents] = {}
-        for contents, count in Counter(self.contents).items():
+        kinds = Counter(self.contents)
+        has_integers = any(header.dtype[0] != "f" for contents in kinds for header in contents.headers)
+        for contents, count in kinds.items():
             formats[contents.headers[0].format.split()[-1]] += count
             depths.update(dict.fromkeys({header.depth for header in contents.headers}, count))
-            for note in {*contents.notes, *(n for header in contents.headers for n in self._notes(header))}:
+            of_headers = (note for header in contents.headers for note in self._notes(header, has_integers))
+            for note in {*contents.notes, *of_headers}:
                 notes[note] += count
                 examples.setdefault(note, contents)
         return {
@@ -146,7 +149,7 @@ class Survey:
     def _first_with(self, contents: Contents) -> str:
         return printable(self.entries[self.contents.index(contents)].name)
 
-    def _notes(self, header: Header) -> Iterator[str]:
+    def _notes(self, header: Header, has_integers: bool) -> Iterator[str]:
         settings, n_colours = self.settings, len(colour_channels(header))
         if header.alpha is not None:
             if settings.transparency != "ignore":
@@ -163,5 +166,7 @@ class Survey:
             yield f"nodata pixels ({header.nodata:g}) were set to {settings.nodata:g}"
         if settings.depth not in (None, header.depth) and not settings.log:
             yield f"{header.depth} was rescaled to {settings.depth}"
+        if has_integers and header.dtype[0] == "f":
+            yield "floats were taken to run from 0 to 1, to match the images that hold integers"
         if settings.axes and header.unit is None:
             yield "--axes does not apply to PNG, JPEG, WebP, BMP or GIF"

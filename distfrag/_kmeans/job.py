@@ -21,7 +21,7 @@ from distfrag._kmeans.store import (
 from distfrag._parameters import one_of, seed_from
 from distfrag._storage.folder import Location
 from distfrag._storage.output import Output, open_output
-from distfrag._storage.patches import carry_origins
+from distfrag._storage.patches import carry_origins, require_same_tone
 from distfrag._storage.store import open_store
 
 _FAR_WORSE = 10
@@ -34,6 +34,7 @@ def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
     labels = output.declare("labels", (rows.n_rows,), "int32", ("patch",), rows.block_rows)
     distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
     origins = carry_origins(rows.store, output)
+    output.note(ingest=rows.store.settings)
     histograms = model.cluster_centers_ if model._loss == "kl" else None
     return functools.partial(write_block, labels, distance, origins, type(model)._distance, histograms)
 
@@ -81,6 +82,7 @@ def run_apply(
 ) -> dict[str, Any]:
     """Label a patch store with saved centres."""
     saved, patches = open_store(model_path, "kmeans"), open_store(data_path, "patches")
+    require_same_tone(saved, patches)
     model = load_model(saved)
     rows = model._new_rows(data_path)
     fitted_dtype = np.dtype(model._dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from distfrag._errors import InputError
 from distfrag._storage.arrays import StoredArray, rows_per_block
 from distfrag._storage.output import Output
 from distfrag._storage.store import Store
@@ -26,6 +27,16 @@ def declare_patches(output: Output, n_patches: int, patch_shape: Sequence[int], 
 def declare_origins(output: Output, n_patches: int, block_rows: int) -> dict[str, StoredArray]:
     """Declare the origins in the patches' own blocks. The caller puts `files`, along "file"."""
     return {name: output.declare(name, (n_patches,), "int32", ("patch",), block_rows) for name in ORIGINS}
+
+
+def require_same_tone(model: Store, patches: Store) -> None:
+    """Refuse logarithms for a model of plain values, and the reverse. A model of an array knows neither."""
+    fitted, given = model.notes.get("ingest", {}).get("log"), patches.settings.get("log")
+    if {fitted, given} == {True, False}:
+        word = "with" if fitted else "without"
+        raise InputError(
+            f"{model} was fitted on patches cut {word} --log, unlike {patches}; ingest {word} it"
+        )
 
 
 def carry_origins(source: Store, output: Output) -> list[tuple[StoredArray, StoredArray]]:

@@ -128,6 +128,10 @@ def open_store(location: Location, *kinds: str, finished: bool = True) -> Store:
     manifest = find_manifest(folder)
     makers = " or ".join(f"`distfrag {_MAKERS[kind]}`" for kind in kinds or ["patches"])
     if manifest is None:
+        if inside := [
+            name for name in folder.names() if name in (f"{kind}.zarr" for kind in kinds or _MAKERS)
+        ]:
+            raise StoreError(f"{folder} is a folder of stores; name one, such as {folder.path(inside[0])}")
         if folder.is_file() or folder.names():
             raise StoreError(f"{folder} is not a distfrag store; make one with {makers}")
         raise StoreError(f"there is no store at {folder}; check the path, or make one with {makers}")

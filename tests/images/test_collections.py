@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import unicodedata
 import zipfile
@@ -11,6 +13,7 @@ import tifffile
 import zarr
 
 from distfrag import InputError, ingest
+from distfrag._fragments.job import run_decode, run_fragment
 from distfrag._images import access
 from tests.images.making import assert_same, noise, pages, png_bytes, run, save
 
@@ -39,6 +42,30 @@ def test_folders_are_searched_and_litter_is_counted(folder):
     assert result["files"].tolist() == [str(folder / name) for name in NAMES]
     assert sum(result["passed_over"].values()) == 10
     assert_same(pages(f"{folder}/**/*.[jp][pn]g"), IMAGES[[0, 2]])
+
+
+def test_decodings_kept_among_the_images_are_passed_over_unless_named(folder):
+    ingest(folder, folder / "out/patches.zarr", log=True)
+    run_fragment(folder / "out/patches.zarr", folder / "out/fragments.zarr")
+    with pytest.raises(InputError, match="not one image"):
+        run_decode(folder / "out/fragments.zarr", folder / "out.png")
+    with pytest.raises(InputError, match=r"folder of stores; name one, such as .*out/fragments\.zarr"):
+        run_decode(folder / "out", folder / "out/decoded")
+    assert (
+        run_decode(folder / "out/fragments.zarr", folder / "out/decoded", assemble=True)["format"] == "tiff"
+    )
+    result = run(folder)
+    assert_same(result["patches"], IMAGES)
+    assert result["passed_over"]["folder of decoded images"] == 1
+    assert run(folder / "out/decoded")["n_files"] == len(IMAGES)
+
+
+def test_a_list_with_accents_is_read_in_an_ascii_locale(folder):
+    (folder / "list.txt").write_text("\n".join(NAMES), "utf-8")
+    ascii_locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "distfrag", "ingest", folder / "list.txt", "-o", folder / "p.zarr"]
+    subprocess.run(command, env=ascii_locale, check=True)
+    assert_same(zarr.open_array(folder / "p.zarr/patches")[:], IMAGES)
 
 
 def test_each_file_is_read_once_in_sorted_order_however_it_is_named(folder):

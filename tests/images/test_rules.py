@@ -117,6 +117,30 @@ def test_depth_rescales_on_request_and_never_clips(tmp_path):
         run(tmp_path / "c.npy", log=True)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+@pytest.mark.parametrize("options", [{"depth": "uint8"}, {"depth": "float32"}, {"log": True}])
+def test_wide_integers_are_kept_but_never_scaled_to_black(tmp_path, dtype, options):
+    np.save(tmp_path / "a", pixels := noise(6, 6).astype(dtype))
+    assert_same(pages(tmp_path), [pixels])
+    with pytest.raises(InputError, match=rf"a\.npy is {dtype}, which does not say what value is white"):
+        run(tmp_path, **options)
+
+
+def test_the_scale_of_floats_among_integers_and_doubtful_axes_are_noted(tmp_path):
+    np.save(tmp_path / "a", noise(3, 6, 6).astype(np.float32))
+    assert [each["note"] for each in run(tmp_path)["notes"]] == [
+        "axes were taken to be NYX (--axes sets them)"
+    ]
+    save(tmp_path / "b.png", noise(6, 6))
+    assert "floats were taken to run from 0 to 1" in str(run(tmp_path, depth="float32")["notes"])
+
+
+def test_a_sound_file_is_not_blamed_for_a_setting(tmp_path):
+    np.save(tmp_path / "a", np.full((6, 6), np.nan))
+    with pytest.raises(InputError, match=r"-100; fill with a --nodata value of 0 or more$"):
+        run(tmp_path, nodata=-100, log=True)
+
+
 def test_alpha_rules(tmp_path):
     path = save(tmp_path / "a.png", np.full((2, 2, 4), (200, 100, 0, 51), np.uint8))
     for channels, rule, expected in [

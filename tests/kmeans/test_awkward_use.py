@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import distfrag
 from distfrag import InformationKMeans, InputError, KMeans, RobustKMeans
+from distfrag._fragments import job as fragments_job
 from distfrag._kmeans.job import run_apply, run_kmeans
 
 X = np.random.default_rng(0).normal(size=(1000, 4))
@@ -103,11 +104,19 @@ def test_booleans_have_a_bound_of_their_own():
     assert KMeans(3, random_state=0).fit(PIXELS > 128).bound().loss_range == 16
 
 
-def test_applying_centres_to_patches_on_another_scale_warns(tmp_path, caplog):
-    np.save(tmp_path / "rows.npy", 100 + PIXELS.reshape(-1, 4, 4) // 8)
-    for name, log in (("plain", False), ("log", True)):
-        distfrag.ingest(tmp_path / "rows.npy", tmp_path / name, log=log)
-    run_kmeans(tmp_path / "plain", tmp_path / "model", 3)
+def test_a_model_is_not_applied_in_silence_to_patches_on_another_scale(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", 100 + PIXELS.reshape(-1, 4, 4) // 8)
+    distfrag.ingest("rows.npy", "plain", depth="float32")
+    distfrag.ingest("rows.npy", "log", log=True)
+    run_kmeans("plain", "centres", 3)
+    fragments_job.run_fragment("log", "codebook", sample=20)
+    with pytest.raises(InputError, match="ingest without it"):
+        run_apply("centres", "log", "out")
+    with pytest.raises(InputError, match="ingest with it"):
+        fragments_job.run_apply("codebook", "plain", "out")
+
+    KMeans(3, random_state=0).fit(distfrag.open_patches("plain").values).save("of-an-array")
     for name in ("plain", "log"):
-        run_apply(tmp_path / "model", tmp_path / name, tmp_path / f"{name}-labels")
+        run_apply("of-an-array", name, f"{name}-labels")
         assert ("same --log and --depth" in caplog.text) == (name == "log")

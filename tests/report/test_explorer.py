@@ -289,3 +289,12 @@ def test_one_constant_pixel_and_no_level(visit, tmp_path):
     assert "Syntax analysis made no level" in page.inner_text("#explorer")
     assert matches(page) == [0]
     assert "NaN" not in page.inner_html("#summary") + page.inner_text("main")
+
+
+def test_long_labels_of_a_chart_are_not_cut_off(visit, report):
+    edges = visit(report).evaluate("""() => {
+        const card = chart({ title: "criterion", x_label: "step", x: [1, 2], y: [1719051, 1719025] });
+        document.body.append(card);
+        return [...card.querySelectorAll("text")].map((label) => label.getBBox().x);
+    }""")
+    assert min(edges) >= 0

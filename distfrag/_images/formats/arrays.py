@@ -104,7 +104,8 @@ def _add_array(
         check_axes(axes, array.shape)
     else:
         axes = named or guess_axes(array.shape)
-        if not named and axes not in ("YX", "NYX"):
+        is_plain = axes == "YX" or (axes == "NYX" and array.shape[0] not in (3, 4))  # Those may be channels.
+        if not named and not is_plain:
             reader.notes.append(f"axes were taken to be {axes} (--axes sets them)")
     stack = Stack(array, axes, array.chunks)
     is_rgb = stack.channels in (3, 4) and format != "OME-Zarr"

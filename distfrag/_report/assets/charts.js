@@ -21,8 +21,10 @@ function scaleOf(values, from, to) {
 }
 
 function chart({ title, x_label: unit, x, y }) {
-  const [left, right, top, bottom] = [52, 385, 8, 128];
-  const [across, up] = [scaleOf(x, left, right), scaleOf(y, bottom, top)];
+  const [right, top, bottom] = [385, 8, 128];
+  const up = scaleOf(y, bottom, top);
+  const left = Math.max(52, ...ticksBetween(up.low, up.high).map((tick) => 8 + 7.5 * tickText(tick).length));
+  const across = scaleOf(x, left, right);
   const span = `${brief(y[0])} to ${brief(y.at(-1))}`;
   const drawing = svg(
     "svg",
