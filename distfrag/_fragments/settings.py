@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distfrag._errors import InputError
-from distfrag._parameters import one_of, real_number, seed_from, whole_number
+from distfrag._parameters import is_word, one_of, real_number, seed_from, whole_number
 
 MODES = ("pack", "tiling")
 
@@ -53,9 +53,9 @@ def check_settings(
 ) -> Settings:
     if distortion is not None or alpha is None:
         distortion = real_number("distortion", distortion)
-    if not (sample is None or _is_auto(sample)):
+    if not (sample is None or is_word(sample, "auto")):
         sample = whole_number("sample, unless it is 'auto',", sample)
-    if not _is_auto(sigma):
+    if not is_word(sigma, "auto"):
         sigma = real_number("sigma, unless it is 'auto',", sigma, positive=True)
         if not 1e-150 < sigma < 1e150:
             raise InputError(f"sigma = {sigma:g} cannot be squared in float64; rescale the data")
@@ -74,7 +74,3 @@ def check_settings(
         support_weight=support_weight,
         seed=seed_from(seed),
     )
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

@@ -31,8 +31,7 @@ def reason_for(error: Exception, name: str) -> str:
 
 def bad_file(name: str, reason: str, others: int = 0) -> BadFileError:
     cure = HOLES_CURE if reason == HOLES else "repair or remove it, or pass --on-error skip"
-    advice = (
-        "" if "; " in reason and "--" in reason else f"; {cure}"
-    )  # A sound file, and an option to change.
+    names_own_cure = "; " in reason and "--" in reason  # The file is sound, and an option must change.
+    advice = "" if names_own_cure else f"; {cure}"
     more = f" ({others:,} more cannot be read either; --dry-run lists them)" if others else ""
     return BadFileError(f"cannot read {printable(name)}: {reason}{advice}{more}")

@@ -30,9 +30,8 @@ _LOOKALIKE_SUFFIXES = frozenset(
 )
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-EXPORT_RECORDS = (
-    ".distfrag"  # In a folder of decoded images: what it holds, and the names that each task wrote.
-)
+# In a folder of decoded images: what it holds, and the names that each task wrote.
+EXPORT_RECORDS = ".distfrag"
 
 
 @dataclass

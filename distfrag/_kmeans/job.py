@@ -97,11 +97,12 @@ def run_apply(
         if out.complete:
             return out.summary
         tally = model._tally(rows, None, sink=_sink(model, rows, out))
-        if 0 < _FAR_WORSE * model.inertia_ / model._n_rows < tally.loss / rows.n_rows:
+        fitted_loss, loss = model.inertia_ / model._n_rows, tally.loss / rows.n_rows
+        if 0 < _FAR_WORSE * fitted_loss < loss:
             _log.warning(
                 "these patches fit the centres %.0f times worse than the model's own did; "
                 "check that they were ingested with the same --log and --depth",
-                tally.loss / rows.n_rows * model._n_rows / model.inertia_,
+                loss / fitted_loss,
             )
         write_model(model, out, tally.sizes)
         return out.finish(model_summary(model, rows.n_rows, tally.loss, tally.squared_error))

@@ -144,11 +144,16 @@ def _keep_farthest(count: int, *parts: tuple[np.ndarray, ...]) -> tuple[np.ndarr
     return tuple(column[order] for column in columns)
 
 
+def rounding_of(centers: np.ndarray) -> np.ndarray:
+    """Return the squared distance from each centre that rounding alone could explain."""
+    return np.asarray(1e-26 * np.einsum("ij,ij->i", centers, centers))
+
+
 def _farthest_rows(finder: BlockSearch, count: int, block: Block) -> tuple[np.ndarray, ...]:
     found, weights, centers = finder.find(block), weights_of(block), finder.search.centers
     squared = squared_distances(found.rows, centers, found.labels)
     # A mean of equal floats can miss them by rounding, which is no reason to split them.
-    squared[(weights == 0) | (squared <= 1e-26 * np.einsum("ij,ij->i", centers, centers)[found.labels])] = 0
+    squared[(weights == 0) | (squared <= rounding_of(centers)[found.labels])] = 0
     rank = max(0, len(squared) - count)
     far = np.flatnonzero((squared >= np.partition(squared, rank)[rank]) & (squared > 0))
     return _keep_farthest(count, (squared[far], found.rows[far], found.labels[far], weights[far]))
@@ -225,9 +230,8 @@ class SquaredDescent(EuclideanDescent):
         loss = self._spread - cluster_sums.explained_squares(
             total.sums, total.totals, finder.search.centers, origin
         )
-        if loss < 1e-7 * (
-            self._spread + np.linalg.norm(origin) * math.sqrt(self._spread) * math.sqrt(weight)
-        ):
+        magnitude = self._spread + np.linalg.norm(origin) * math.sqrt(self._spread) * math.sqrt(weight)
+        if loss < 1e-7 * magnitude:
             work = functools.partial(_block_loss, finder)
             loss = run_pass(self._space.rows, work, operator.add, **self._space.pass_options)
         return float(loss / weight)

@@ -13,7 +13,7 @@ from distfrag._engine.passes import add_each, fold_pass, run_pass
 from distfrag._kernels import cluster_sums
 from distfrag._kernels.buffers import aligned_zeros
 from distfrag._kmeans.descent import Assigner, Step
-from distfrag._kmeans.lloyd import EuclideanDescent, Workspace
+from distfrag._kmeans.lloyd import EuclideanDescent, Workspace, rounding_of
 from distfrag._kmeans.search import BlockSearch, squared_distances
 from distfrag._kmeans.weights import weights_of
 
@@ -116,7 +116,7 @@ class RobustDescent(EuclideanDescent):
         fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
         total = fold_pass(self._space.rows, fold, ShiftedSums.merged, **self._space.pass_options)
         following = self._advance(centers, total.sums, total.totals)
-        criterion, rounding = total.criterion(), 1e-26 * np.einsum("ij,ij->i", centers, centers)
+        criterion, rounding = total.criterion(), rounding_of(centers)
         # Beside a wide sigma every shift looks small, and beside an exact fit's criterion none does.
         limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
         return Step(following.centers, criterion, bool((following.shifts <= limits).all()))

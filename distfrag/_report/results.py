@@ -10,10 +10,9 @@ import numpy as np
 
 from distfrag._errors import InputError, StoreError
 from distfrag._storage.folder import Folder, Location, folder_at
-from distfrag._storage.store import Store, is_store, open_store
+from distfrag._storage.store import MAKERS, Store, is_store, open_store
 
 KINDS = ("patches", "kmeans", "fragments", "syntax")
-_MAKERS = {"patches": "ingest", "kmeans": "kmeans", "fragments": "fragment", "syntax": "syntax"}
 
 
 class SourceImage(NamedTuple):
@@ -38,7 +37,7 @@ class Results:
         if kind not in self.stores:
             raise InputError(
                 f"there is no {kind}.zarr in {self.folder}; give a folder that has one, "
-                f"or make it with `distfrag {_MAKERS[kind]}`"
+                f"or make it with `distfrag {MAKERS[kind]}`"
             )
         return self.stores[kind]
 
@@ -121,7 +120,7 @@ def _check_together(stores: dict[str, Store]) -> None:
         if store.inputs.get(other.kind, other.fingerprint) != other.fingerprint:
             raise StoreError(
                 f"{store} was made from another store than {other}; "
-                f"make it again with `distfrag {_MAKERS[store.kind]} --overwrite`, or move it away"
+                f"make it again with `distfrag {MAKERS[store.kind]} --overwrite`, or move it away"
             )
     for store, other in itertools.combinations(stores.values(), 2):
         ours, theirs = _traits(store), _traits(other)

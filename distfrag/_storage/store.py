@@ -13,7 +13,7 @@ from distfrag._storage.folder import Folder, Location, folder_at
 
 FORMAT_VERSION = 1
 
-_MAKERS = {"patches": "ingest", "kmeans": "kmeans", "fragments": "fragment", "syntax": "syntax"}
+MAKERS = {"patches": "ingest", "kmeans": "kmeans", "fragments": "fragment", "syntax": "syntax"}
 
 
 def plain(value: Any) -> Any:
@@ -126,13 +126,12 @@ def open_store(location: Location, *kinds: str, finished: bool = True) -> Store:
     """Open a finished store of one of `kinds`, or of any kind if none is given."""
     folder = folder_at(location)
     manifest = find_manifest(folder)
-    makers = " or ".join(f"`distfrag {_MAKERS[kind]}`" for kind in kinds or ["patches"])
+    makers = " or ".join(f"`distfrag {MAKERS[kind]}`" for kind in kinds or ["patches"])
     if manifest is None:
-        if inside := [
-            name for name in folder.names() if name in (f"{kind}.zarr" for kind in kinds or _MAKERS)
-        ]:
-            raise StoreError(f"{folder} is a folder of stores; name one, such as {folder.path(inside[0])}")
-        if folder.is_file() or folder.names():
+        names = folder.names()
+        if inside := {f"{kind}.zarr" for kind in kinds or MAKERS}.intersection(names):
+            raise StoreError(f"{folder} is a folder of stores; name one, such as {folder.path(min(inside))}")
+        if folder.is_file() or names:
             raise StoreError(f"{folder} is not a distfrag store; make one with {makers}")
         raise StoreError(f"there is no store at {folder}; check the path, or make one with {makers}")
     store = parse_manifest(folder, manifest, finished=finished)
