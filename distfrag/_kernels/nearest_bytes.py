@@ -39,7 +39,7 @@ def _shuffled(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
@@ -59,15 +59,15 @@ def _by_registers(builder: Any, emit: Any, *vectors: Any) -> Any:
 def _by_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     operand = unsigned.type if binding.llvm_version_info[0] >= 22 else total.type
     operands = builder.bitcast(unsigned, operand), builder.bitcast(signed, operand)
-    return _call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *operands)
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *operands)
 
 
 def _by_pairs(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add neighbouring products in 16 bits first, which `centers_reach` keeps from saturating."""
     shorts = ir.VectorType(_I16, 2 * total.type.count)
     multiply, add_pairs = _PAIR_INSTRUCTIONS[total.type.count]
-    pairs, ones = _call(builder, multiply, shorts, unsigned, signed), shorts([1] * shorts.count)
-    return builder.add(total, _call(builder, add_pairs, total.type, pairs, ones))
+    pairs, ones = call(builder, multiply, shorts, unsigned, signed), shorts([1] * shorts.count)
+    return builder.add(total, call(builder, add_pairs, total.type, pairs, ones))
 
 
 def _in_16_bits(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
@@ -118,7 +118,7 @@ def centers_reach(values: Any) -> Any:
 
 def _root_by_estimate(builder: Any, squares: Any) -> Any:
     floats = squares.type
-    inverse = _call(builder, "llvm.x86.avx512.rsqrt14.ps.512", floats, squares, floats(None), _I16(-1))
+    inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", floats, squares, floats(None), _I16(-1))
     return builder.fmul(squares, inverse)
 
 
@@ -139,7 +139,7 @@ def _set_bits(_: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         places, mask = ir.VectorType(_I8, 64), builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
         every = places(list(range(64)))
-        return _call(builder, "llvm.x86.avx512.mask.compress.v64i8", places, every, every, mask)
+        return call(builder, "llvm.x86.avx512.mask.compress.v64i8", places, every, every, mask)
 
     return Vector(types.uint8, 64)(types.uint64), emit
 

@@ -27,11 +27,12 @@ from distfrag._kernels.simd import (
     prefetch,
     reinterpret,
     splat,
+    splat_like,
     store,
 )
 
 TILE = 6
-_LEVELS_BELOW = 64  # Of a bound's 256 levels, those below the row's distance when it is scanned.
+LEVELS_BELOW = 64  # Of a bound's 256 levels, those below the row's distance when it is scanned.
 
 
 class CodedCenters(NamedTuple):
@@ -120,11 +121,11 @@ def _score_tile(codes: Codes, tile: np.ndarray, centers: CodedCenters, work: Scr
 
 @inline
 def as_levels(scores: Any, errors: Any, floors: Any, per_unit: Any) -> Any:
-    """Turn 16 squared distances between codes into levels. The floors are from `floor_in_levels`."""
-    roots = rough_root(maximum(scores, splat(np.float32(1e-24), 16)))
-    below = multiply_add(errors, splat(-per_unit, 16), negated(floors))
-    levels = multiply_add(roots, splat(np.float32(per_unit * (1 - 2 * ROOT_ERROR)), 16), below)
-    levels = minimum(maximum(levels, splat(np.float32(0), 16)), splat(np.float32(255), 16))
+    """Turn squared distances between codes into levels. The floors are from `floor_in_levels`."""
+    roots = rough_root(maximum(scores, splat_like(1e-24, scores)))
+    below = multiply_add(errors, splat_like(-per_unit, scores), negated(floors))
+    levels = multiply_add(roots, splat_like(per_unit * (1 - 2 * ROOT_ERROR), scores), below)
+    levels = minimum(maximum(levels, splat_like(0, scores)), splat_like(255, scores))
     return convert(convert(levels, np.int32), np.uint8)
 
 
@@ -176,7 +177,7 @@ def scan(
             i = unsigned(tile[turn])
             row_error, label = codes.facts[i, ERROR], labels[i]
             reach = splat(work.reach[turn] + row_error, WORD)
-            bounds.floors[i] = min(work.reach[turn], 1e30) - np.float32(_LEVELS_BELOW) / bounds.per_unit
+            bounds.floors[i] = min(work.reach[turn], 1e30) - np.float32(LEVELS_BELOW) / bounds.per_unit
             floor = splat(floor_in_levels(bounds, i, row_error), 16)
             for j in range(0, k if len(bounds.levels) else 0, 16):
                 some, slack = load(work.scores, turn * k + j, 16), load(centers.columns, ERROR * k + j, 16)

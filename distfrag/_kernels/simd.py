@@ -112,18 +112,28 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _repeated(context: Any, builder: Any, vector: Vector, value: Any) -> Any:
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    return _pick(builder, builder.insert_element(blank, value, _I32(0)), [0] * vector.lanes)
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """Return a vector with `value` in every lane."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(types.unliteral(value), lanes.literal_value)
+    return vector(vector.dtype, lanes), lambda context, builder, _, args: _repeated(
+        context, builder, vector, args[0]
+    )
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        return _pick(builder, builder.insert_element(blank, args[0], _I32(0)), [0] * vector.lanes)
 
-    return vector(vector.dtype, lanes), emit
+@intrinsic
+def splat_like(_: Any, value: Any, vector: Any) -> Any:
+    """Return a vector of the type of another, with `value` in every lane."""
+    return vector(vector.dtype, vector), lambda context, builder, _, args: _repeated(
+        context, builder, vector, args[0]
+    )
 
 
 @intrinsic

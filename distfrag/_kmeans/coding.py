@@ -1,7 +1,6 @@
 """The search through codes of a byte a value, which serves data with no few large components."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,17 +31,10 @@ class CodedState:
     overworn: np.ndarray | None = None  # For each centre, in levels. None while the bounds are void.
 
 
-class _Scratch(NamedTuple):
-    scanning: nearest_scan.Scratch
-    revising: tuple[nearest_revise.Batch, nearest_revise.Pairs]
-    rivals: Rivals
-    contest: Contest
-
-
-def _scratch_for(k: int, most_met: int) -> _Scratch:
-    rivals = Rivals(*np.empty((2, TILE * k + BATCH * most_met + 16384), np.int32))
-    work = nearest_scan.scratch_for(k), nearest_revise.scratch_for(k, most_met)
-    return _Scratch(*work, rivals, Contest.empty(len(rivals.rows)))
+def room_for_rivals(count: int) -> tuple[Rivals, Contest]:
+    """Return lists for a kernel that may add `count` rivals at once."""
+    rivals = Rivals(*np.empty((2, count + 16384), np.int32))
+    return rivals, Contest.empty(len(rivals.rows))
 
 
 def coded_bytes(n_values: int, k: int) -> int:
@@ -63,19 +55,28 @@ class CodeSearch:
             frame = Frame(self._origin_code[:d].astype(np.float64), float(np.float32(frame.scale)))
         self._frame = frame
         self._coded = self._code_centers()
-        self._scan_cycles = self._k * (d / WORD * _CYCLES_A_WORD + 0.4)
+        self._vector_cycles = self._k * (d / WORD * _CYCLES_A_WORD + 0.4)  # For a row and all centres.
         pair_cycles = self._width / WORD * (_CYCLES_A_WORD + 1) + _CYCLES_A_PAIR
         self._most_met = min(int((self._scan_cycles + 0.6 * self._k) / pair_cycles), MOST_MET, self._k - 1)
 
+    @property
+    def _scan_cycles(self) -> float:
+        return self._vector_cycles
+
+    @property
+    def _panel_shape(self) -> tuple[int, int]:
+        """The quads of values, and the centres, in one panel."""
+        return -(-self._centers.shape[1] // 4), PANEL
+
     def _code_centers(self) -> CodedCenters:
-        k, d = self._centers.shape
+        k, (n_quads, panel) = len(self._centers), self._panel_shape
         codes = Codes(
             aligned_empty((self._k, self._width), np.uint8), aligned_zeros((self._k, 4), np.float32)
         )
         codes.values[k:], codes.facts[k:, SQUARE] = ZERO_CODE, 1e37
         line = aligned_zeros((self._width,), np.float32)
         nearest_codes.encode(read_only(self._centers), NO_FACTORS, self._frame, True, codes, line)
-        panels = aligned_empty((self._k // PANEL, -(-d // 4), PANEL), np.int32)
+        panels = aligned_empty((self._k // panel, n_quads, panel), np.int32)
         nearest_codes.lay_out(codes, self._origin_code, panels)
         codes.facts[:, STEP] *= -2
         in_use = np.packbits(np.arange(self._k) < k, bitorder="little").view("<u8")
@@ -85,7 +86,7 @@ class CodeSearch:
         """Estimate the cycles that a row takes in a step, if it has so many rivals."""
         deciding = (rivals + min(rivals, 0.8)) * self._rough.cycles + 100 * min(rivals, 1)
         if kept and self._k <= _MOST_BOUNDS:
-            return 0.15 * self._scan_cycles + 0.3 * self._width + 120 + deciding
+            return 0.15 * self._vector_cycles + 0.3 * self._width + 120 + deciding
         return self._scan_cycles + 0.6 * self._width + 80 + deciding
 
     def new_state(self, rows: FullRows, distance: float | None = None) -> CodedState:
@@ -108,32 +109,43 @@ class CodeSearch:
 
         `drift` is how far each centre has moved since the state's last update, if that is known.
         """
-        n, spent = len(state.labels), 0
-        sizes = self._k, self._most_met
-        scanning, revising, rivals, contest = thread_scratch("codes", sizes, lambda: _scratch_for(*sizes))
-
-        def decide(count: int) -> int:
-            listed = Rivals(rivals.rows[:count], rivals.centers[:count])
-            nearest_codes.decide(rows, self._centers, self._rough, listed, state.labels, contest)
-            return count
-
-        to_scan, done = np.empty(n, bool), 0
         if drift is None or state.overworn is None:
             state.overworn = np.zeros(len(self._centers)) if len(state.bounds.levels) else None
-            to_scan[:] = True
-        else:
-            revision = Revision(np.zeros(self._k, np.uint8), self._most_met, to_scan)
-            nearest_revise.wear_down(drift, state.bounds.per_unit, state.overworn, revision.wear)
-            while done < n:
-                done, count = nearest_revise.revise(
-                    state.codes, done, self._coded, state.bounds, revision, state.labels, rivals, revising
-                )
-                spent += decide(count)
-        (chosen,) = to_scan.nonzero()
+            return self._scan(rows, state, np.arange(len(state.labels)))
+        spent, chosen = self._revise(rows, state, drift)
+        return spent + self._scan(rows, state, chosen)
+
+    def _decide(self, rows: FullRows, state: CodedState, rivals: Rivals, count: int, work: Contest) -> int:
+        listed = Rivals(rivals.rows[:count], rivals.centers[:count])
+        nearest_codes.decide(rows, self._centers, self._rough, listed, state.labels, work)
+        return count
+
+    def _revise(self, rows: FullRows, state: CodedState, drift: np.ndarray) -> tuple[int, np.ndarray]:
+        """Label rows from their bounds. Return the number of rivals, and the rows that are left to scan."""
+        k, most_met, n = self._k, self._most_met, len(state.labels)
+        work, rivals, contest = thread_scratch(
+            "revising",
+            (k, most_met),
+            lambda: (nearest_revise.scratch_for(k, most_met), *room_for_rivals(BATCH * most_met)),
+        )
+        revision, done, spent = Revision(np.zeros(k, np.uint8), most_met, np.empty(n, bool)), 0, 0
+        nearest_revise.wear_down(drift, state.bounds.per_unit, state.overworn, revision.wear)
+        while done < n:
+            done, count = nearest_revise.revise(
+                state.codes, done, self._coded, state.bounds, revision, state.labels, rivals, work
+            )
+            spent += self._decide(rows, state, rivals, count, contest)
+        return spent, revision.to_scan.nonzero()[0]
+
+    def _scan(self, rows: FullRows, state: CodedState, chosen: np.ndarray) -> int:
+        k, spent = self._k, 0
+        work, rivals, contest = thread_scratch(
+            "scanning", (k,), lambda: (nearest_scan.scratch_for(k), *room_for_rivals(TILE * k))
+        )
         while len(chosen):
             done, count = nearest_scan.scan(
-                state.codes, chosen, self._coded, state.bounds, state.labels, rivals, scanning
+                state.codes, chosen, self._coded, state.bounds, state.labels, rivals, work
             )
-            spent += decide(count)
+            spent += self._decide(rows, state, rivals, count, contest)
             chosen = chosen[done:]
         return spent

@@ -13,7 +13,7 @@ import numpy as np
 
 from distfrag._engine.blocks import Block
 from distfrag._engine.cache import JobCache
-from distfrag._kernels import nearest_fine
+from distfrag._kernels import nearest_amx, nearest_fine
 from distfrag._kernels.buffers import aligned_copy, aligned_empty
 from distfrag._kernels.nearest_bounds import RowState
 from distfrag._kernels.nearest_codes import FullRows
@@ -22,6 +22,7 @@ from distfrag._kernels.nearest_fine import LANES, FineCenters
 from distfrag._kmeans.coding import MOST_VALUES, CodedState, CodeSearch, coded_bytes
 from distfrag._kmeans.reading import as_stored, full_rows, kernel_dtype, squared_distances
 from distfrag._kmeans.sketching import Basis, SketchSearch, rough_centers, state_bytes
+from distfrag._kmeans.sweeping import SweepSearch
 
 _PRODUCT_VALUES = 1 << 19  # Of rows and scores in one matrix product, which should stay in cache.
 _TRIAL_ROWS = 12, 48
@@ -120,7 +121,8 @@ class Search:
         with self._lock:
             if self._by_codes is None:
                 as_bytes = self._dtype == np.uint8 and not self.cosine
-                self._by_codes = CodeSearch(self.centers, self._rough_centers(), self.basis.frame, as_bytes)
+                kind = SweepSearch if nearest_amx.is_usable() else CodeSearch
+                self._by_codes = kind(self.centers, self._rough_centers(), self.basis.frame, as_bytes)
             return self._by_codes
 
     def fine_centers(self) -> FineCenters:

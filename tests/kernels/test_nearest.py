@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from distfrag._kernels import cluster_sums, nearest_bytes, nearest_fine, nearest_sums
+from distfrag._kernels import cluster_sums, nearest_amx, nearest_bytes, nearest_fine, nearest_sums
 from distfrag._kernels.jit import target_has
 from distfrag._kernels.simd import intrinsic, load, store
 from distfrag._kmeans.reading import for_kernels, full_rows
@@ -41,6 +41,7 @@ def cases(draw, dtypes=("uint8", "uint16", "float16", "float32", "float64")):
     return rows, centers, rng
 
 
+@pytest.mark.usefixtures("multiplier")
 @given(cases(), st.booleans(), st.booleans())
 @settings(max_examples=200)
 def test_both_routes_find_the_nearest_centre_step_after_step(case, cosine, kept):
@@ -67,7 +68,7 @@ def test_both_routes_find_the_nearest_centre_step_after_step(case, cosine, kept)
     np.testing.assert_allclose(squared, np.square(seen - centers[labels]).sum(axis=1), 1e-13, 1e-15 * cosine)
 
 
-def test_codes_cope_with_more_rivals_than_their_lists_hold():
+def test_codes_cope_with_more_rivals_than_their_lists_hold(multiplier):
     rng = np.random.default_rng(0)
     rows, centers = (
         rng.normal(size=(3000, 20)).astype(np.float32),
@@ -80,6 +81,35 @@ def test_codes_cope_with_more_rivals_than_their_lists_hold():
         state = state or search.new_state(full, Route(True, 4 * basis.scale), kept=True)
         search.update(full, state, follows=search.previous_stamp is not None)
         assert np.array_equal(state.labels, plain.all_squared(rows, centers).argmin(axis=1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_every_bound_that_is_kept_holds(multiplier, dtype):
+    rng = np.random.default_rng(0)
+    rows = np.clip(
+        rng.normal(128, 30, (60, 70))[rng.integers(60, size=700)] + rng.normal(0, 9, (700, 70)), 0, 255
+    )
+    rows, centers = rows.astype(dtype), rows[:200] + rng.normal(0, 9, (200, 70))
+    basis, full, search, state, n_known = Basis.fit(rows), full_rows(rows, False), None, None, []
+    for pace in (0, 0.1, 0.3, 9, 0.1, 0.2):  # The leap voids the bounds, or has most rows scanned again.
+        centers = centers + rng.normal(0, pace, centers.shape)
+        search = Search(centers, rows.dtype, basis, search)
+        state = state or search.new_state(full, Route(True, 100 * basis.scale), kept=True)
+        search.update(full, state, follows=pace > 0)
+        distances = np.sqrt(plain.all_squared(rows, centers)) * basis.scale
+        assert np.array_equal(state.labels, distances.argmin(axis=1))
+        if state.overworn is not None:
+            levels, floors, per_unit = state.bounds
+            known = levels[:, :200] > 0
+            assert (floors[:, None] + levels[:, :200] / per_unit <= distances)[known].all()
+            n_known.append(known.mean())
+    assert len(n_known) >= 4
+    assert min(n_known) > 0.9
+
+
+def test_a_system_that_refuses_the_matrix_unit_is_believed(monkeypatch):
+    monkeypatch.setattr(nearest_amx, "_TILE_DATA", 63)  # No such part of a processor's state exists.
+    assert not nearest_amx.is_usable.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +137,7 @@ def test_every_form_of_the_byte_product_is_exact(feature, emit, lanes):
     assert np.array_equal(totals, 1 + (unsigned.astype(int) * signed).reshape(-1, 4).sum(axis=1))
 
 
-def test_codes_do_not_saturate_on_black_and_white_stripes():
+def test_codes_do_not_saturate_on_black_and_white_stripes(multiplier):
     rng = np.random.default_rng(0)
     rows = np.uint8(255 * rng.integers(2, size=(500, 32)).repeat(4, axis=1))
     centers = np.vstack([rows[:40], np.abs(rows[:40] - rng.uniform(0, 90, (40, 128)))])
