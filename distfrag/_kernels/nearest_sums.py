@@ -107,13 +107,14 @@ def _add_members(rows: np.ndarray, coming: np.ndarray, pulls: np.ndarray, sums: 
     later = coming[min(_CHUNK, len(coming) - len(pulls)) :]
     for at in range(len(members)):
         prefetch(rows, later[at] * d + d - 1)
-    for s in range(0, d - 63, 64):
-        wide = load(sums, j * d + s, 64)
+    for s in range(0, d - 31, 32):
+        wide = load(sums, j * d + s, 32)
         for at in range(len(members)):
             prefetch(rows, later[at] * d + s)
-            wide = fused(convert(load(rows, members[at] * d + s, 64), np.float64), splat(pulls[at], 64), wide)
+            prefetch(rows, later[at] * d + s + 16)
+            wide = fused(convert(load(rows, members[at] * d + s, 32), np.float64), splat(pulls[at], 32), wide)
         store(sums, j * d + s, wide)
-    for s in range(d - d % 64, d - 15, 16):
+    for s in range(d - d % 32, d - 15, 16):
         narrow = load(sums, j * d + s, 16)
         for at in range(len(members)):
             narrow = fused(
