@@ -28,7 +28,7 @@ from distfrag._engine.blocks import Block, Source
 from distfrag._engine.memory import MemoryPlan, plan_memory
 from distfrag._engine.progress import Progress, is_watched
 from distfrag._engine.runtime import active_client, await_abandoned, single_threaded_blas, stop_if_abandoned
-from distfrag._engine.subtotals import Subtotal, grand_total, joined, shares
+from distfrag._engine.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 from distfrag._storage.arrays import BLOCK_BYTES
 
 T = TypeVar("T")
@@ -100,6 +100,13 @@ def _fold_waiting(job: _Job, waiting: Callable[[], Iterator[int]]) -> list[Subto
     """Take blocks from a queue that the threads share, so that all end together and few totals are made."""
     total = _fold_blocks(job, None, waiting(), [{}] * len(job.sources))
     return [] if total is None else [Subtotal(0, 1, total)]
+
+
+def _fold_waiting_runs(job: _Job, waiting: Callable[[], Iterator[_Run]], tree: SharedTree) -> list[Subtotal]:
+    """Take whole runs from a shared queue, and merge their totals while these are in cache."""
+    for run in waiting():
+        tree.add(run.number, _fold_blocks(job, None, run.blocks, [{}] * len(job.sources)))
+    return []
 
 
 def _merge_parts(job: _Job, parts: list[list[Subtotal]]) -> list[Subtotal]:
@@ -333,11 +340,15 @@ def fold_pass(
     job: Any = DataNode(f"job-{name}", details)
     if n_tasks > _GATHERED or not repeated:  # Else each task brings its own, and need not wait for it.
         graph[job.key], job = job, TaskRef(job.key)
-    sizes = {}
-    if order_free and client is None:
-        waiting = functools.partial(itertools.islice, iter(indices), 2 * _TASK_BLOCKS)
-        for number, part in enumerate(shares(len(indices), fewest_tasks)):
-            graph[f"pass-{name}", number] = Task((f"pass-{name}", number), _fold_waiting, job, waiting)
+    sizes, tree = {}, SharedTree(details.merge)
+    if client is None and (order_free or (repeated and not has_own_graph)):
+        queue = indices if order_free else runs
+        portions = shares(len(indices), min(len(queue), fewest_tasks))
+        most = 2 * max(-(-len(queue) // len(portions)), _TASK_BLOCKS * len(queue) // len(indices))
+        waiting = functools.partial(itertools.islice, iter(queue), most)
+        work = (_fold_waiting, job, waiting) if order_free else (_fold_waiting_runs, job, waiting, tree)
+        for number, part in enumerate(portions):
+            graph[f"pass-{name}", number] = Task((f"pass-{name}", number), *work)
             sizes[f"pass-{name}", number] = _rows_in(source, indices[part.start : part.stop])
     else:
         for number, part in enumerate(shares(len(runs), n_tasks)):
@@ -351,7 +362,7 @@ def fold_pass(
             parts = _run_on_threads(graph, roots, sizes, progress, plan.threads, stop)
         else:
             parts = _run_on_cluster(graph, roots, sizes, progress, client, slots)
-    return cast(T, grand_total(itertools.chain.from_iterable(parts), details.merge))
+    return cast(T, grand_total(itertools.chain(*parts, tree.subtotals()), details.merge))
 
 
 def _rows_in(source: Source, blocks: Sequence[int]) -> int:

@@ -1,5 +1,6 @@
 """The fixed tree in which a pass's runs are merged, whichever tasks they were shared among."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -32,6 +33,28 @@ def grand_total(subtotals: Iterable[Subtotal], merge: Merge) -> Any:
     for left in reversed(earlier):
         total = merge(left.total, total)
     return total
+
+
+class SharedTree:
+    """The same tree, for threads that end their runs in any order. Whoever completes a branch merges it."""
+
+    def __init__(self, merge: Merge) -> None:
+        self._merge, self._lock = merge, threading.Lock()
+        self._halves: dict[tuple[int, int], Any] = {}
+
+    def add(self, number: int, total: Any) -> None:
+        first, n_runs = number, 1
+        while True:
+            with self._lock:
+                if (first ^ n_runs, n_runs) not in self._halves:
+                    self._halves[first, n_runs] = total
+                    return
+                other = self._halves.pop((first ^ n_runs, n_runs))
+            total = self._merge(other, total) if first & n_runs else self._merge(total, other)
+            first, n_runs = first & ~n_runs, 2 * n_runs
+
+    def subtotals(self) -> list[Subtotal]:
+        return [Subtotal(*place, self._halves[place]) for place in sorted(self._halves)]
 
 
 def shares(n_runs: int, count: int) -> list[range]:

@@ -17,7 +17,7 @@ from distfrag._engine.cache import job_cache
 from distfrag._engine.memory import PROCESS_BYTES, plan_memory
 from distfrag._engine.passes import gather_pass, run_pass
 from distfrag._engine.rows import Rows, as_rows, sample_indices
-from distfrag._engine.subtotals import Subtotal, grand_total, joined, shares
+from distfrag._engine.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
 ON_LOOPBACK = {
@@ -71,6 +71,11 @@ def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs):
 
     assert re.findall(r"\d+", str(tree(1))) == list(map(str, range(n_runs)))
     assert all(tree(n_tasks) == tree(1) for n_tasks in (2, 3, 7, 50, 2000))
+    for seed in range(5):
+        shared = SharedTree(lambda *pair: pair)
+        for run in np.random.default_rng(seed).permutation(n_runs).tolist():
+            shared.add(run, run)
+        assert grand_total(shared.subtotals(), lambda *pair: pair) == tree(1)
 
 
 @pytest.mark.parametrize("hold", [np.asarray, da.from_array, zarr.array, xarray.DataArray])
