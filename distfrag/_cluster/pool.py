@@ -19,6 +19,7 @@ DASK_SETTINGS = {
     "scheduler": None,  # Workers inherit Dask's settings, and must not start a pool of their own.
     "distributed.scheduler.allowed-failures": 8,  # Most deaths are the batch system's, not the task's.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",  # Each process would wake 50 times a second to time itself.
     # Otherwise every array of 128 kB gets fresh pages, thousands of them in each k-means step.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 16 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 20,
