@@ -17,6 +17,7 @@ import zarr
 import distfrag
 from benchmarks.harness import Settings, race, report, run_measured, shared
 from benchmarks.kmeans import compile_for, fit, start, workload
+from distfrag._engine.runtime import on_threads
 
 K = 256
 _WORKERS_A_PROCESS = 250  # More would run out of file descriptors.
@@ -32,12 +33,22 @@ _IDLE_WORKERS = {
 }
 
 
-def _step_seconds(estimator, store, init: np.ndarray, settings: Settings) -> float:
-    """Return what a fit takes for each step beyond its fifth."""
+def _fit_on_two_threads(*arguments) -> None:
+    with on_threads(), distfrag.resources(threads=2):
+        fit(*arguments)
+
+
+def _step_seconds(estimator, store, init: np.ndarray, settings: Settings) -> list[float]:
+    """Return what a fit takes for each step beyond its fifth, on two threads and on the running workers."""
     few, many = (1, 3) if settings.quick else (5, 25)
-    fits = {steps: functools.partial(fit, estimator, store, init, steps) for steps in (few, many)}
-    times = race(fits, settings.repeats, {few: functools.partial(fit, estimator, store, init, 2)})
-    return (times[many].seconds - times[few].seconds) / (many - few)
+    places = {"threads": _fit_on_two_threads, "workers": fit}
+    fits = {
+        (where, steps): functools.partial(run, estimator, store, init, steps)
+        for steps in (few, many)
+        for where, run in places.items()
+    }
+    times = race(fits, settings.repeats, {(where, few): fits[where, few] for where in places})
+    return [(times[where, many].seconds - times[where, few].seconds) / (many - few) for where in places]
 
 
 def bench_two_workers(settings: Settings) -> None:
@@ -45,22 +56,21 @@ def bench_two_workers(settings: Settings) -> None:
     np.save(settings.scratch / "rows.npy", X.reshape(-1, 16, 16))
     distfrag.ingest(settings.scratch / "rows.npy", store)
     compile_for(X)
-    init, seconds = start(X, K), {}
+    init = start(X, K)
     sigma = distfrag.RobustKMeans(K, init=init, max_iter=1, sample=20_000, random_state=0).fit(X).sigma_
     estimators = {
         "RobustKMeans": functools.partial(distfrag.RobustKMeans, sigma=sigma),
         "KMeans": distfrag.KMeans,
     }
-    for where in ("threads", "workers"):
-        with distfrag.resources(**{where: 2}):
-            seconds[where] = [_step_seconds(each, store, init, settings) for each in estimators.values()]
-    for each, on_threads, on_workers in zip(estimators, *seconds.values(), strict=True):
-        report(
-            f"a step of {each} on tiles from their store, k = {K}",
-            threads_seconds=on_threads,
-            workers_seconds=on_workers,
-            workers_over_threads=on_workers / on_threads,
-        )
+    with distfrag.resources(workers=2):
+        for name, estimator in estimators.items():
+            threads, workers = _step_seconds(estimator, store, init, settings)
+            report(
+                f"a step of {name} on tiles from their store, k = {K}",
+                threads_seconds=threads,
+                workers_seconds=workers,
+                workers_over_threads=workers / threads,
+            )
 
 
 def bench_flat_memory(settings: Settings) -> None:
