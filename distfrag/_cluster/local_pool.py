@@ -53,6 +53,15 @@ def _kill_workers(cluster: Any) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
+async def _replace_closed_nannies(cluster: Any) -> None:
+    """A worker that loses its connection to the scheduler closes its nanny too, so nothing restarts it."""
+    closed = [name for name, nanny in cluster.workers.items() if nanny.status.name == "closed"]
+    for name in closed:
+        del cluster.workers[name]
+    if closed:
+        cluster.scale(len(cluster.worker_spec))
+
+
 class LocalPool(Pool):
     """Dask's nannies restart a worker that dies, and a worker ends when the driver does."""
 
@@ -105,6 +114,8 @@ class LocalPool(Pool):
         for _ in self._addresses - addresses:
             _log.warning("a worker died; another takes its place and repeats its tasks")
         self._addresses = addresses
+        if len(addresses) < self._workers:
+            client.cluster.sync(_replace_closed_nannies, client.cluster)
         return len(addresses)
 
     def _situation(self) -> str:

@@ -108,6 +108,20 @@ def test_a_local_worker_that_is_slow_to_restart_still_comes_back():
         assert active_client().submit(os.getpid).result(timeout=60) != first
 
 
+@pytest.mark.slow
+def test_a_local_worker_that_loses_its_connection_is_replaced():
+    with resources(workers=1):
+        (first,) = process_ids()
+        client = active_client()
+        (connection,) = client.cluster.scheduler.stream_comms.values()
+        client.loop.add_callback(connection.abort)
+        until(lambda: not psutil.pid_exists(first))
+        until(client.nthreads)
+        (second,) = process_ids()
+        assert second != first
+    until(lambda: not psutil.pid_exists(second))
+
+
 def test_local_workers_listen_on_loopback_behind_a_key_and_leave_nothing_behind(capfd, tmp_path):
     process_ids()  # Libraries that this loads set variables of their own.
     environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)
