@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from distfrag._kernels.simd import Vector, intrinsic
+from distfrag._kernels.simd import Vector, address_of, intrinsic
 
 
 @intrinsic
@@ -48,7 +48,7 @@ def word_pair(_: Any, words: Any, start: Any, pair: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        first = builder.gep(context.make_array(words)(context, builder, args[0]).data, [args[1]])
+        first = address_of(context, builder, words, args[0], args[1])
         pairs = builder.bitcast(first, ir.IntType(64).as_pointer())
         return builder.load(builder.gep(pairs, [args[2]]), align=4)
 

@@ -14,9 +14,8 @@ from numba import types
 from numba.core import cgutils
 
 from distfrag._kernels.jit import target_has
-from distfrag._kernels.nearest_bytes import call
 from distfrag._kernels.nearest_codes import WORD
-from distfrag._kernels.simd import intrinsic
+from distfrag._kernels.simd import address_of, call, intrinsic
 
 TILE = 32  # The rows, and the centres, that are multiplied at once.
 LINES = 16
@@ -40,8 +39,7 @@ def _emit(builder: Any, name: str, *args: Any) -> None:
 
 
 def _start(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    return builder.bitcast(address_of(context, builder, array_type, array, index), cgutils.voidptr_t)
 
 
 @intrinsic

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 
 from distfrag._kernels.jit import inline, target_has
 from distfrag._kernels.simd import (
     Vector,
+    call,
     convert,
     count_bits,
     intrinsic,
@@ -37,11 +37,6 @@ _SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stabl
 def _shuffled(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     lanes = list(lanes)
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
-
-
-def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _by_registers(builder: Any, emit: Any, *vectors: Any) -> Any:

@@ -136,8 +136,9 @@ def floor_in_levels(bounds: Bounds, i: int, row_error: float) -> Any:
 
 
 @inline
-def _others(centers: CodedCenters, word: int, label: int) -> Any:
-    return centers.in_use[word] & ~(np.uint64(label >> 6 == word) << np.uint64(label & 63))
+def others(in_use: np.ndarray, word: int, label: int) -> Any:
+    """Return a mask of the centres of one WORD that are neither padding nor the label."""
+    return in_use[word] & ~(np.uint64(label >> 6 == word) << np.uint64(label & 63))
 
 
 @lean_kernel
@@ -185,7 +186,8 @@ def scan(
             for word in range(k // WORD):
                 scores = load(work.scores, turn * k + word * WORD, WORD)
                 errors = load(centers.columns, ERROR * k + word * WORD, WORD)
-                lanes = at_most(scores, (reach + errors) * (reach + errors)) & _others(centers, word, label)
+                limits = reach + errors
+                lanes = at_most(scores, limits * limits) & others(centers.in_use, word, label)
                 while lanes:
                     rivals.rows[unsigned(count)], rivals.centers[unsigned(count)] = (
                         i,

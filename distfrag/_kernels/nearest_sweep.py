@@ -14,7 +14,7 @@ from distfrag._kernels.nearest_amx import LINES, SHAPES, TILE
 from distfrag._kernels.nearest_bounds import unsigned
 from distfrag._kernels.nearest_bytes import least_16
 from distfrag._kernels.nearest_codes import ERROR, OFFSET, SQUARE, STEP, WORD, Codes, Rivals
-from distfrag._kernels.nearest_scan import Bounds, as_levels, floor_in_levels
+from distfrag._kernels.nearest_scan import Bounds, as_levels, floor_in_levels, others
 from distfrag._kernels.simd import (
     at_most,
     convert,
@@ -36,10 +36,10 @@ _SHORT_OF_LEAST = 1 - 2.0**-16  # Those bits may hide a score that is a little l
 
 
 class Shelf(NamedTuple):
-    """Centres from number `first` on. All but `size` of them are padding."""
+    """Centres from number `first` on."""
 
     first: int
-    size: int
+    in_use: np.ndarray  # (panels,) uint64: masks of the centres that are not padding
     values: np.ndarray  # (4 panels, width / 4, LINES) int32: signed codes, four to a lane
     facts: np.ndarray  # (panels, 4, WORD) float32, with STEP times -2
     errors: np.ndarray  # (panels, 16): the greatest of every sixteenth centre of a panel
@@ -166,9 +166,7 @@ def _list_rivals(
         i, facts = unsigned(tile[unsigned(turn)]), work.facts[unsigned(turn)]
         scores = _scores(turn, shelf, panel, work) + splat(facts[SQUARE], WORD)
         limits = splat(best.upper[i] + facts[ERROR], WORD) + _fact(shelf, panel, ERROR)
-        own = best.labels[i] - shelf.first
-        lanes = at_most(scores, limits * limits) & ~(np.uint64(own >> 6 == panel) << np.uint64(own & 63))
-        lanes &= ~np.uint64(0) >> np.uint64(max(0, (panel + 1) * WORD - shelf.size))
+        lanes = at_most(scores, limits * limits) & others(shelf.in_use, panel, best.labels[i] - shelf.first)
         work.near[unsigned(n_kept)], work.lanes[unsigned(n_kept)] = work.near[at], lanes
         n_kept += lanes != 0
     for at in range(n_kept):
@@ -206,7 +204,7 @@ def sweep(
     """
     done = count = 0
     nearest_amx.configure(SHAPES)
-    while done < len(chosen) and count + TILE * shelf.size <= len(rivals.rows):
+    while done < len(chosen) and count + TILE * WORD * len(shelf.facts) <= len(rivals.rows):
         tile = chosen[done : done + TILE]
         done += len(tile)
         _multiply(codes, tile, chosen[done : done + TILE], shelf, work)

@@ -38,8 +38,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
@@ -79,7 +84,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     vector = Vector(types.float32, stored.lanes) if is_half else stored
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1])
+        address = address_of(context, builder, array, args[0], args[1])
         value = builder.load(builder.bitcast(address, context.get_value_type(stored).as_pointer()), align=1)
         return _widen_halves(builder, value) if is_half else value
 
@@ -93,7 +98,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1])
+        address = address_of(context, builder, array, args[0], args[1])
         builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
 
     return types.void(array, types.intp, vector), emit
@@ -104,10 +109,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Hint that array.flat[index] will be read soon. The index may be out of bounds."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1]), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+        address = builder.bitcast(address_of(context, builder, array, args[0], args[1]), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.intp), emit
 
@@ -226,9 +229,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _call_on_floats(builder: Any, name: str, vector: Vector, args: Any) -> Any:
-    signature = ir.FunctionType(args[0].type, [arg.type for arg in args])
-    name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return call(builder, f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}", args[0].type, *args)
 
 
 def _of_floats(name: str) -> Any:

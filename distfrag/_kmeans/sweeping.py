@@ -30,7 +30,7 @@ class SweepSearch(CodeSearch):
         self._shelves = [
             Shelf(
                 first=start * WORD,
-                size=min(len(centers), stop * WORD) - start * WORD,
+                in_use=self._coded.in_use[start:stop],
                 values=self._coded.panels[start * WORD // LINES : stop * WORD // LINES],
                 facts=facts[start:stop],
                 errors=errors[start:stop],
