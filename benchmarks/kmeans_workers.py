@@ -17,7 +17,7 @@ import zarr
 import distfrag
 from benchmarks.harness import Settings, race, report, run_measured, shared
 from benchmarks.kmeans import compile_for, fit, start, workload
-from distfrag._engine.runtime import on_threads
+from distfrag._runtime.limits import on_threads
 
 K = 256
 _WORKERS_A_PROCESS = 250  # More would run out of file descriptors.

@@ -44,7 +44,7 @@ fi
 protocol=tcp
 if [[ ${SECURITY:-true} != false ]]; then
     protocol=tls
-    python -P -m distfrag._cluster.keys "$run/key.pem"
+    python -P -m distfrag._runtime.clusters.keys "$run/key.pem"
     export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
     for setting in CA_FILE {CLIENT,SCHEDULER,WORKER}__{CERT,KEY}; do
         export "DASK_DISTRIBUTED__COMM__TLS__$setting=$run/key.pem"

@@ -7,24 +7,24 @@ underscore is private and may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from distfrag._errors import InputError, StoreError
+from distfrag._runtime.errors import InputError, StoreError
 from distfrag._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from distfrag import bounds, jobs, plot
-    from distfrag._cluster.resources import resources
-    from distfrag._fragments.estimator import Fragmenter
-    from distfrag._kmeans.estimators import KMeans
-    from distfrag._kmeans.information import InformationKMeans
-    from distfrag._kmeans.robust_estimator import RobustKMeans
+    from distfrag._answers.motifs.estimator import MotifFinder
+    from distfrag._answers.novelty.estimator import NoveltyDetector
+    from distfrag._answers.segments.estimator import Segmenter
+    from distfrag._encoders.words.estimator import VisualWords
     from distfrag._loading import load, open_labels, open_patches
-    from distfrag._motifs.estimator import MotifFinder
-    from distfrag._novelty.estimator import NoveltyDetector
-    from distfrag._segments.estimator import Segmenter
-    from distfrag._selection.sweep import sweep_k
-    from distfrag._stats.mean import robust_mean
-    from distfrag._syntax.estimator import SyntaxAnalyzer
-    from distfrag._words.estimator import VisualWords
+    from distfrag._methods.fragments.estimator import Fragmenter
+    from distfrag._methods.kmeans.estimators import KMeans
+    from distfrag._methods.kmeans.information import InformationKMeans
+    from distfrag._methods.kmeans.robust_estimator import RobustKMeans
+    from distfrag._methods.selection.sweep import sweep_k
+    from distfrag._methods.statistics.mean import robust_mean
+    from distfrag._methods.syntax.estimator import SyntaxAnalyzer
+    from distfrag._runtime.clusters.resources import resources
     from distfrag.jobs import ingest
 
 __all__ = [
@@ -53,22 +53,22 @@ __all__ = [
 
 # Imported on first use, so that `distfrag --help` loads neither numba nor Dask.
 _HOMES = {
-    "Fragmenter": "_fragments.estimator",
-    "InformationKMeans": "_kmeans.information",
-    "KMeans": "_kmeans.estimators",
-    "NoveltyDetector": "_novelty.estimator",
-    "MotifFinder": "_motifs.estimator",
-    "RobustKMeans": "_kmeans.robust_estimator",
-    "Segmenter": "_segments.estimator",
-    "SyntaxAnalyzer": "_syntax.estimator",
-    "VisualWords": "_words.estimator",
+    "Fragmenter": "_methods.fragments.estimator",
+    "InformationKMeans": "_methods.kmeans.information",
+    "KMeans": "_methods.kmeans.estimators",
+    "NoveltyDetector": "_answers.novelty.estimator",
+    "MotifFinder": "_answers.motifs.estimator",
+    "RobustKMeans": "_methods.kmeans.robust_estimator",
+    "Segmenter": "_answers.segments.estimator",
+    "SyntaxAnalyzer": "_methods.syntax.estimator",
+    "VisualWords": "_encoders.words.estimator",
     "ingest": "jobs",
     "load": "_loading",
     "open_labels": "_loading",
     "open_patches": "_loading",
-    "resources": "_cluster.resources",
-    "robust_mean": "_stats.mean",
-    "sweep_k": "_selection.sweep",
+    "resources": "_runtime.clusters.resources",
+    "robust_mean": "_methods.statistics.mean",
+    "sweep_k": "_methods.selection.sweep",
 }
 
 

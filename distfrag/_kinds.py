@@ -1,85 +1,150 @@
 """The kinds of store, and what can be done with each. A new method adds a package and a row.
 
-Code is named as "module:name" and imported on first use, so reading the table loads no method.
-Verifying needs no column, since it reads every chunk whatever the kind.
+Reading the table loads no method. Verifying needs no column, since it reads every chunk whatever the kind.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from distfrag._lazy import Package
+
+if TYPE_CHECKING:
+    import distfrag._answers.curation.duplicates_job
+    import distfrag._answers.motifs.estimator
+    import distfrag._answers.motifs.export
+    import distfrag._answers.motifs.job
+    import distfrag._answers.novelty.estimator
+    import distfrag._answers.novelty.job
+    import distfrag._answers.segments.estimator
+    import distfrag._answers.segments.job
+    import distfrag._encoders.words.estimator
+    import distfrag._encoders.words.features
+    import distfrag._methods.fragments.estimator
+    import distfrag._methods.fragments.job
+    import distfrag._methods.fragments.store
+    import distfrag._methods.kmeans.job
+    import distfrag._methods.kmeans.loading
+    import distfrag._methods.kmeans.store
+    import distfrag._methods.selection.job
+    import distfrag._methods.syntax.estimator
+    import distfrag._methods.syntax.job
+    import distfrag._methods.syntax.store
+    import distfrag._views.maps
+    import distfrag._views.tables.export
+    from distfrag._runtime.blocks import Source
+    from distfrag._runtime.job import Job
+    from distfrag._runtime.options import ApplyOptions, ExportOptions
+    from distfrag._runtime.stores.store import Store
+else:
+    distfrag = Package("distfrag")
+
+Exports: TypeAlias = Mapping[str, Callable[["ExportOptions"], "Job"]]
+
+
+@dataclass(frozen=True)
+class Model:
+    load: Callable[["Store"], Any]  # Gives the fitted estimator.
+    apply: Callable[["ApplyOptions"], "Job"]  # Uses it on new data.
 
 
 @dataclass(frozen=True)
 class Kind:
     maker: str  # The command that writes it.
-    load: str | None = None  # From a `Store` to the fitted model.
-    apply: str | None = None  # From `ApplyOptions` to the `Job` that uses the model on new data.
-    columns: str | None = None  # From a `Store` to a source of its columns in the table of labels, or None.
-    exports: Mapping[str, str] = field(
-        default_factory=dict
-    )  # For each WHAT: from `ExportOptions` to a `Job`.
+    model: Model | None = None
+    columns: Callable[["Store"], "Source | None"] = lambda store: None  # Its part of the table of labels.
+    exports: Exports = field(default_factory=dict)  # For each WHAT of `export`.
 
 
-_LABELS = {"labels": "_report.export:LabelsJob"}
-_MAPS = {"maps": "_report.maps:maps_job"}
+_LABELS: Exports = {"labels": lambda options: distfrag._views.tables.export.LabelsJob(options)}
+_MAPS: Exports = {"maps": lambda options: distfrag._views.maps.maps_job(options)}
 
 KINDS = {
     "patches": Kind("ingest"),
     "images": Kind("ingest"),
     "kmeans": Kind(
         "kmeans",
-        load="_kmeans.loading:load_model",
-        apply="_kmeans.job:ApplyJob",
-        columns="_kmeans.store:label_columns",
+        model=Model(
+            load=lambda store: distfrag._methods.kmeans.loading.load_model(store),
+            apply=lambda options: distfrag._methods.kmeans.job.ApplyJob(options),
+        ),
+        columns=lambda store: distfrag._methods.kmeans.store.label_columns(store),
         exports={**_LABELS, **_MAPS},
     ),
     "fragments": Kind(
         "fragment",
-        load="_fragments.estimator:load_model",
-        apply="_fragments.job:ApplyJob",
-        columns="_fragments.store:label_columns",
+        model=Model(
+            load=lambda store: distfrag._methods.fragments.estimator.load_model(store),
+            apply=lambda options: distfrag._methods.fragments.job.ApplyJob(options),
+        ),
+        columns=lambda store: distfrag._methods.fragments.store.label_columns(store),
         exports=_LABELS,
     ),
     "syntax": Kind(
         "syntax",
-        load="_syntax.estimator:load_model",
-        apply="_syntax.job:ApplyJob",
-        columns="_syntax.store:label_columns",
-        exports={**_LABELS, "trees": "_report.export:TreesJob", "grammar": "_report.export:GrammarJob"},
+        model=Model(
+            load=lambda store: distfrag._methods.syntax.estimator.load_model(store),
+            apply=lambda options: distfrag._methods.syntax.job.ApplyJob(options),
+        ),
+        columns=lambda store: distfrag._methods.syntax.store.label_columns(store),
+        exports={
+            **_LABELS,
+            "trees": lambda options: distfrag._views.tables.export.TreesJob(options),
+            "grammar": lambda options: distfrag._views.tables.export.GrammarJob(options),
+        },
     ),
     "words": Kind(
-        "words", load="_words.estimator:load_model", apply="_words.features:apply_job", exports=_MAPS
+        "words",
+        model=Model(
+            load=lambda store: distfrag._encoders.words.estimator.load_model(store),
+            apply=lambda options: distfrag._encoders.words.features.apply_job(options),
+        ),
+        exports=_MAPS,
     ),
-    "features": Kind("features", load="_words.estimator:load_model", apply="_words.features:apply_job"),
+    "features": Kind(
+        "features",
+        model=Model(
+            load=lambda store: distfrag._encoders.words.estimator.load_model(store),
+            apply=lambda options: distfrag._encoders.words.features.apply_job(options),
+        ),
+    ),
     "segments": Kind(
-        "segment", load="_segments.estimator:load_model", apply="_segments.job:apply_job", exports=_MAPS
+        "segment",
+        model=Model(
+            load=lambda store: distfrag._answers.segments.estimator.load_model(store),
+            apply=lambda options: distfrag._answers.segments.job.apply_job(options),
+        ),
+        exports=_MAPS,
     ),
     "novelty": Kind(
         "novelty",
-        load="_novelty.estimator:load_model",
-        apply="_novelty.job:apply_job",
-        exports={**_MAPS, "scores": "_novelty.job:ScoresJob"},
+        model=Model(
+            load=lambda store: distfrag._answers.novelty.estimator.load_model(store),
+            apply=lambda options: distfrag._answers.novelty.job.apply_job(options),
+        ),
+        exports={**_MAPS, "scores": lambda options: distfrag._answers.novelty.job.ScoresJob(options)},
     ),
     "motifs": Kind(
         "motifs",
-        load="_motifs.estimator:load_model",
-        apply="_motifs.job:ApplyJob",
+        model=Model(
+            load=lambda store: distfrag._answers.motifs.estimator.load_model(store),
+            apply=lambda options: distfrag._answers.motifs.job.ApplyJob(options),
+        ),
         exports={
             **_MAPS,
-            "occurrences": "_motifs.export:occurrences_job",
-            "overlaps": "_motifs.export:overlaps_job",
-            "motifs": "_motifs.export:PicturesJob",
+            "occurrences": lambda options: distfrag._answers.motifs.export.occurrences_job(options),
+            "overlaps": lambda options: distfrag._answers.motifs.export.overlaps_job(options),
+            "motifs": lambda options: distfrag._answers.motifs.export.PicturesJob(options),
         },
     ),
-    "duplicates": Kind("duplicates", exports={"duplicates": "_curation.duplicates_job:ExportJob"}),
-    "sweep": Kind("sweep", exports={"sweep": "_selection.job:ExportJob"}),
+    "duplicates": Kind(
+        "duplicates",
+        exports={"duplicates": lambda options: distfrag._answers.curation.duplicates_job.ExportJob(options)},
+    ),
+    "sweep": Kind(
+        "sweep", exports={"sweep": lambda options: distfrag._methods.selection.job.ExportJob(options)}
+    ),
 }
 
-MODEL_KINDS = tuple(name for name, kind in KINDS.items() if kind.load)
+MODELS = {name: kind.model for name, kind in KINDS.items() if kind.model}
 EXPORTS = {what: job for kind in KINDS.values() for what, job in kind.exports.items()}
-
-
-def resolve(reference: str | None) -> Any:
-    module, _, name = str(reference).partition(":")
-    return getattr(import_module(f"distfrag.{module}"), name)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from distfrag._engine.tables import lazy_frame
-from distfrag._kinds import KINDS, MODEL_KINDS, resolve
-from distfrag._report.labels import label_table
-from distfrag._report.results import open_results
-from distfrag._storage.folder import Location
-from distfrag._storage.joined import open_joined
-from distfrag._storage.store import open_store
+from distfrag._data.rows.joined import open_joined
+from distfrag._kinds import MODELS
+from distfrag._runtime.stores.folder import Location
+from distfrag._runtime.stores.store import open_store
+from distfrag._runtime.tables import lazy_frame
+from distfrag._views.results import open_results
+from distfrag._views.tables.labels import label_table
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -26,7 +26,7 @@ def open_patches(path: Location | Iterable[Location]) -> "xarray.DataArray":
         `page`, `top` and `left` say where each patch was cut; `source` indexes ``attrs["files"]``.
         Vectors have dimensions (patch, value), and coordinates `source`, `page` and `id`.
     """
-    from distfrag._patches_array import patches_array  # xarray is slow to import.
+    from distfrag._data.patches.labelled_array import patches_array  # xarray is slow to import.
 
     return patches_array(open_joined(path))
 
@@ -42,5 +42,5 @@ def open_labels(path: Location) -> "dask.dataframe.DataFrame":
 
 def load(path: Location) -> Any:
     """Return the fitted model that ``model.save(path)`` or a command stored. Nothing is unpickled."""
-    store = open_store(path, *MODEL_KINDS)
-    return resolve(KINDS[store.kind].load)(store)
+    store = open_store(path, *MODELS)
+    return MODELS[store.kind].load(store)

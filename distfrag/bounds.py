@@ -9,7 +9,7 @@ natural. Outside its conditions a function raises `InputError`.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from distfrag._stats.bounds import (
+from distfrag._methods.statistics.bounds import (
     CodebookBound,
     CompressionBound,
     HoldoutBound,
@@ -25,7 +25,7 @@ from distfrag._stats.bounds import (
 )
 
 if TYPE_CHECKING:
-    from distfrag._selection.choice import Choice, choose_codebook, choose_k
+    from distfrag._methods.selection.choice import Choice, choose_codebook, choose_k
 
 __all__ = [
     "Choice",
@@ -49,7 +49,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # The choices among models load scikit-learn and numba, so they are imported on first use.
     if name in __all__:
-        return getattr(import_module("distfrag._selection.choice"), name)
+        return getattr(import_module("distfrag._methods.selection.choice"), name)
     raise AttributeError(f"module 'distfrag.bounds' has no attribute {name!r}")
 
 

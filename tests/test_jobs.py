@@ -19,7 +19,7 @@ from PIL import Image
 import distfrag
 from distfrag import InputError, StoreError, jobs
 from distfrag._cli.app import app
-from distfrag._engine import memory
+from distfrag._runtime import memory
 from tests.jobs.harness import distfrag_here, save_scene
 
 RUN = {"size": 8, "stride": 2, "n_clusters": 4, "fragment_sample": 50}
@@ -122,7 +122,7 @@ def copy_an_array(store, other):
 
 @pytest.mark.parametrize("mix_up", [swap_chunks, copy_a_chunk, copy_an_array])
 def test_an_intact_chunk_in_the_wrong_place_is_found(mix_up, made, tmp_path, monkeypatch):
-    monkeypatch.setattr("distfrag._storage.arrays._MAX_BLOCK_ROWS", 100)
+    monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 100)
     jobs.ingest(made / "scene.png", tmp_path / "p.zarr", size=8, stride=2)
     for seed in (0, 1):
         jobs.fragment(tmp_path / "p.zarr", tmp_path / f"{seed}.zarr", sample=20, seed=seed)
@@ -225,7 +225,7 @@ def test_progress_shows_in_a_notebook():
     from jupyter_client.manager import run_kernel
 
     cell = """
-from distfrag._engine import progress
+from distfrag._runtime import progress
 progress._REDRAW_SECONDS = 0
 with progress.Progress("counting", 2, "sheep") as sheep:
     sheep.advance()

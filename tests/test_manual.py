@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from distfrag._commands import demo_pictures
+from distfrag.jobs import _demo_pictures as demo_pictures
 from tests.jobs.harness import distfrag_here
 
 ROOT = Path(__file__).parents[1]

@@ -1,7 +1,7 @@
 import pytest
 
 from distfrag import InputError
-from distfrag._text import decode_text
+from distfrag._runtime.text import decode_text
 
 WESTERN = ["", "ab", "ëé.tif", "./café.png\0./b.png\0", "“a b”\r", "cores:\xa02\n", "a_1.png\n" * 3000 + "é"]
 

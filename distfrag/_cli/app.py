@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from distfrag._cli.parsing import COMMANDS, as_command
-from distfrag._errors import InputError
+from distfrag._runtime.errors import InputError
 from distfrag._version import __version__
 
 _M_ARENA_MAX = -8  # From malloc.h.

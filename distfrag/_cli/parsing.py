@@ -12,9 +12,8 @@ import typer
 
 from distfrag import jobs
 from distfrag._cli.terminal import print_job_script, print_summary, showing_progress
-from distfrag._errors import InputError, respell
-from distfrag._kinds import resolve
-from distfrag._options import Declared, declared, in_reading_order
+from distfrag._runtime.errors import InputError, respell
+from distfrag._runtime.options import Declared, declared, in_reading_order
 
 COMMANDS = {name: getattr(jobs, name) for name in jobs.__all__}
 
@@ -96,10 +95,10 @@ def _spelled(value: Any, spell: Callable[[str], str], key: str = "") -> Any:
     return spell(value) if isinstance(value, str) and key in _SENTENCES else value
 
 
-def _resume_collection(job: str) -> None:
+def _resume_collection(job: Callable[[], object]) -> None:
     """`main` pauses the garbage collector. Import the job first, and spare it those objects for good."""
     if not gc.isenabled():
-        resolve(job)
+        job()
         gc.freeze()
         gc.enable()
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from distfrag._engine.memory import format_bytes
-from distfrag._engine.progress import shown_on
+from distfrag._runtime.memory import format_bytes
+from distfrag._runtime.progress import shown_on
 
 _LONGEST_LIST = 10
 

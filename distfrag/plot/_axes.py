@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from distfrag._explorer.backdrops import Backdrop, Backdrops
-from distfrag._explorer.frames import Frame
+from distfrag._views.report.backdrops import Backdrop, Backdrops
+from distfrag._views.report.frames import Frame
 
 MARK = (1.0, 0.48, 0.1)
 PAPER = (138, 147, 165)

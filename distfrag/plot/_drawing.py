@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from distfrag._explorer.backdrops import Backdrops
-from distfrag._explorer.display import PRIVATE_COLOUR, Tone, label_colours
-from distfrag._explorer.summary import Curve, brief, counted
-from distfrag._explorer.views import Node, View, labels_at
+from distfrag._views.report.backdrops import Backdrops
+from distfrag._views.report.chosen_rows import Node, View, labels_at
+from distfrag._views.report.display import PRIVATE_COLOUR, Tone, label_colours
+from distfrag._views.report.summary import Curve, brief, counted
 from distfrag.plot._axes import (
     MARK,
     draw_grid,

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from distfrag._errors import InputError
-from distfrag._explorer.backdrops import Backdrops
-from distfrag._explorer.display import segment_colours
-from distfrag._explorer.found import open_found
-from distfrag._explorer.motifs import Occurrences, symbol_rgba
-from distfrag._explorer.novelty import least_full_heat, most_unusual, read_heat
-from distfrag._explorer.segments import choose_images, read_labels, typical_crops
-from distfrag._explorer.summary import brief, counted
-from distfrag._explorer.words import word_pictures
-from distfrag._motifs.store import read_model
-from distfrag._parameters import real_number, whole_number
-from distfrag._storage.folder import Location
-from distfrag._storage.store import Store
+from distfrag._answers.motifs.store import read_model
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.parameters import real_number, whole_number
+from distfrag._runtime.stores.folder import Location
+from distfrag._runtime.stores.store import Store
+from distfrag._views.report.backdrops import Backdrops
+from distfrag._views.report.display import segment_colours
+from distfrag._views.report.found import open_found
+from distfrag._views.report.motifs import Occurrences, symbol_rgba
+from distfrag._views.report.novelty import least_full_heat, most_unusual, read_heat
+from distfrag._views.report.segments import choose_images, read_labels, typical_crops
+from distfrag._views.report.summary import brief, counted
+from distfrag._views.report.words import word_pictures
 from distfrag.plot import _axes
 
 _Bands = Sequence[int] | None

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from distfrag._errors import InputError
-from distfrag._explorer import summary
-from distfrag._explorer.copies import choose_groups
-from distfrag._explorer.display import centre_tone, choose_tone, image_shape
-from distfrag._explorer.found import nearby_stores, open_found
-from distfrag._explorer.patches import are_vectors, row_backdrops
-from distfrag._explorer.streams import patches_to_show
-from distfrag._explorer.summary import shorten
-from distfrag._explorer.views import (
+from distfrag._methods.kmeans.extremes import find_extremes
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.parameters import whole_number
+from distfrag._runtime.stores.folder import Location
+from distfrag._views.report import summary
+from distfrag._views.report.chosen_rows import (
     View,
     as_it_is,
     checked_patches,
@@ -23,10 +20,13 @@ from distfrag._explorer.views import (
     labels_at,
     read_views,
 )
-from distfrag._parameters import whole_number
-from distfrag._report.extremes import find_extremes
-from distfrag._report.results import Results, open_results
-from distfrag._storage.folder import Location
+from distfrag._views.report.copies import choose_groups
+from distfrag._views.report.display import centre_tone, choose_tone, image_shape
+from distfrag._views.report.found import nearby_stores, open_found
+from distfrag._views.report.patches import are_vectors, row_backdrops
+from distfrag._views.report.streams import patches_to_show
+from distfrag._views.report.summary import shorten
+from distfrag._views.results import Results, open_results
 from distfrag.plot import _drawing
 from distfrag.plot._axes import draw_grid, show, stacked
 

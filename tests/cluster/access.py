@@ -5,7 +5,7 @@ import ssl
 
 from distributed.comm import connect
 
-from distfrag._cluster.keys import write_key
+from distfrag._runtime.clusters.keys import write_key
 
 
 async def _gets_in(address, context, seconds):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from distfrag import InputError, resources
-from distfrag._engine.runtime import active_client
+from distfrag._runtime.limits import active_client
 
 pytestmark = pytest.mark.skipif(find_spec("dask_jobqueue") is None, reason="install the extra 'cluster'")
 

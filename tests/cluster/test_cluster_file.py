@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from distfrag import InputError
 from distfrag._cli.app import app
-from distfrag._cluster.cluster_file import read_cluster_file
+from distfrag._runtime.clusters.cluster_file import read_cluster_file
 
 pytestmark = pytest.mark.skipif(find_spec("dask_jobqueue") is None, reason="install the extra 'cluster'")
 

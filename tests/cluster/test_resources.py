@@ -13,12 +13,12 @@ import pytest
 from distributed import Client, LocalCluster
 
 from distfrag import InputError, resources
-from distfrag._engine import memory
-from distfrag._engine.blocks import Source
-from distfrag._engine.cache import job_cache
-from distfrag._engine.memory import plan_memory
-from distfrag._engine.passes import run_pass
-from distfrag._engine.runtime import active_client, current_limits, running_client
+from distfrag._runtime import memory
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.cache import job_cache
+from distfrag._runtime.limits import active_client, current_limits, running_client
+from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.passes import run_pass
 from tests.cluster.access import assert_needs_its_key
 from tests.jobs.harness import Command, until
 
@@ -148,7 +148,7 @@ def test_local_workers_listen_on_loopback_behind_a_key_and_leave_nothing_behind(
 @pytest.mark.slow
 def test_a_script_without_a_main_guard_is_told_so(tmp_path):
     (tmp_path / "script.py").write_text(
-        "import distfrag\nfrom distfrag._engine.runtime import active_client\n"
+        "import distfrag\nfrom distfrag._runtime.limits import active_client\n"
         "with distfrag.resources(workers=1):\n    active_client()\n"
     )
     with Command(tmp_path, ["script.py"]) as command:
@@ -220,7 +220,7 @@ def test_the_loop_of_a_pool_that_gave_up_runs_until_the_work_ends(running_cluste
 
 
 def test_a_worker_with_another_release_is_refused(running_cluster, monkeypatch):
-    monkeypatch.setattr("distfrag._cluster.joined_pool.__version__", "99.0")
+    monkeypatch.setattr("distfrag._runtime.clusters.joined_pool.__version__", "99.0")
     with (
         pytest.raises(InputError, match=r"install distfrag 99\.0 there"),
         resources(scheduler=running_cluster.scheduler_address),

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from distfrag import InputError, ingest, resources
-from distfrag._engine.blocks import Source
-from distfrag._engine.passes import run_pass
-from distfrag._engine.runtime import active_client
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.limits import active_client
+from distfrag._runtime.passes import run_pass
 from tests.cluster.access import assert_needs_its_key
 from tests.jobs.harness import Command, Fault, assert_same_store, distfrag, save_scene, until
 

@@ -7,8 +7,8 @@ import ssl
 from tornado.iostream import SSLIOStream, StreamClosedError
 
 from distfrag import resources
-from distfrag._cluster.keys import write_key
-from distfrag._engine.runtime import active_client
+from distfrag._runtime.clusters.keys import write_key
+from distfrag._runtime.limits import active_client
 
 
 def test_a_write_to_a_dead_peer_leaves_other_connections_open(tmp_path):

@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from distfrag._engine import passes, shards
-from distfrag._engine.blocks import Block
+from distfrag._runtime import passes, shards
+from distfrag._runtime.blocks import Block
 
 FOLDER = Path(os.environ["DISTFRAG_TEST_WIRES"])
 SEEDS = FOLDER.parent / "out/kmeans.zarr/_work/checkpoints/descent"  # Saved before the first step.

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from distfrag import InputError, jobs
-from distfrag._curation import pairs, plan, search, shuffle
-from distfrag._storage import arrays
+from distfrag._answers.curation import pairs, plan, search, shuffle
+from distfrag._runtime.stores import arrays
 from tests.curation.making import plain_groups, stored, topics
 
 

@@ -7,7 +7,7 @@ import xarray
 from dask.distributed import Client
 
 from distfrag import InputError, KMeans, jobs, load, open_labels, open_patches
-from distfrag._storage import arrays
+from distfrag._runtime.stores import arrays
 from tests.curation.making import stored, topics
 
 X = topics(900)

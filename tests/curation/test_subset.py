@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from distfrag import InputError, jobs, open_labels
-from distfrag._curation import subset
-from distfrag._curation.found import find_copies
-from distfrag._engine.blocks import Source
-from distfrag._storage import arrays
-from distfrag._storage.folder import folder_at
-from distfrag._storage.store import open_store
+from distfrag._answers.curation import subset
+from distfrag._answers.curation.found import find_copies
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.stores import arrays
+from distfrag._runtime.stores.folder import folder_at
+from distfrag._runtime.stores.store import open_store
 from tests.curation.making import stored
 
 SIZES = (1500, 400, 90, 10)

@@ -11,13 +11,13 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, resources
-from distfrag._engine import passes
-from distfrag._engine.blocks import Source
-from distfrag._engine.cache import job_cache
-from distfrag._engine.memory import PROCESS_BYTES, plan_memory
-from distfrag._engine.passes import gather_pass, run_pass
-from distfrag._engine.rows import Rows, as_rows, sample_indices
-from distfrag._engine.subtotals import SharedTree, Subtotal, grand_total, joined, shares
+from distfrag._data.rows.arrays import Rows, as_rows, sample_indices
+from distfrag._runtime import passes
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.cache import job_cache
+from distfrag._runtime.memory import PROCESS_BYTES, plan_memory
+from distfrag._runtime.passes import gather_pass, run_pass
+from distfrag._runtime.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
 ON_LOOPBACK = {

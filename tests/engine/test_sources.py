@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from distfrag import InputError
-from distfrag._engine.rows import Rows, as_rows, concatenate
-from distfrag._engine.sources import Concatenated, as_dask
+from distfrag._data.rows.arrays import Rows, as_rows, concatenate
+from distfrag._runtime.sources import Concatenated, as_dask
 
 DATA = np.arange(60.0).reshape(20, 3)
 

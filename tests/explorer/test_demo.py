@@ -3,7 +3,7 @@ import pytest
 
 import distfrag
 from distfrag import jobs
-from distfrag._commands import demo_pictures
+from distfrag.jobs import _demo_pictures as demo_pictures
 from tests.report.runs import data_of
 
 pytestmark = pytest.mark.slow

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import distfrag
 from distfrag import InputError, StoreError, jobs
-from distfrag._explorer import page
-from distfrag._explorer.display import Tone
-from distfrag._explorer.found import open_found
-from distfrag._explorer.frames import Frame, first_labels, greatest_values, mean_colours, read_frames
-from distfrag._rasters.images import as_images
+from distfrag._data.images.images import as_images
+from distfrag._views.report import page
+from distfrag._views.report.display import Tone
+from distfrag._views.report.found import open_found
+from distfrag._views.report.frames import Frame, first_labels, greatest_values, mean_colours, read_frames
 from tests.explorer.folders import FLAW, stamps, stored
 from tests.report.runs import data_of, picture
 from tests.words.pictures import surface

@@ -16,13 +16,13 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import InputError, StoreError, jobs
 from distfrag._cli.app import app
-from distfrag._explorer import backdrops, page
-from distfrag._explorer.display import tone_of
-from distfrag._explorer.found import open_found
-from distfrag._explorer.patches import choose_side
-from distfrag._explorer.views import flatten, labels_at
-from distfrag._report.extremes import find_extremes
-from distfrag._report.results import open_results
+from distfrag._methods.kmeans.extremes import find_extremes
+from distfrag._views.report import backdrops, page
+from distfrag._views.report.chosen_rows import flatten, labels_at
+from distfrag._views.report.display import tone_of
+from distfrag._views.report.found import open_found
+from distfrag._views.report.patches import choose_side
+from distfrag._views.results import open_results
 from tests.report.runs import HOSTILE, data_of, picture, rows_of, run, save_scenes, scene
 
 
@@ -169,7 +169,7 @@ def test_stores_of_different_runs_are_refused(copy, finished):
 
 
 def test_models_saved_from_python_must_fit_the_patches_beside_them(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("distfrag._storage.arrays._MAX_BLOCK_ROWS", 50)  # As `finished` was cut.
+    monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 50)  # As `finished` was cut.
     shutil.copytree(finished / "patches.zarr", tmp_path / "patches.zarr")
     patches = distfrag.open_patches(tmp_path / "patches.zarr").values
     distfrag.KMeans(3, random_state=0).fit(patches).save(tmp_path / "kmeans.zarr")

@@ -8,7 +8,7 @@ import pytest
 
 import distfrag
 from distfrag import jobs
-from distfrag._explorer.display import PRIVATE_COLOUR, label_colours
+from distfrag._views.report.display import PRIVATE_COLOUR, label_colours
 from tests.explorer.browsing import (
     ORANGE,
     PHONE,

@@ -7,8 +7,8 @@ import xarray
 
 import distfrag
 from distfrag import InputError, plot
-from distfrag._explorer.display import segment_colours
-from distfrag._explorer.views import flatten
+from distfrag._views.report.chosen_rows import flatten
+from distfrag._views.report.display import segment_colours
 from tests.explorer.folders import FLAWED
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from distfrag._fragments.codebook import Codebook
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._methods.fragments.codebook import Codebook
+from distfrag._runtime.stores.store_destination import StoreDestination
 
 # Each type's levels: the ends of its range, and close neighbours that float32 cannot tell apart.
 LEVELS = {

@@ -14,12 +14,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from distfrag import Fragmenter, InputError, bounds
-from distfrag._engine.memory import PROCESS_BYTES
-from distfrag._engine.passes import gather_pass
-from distfrag._engine.rows import Rows
-from distfrag._engine.runtime import Limits, limited_to
-from distfrag._fragments import estimator, learn
-from distfrag._fragments.loop import merge_patches
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.fragments import estimator, learn
+from distfrag._methods.fragments.loop import merge_patches
+from distfrag._runtime.limits import Limits, limited_to
+from distfrag._runtime.memory import PROCESS_BYTES
+from distfrag._runtime.passes import gather_pass
 from tests.fragments import plain
 
 

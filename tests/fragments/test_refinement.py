@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distfrag import Fragmenter
-from distfrag._engine.rows import Rows
-from distfrag._fragments.coder import Coder, measure
-from distfrag._fragments.refine import refine_once
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.fragments.coder import Coder, measure
+from distfrag._methods.fragments.refine import refine_once
 from tests.fragments import plain
 from tests.workloads import fashion
 

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import Fragmenter, InputError, StoreError, jobs
 from distfrag._cli.app import app
-from distfrag._fragments import coder, learn
-from distfrag._fragments.codebook import Codebook
-from distfrag._fragments.store import open_code
-from distfrag._storage.store import open_store
+from distfrag._methods.fragments import coder, learn
+from distfrag._methods.fragments.codebook import Codebook
+from distfrag._methods.fragments.store import open_code
+from distfrag._runtime.stores.store import open_store
 from tests.fragments import plain
 
 PATCHES = plain.scenes(150, noise=12)

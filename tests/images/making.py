@@ -11,7 +11,7 @@ import zarr
 from PIL import Image
 
 from distfrag import ingest
-from distfrag._storage.store import open_store
+from distfrag._runtime.stores.store import open_store
 
 PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]

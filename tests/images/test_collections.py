@@ -14,10 +14,10 @@ import tifffile
 import zarr
 
 from distfrag import InputError, ingest, jobs
-from distfrag._images import access
-from distfrag._images.find import find_inputs
-from distfrag._images.sources import read_source
-from distfrag._storage.store import open_store
+from distfrag._data.files import access
+from distfrag._data.files.find import find_inputs
+from distfrag._data.files.sources import read_source
+from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, pages, png_bytes, run, save
 
 NAMES = ["a b.png", "café, [1].PNG", "sub/deep/wrong.jpg", "sub/no suffix"]
@@ -292,7 +292,7 @@ def test_a_shell_star_may_name_notes_beside_images_and_lists(folder):
 
 @pytest.mark.parametrize("suffix", ["zip", "tar"])
 def test_large_members_are_read_as_streams(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr("distfrag._images.formats.HELD_MEMBER_BYTES", 0)
+    monkeypatch.setattr("distfrag._data.files.formats.HELD_MEMBER_BYTES", 0)
     image = noise(300, 300, 3)
     for name in ("a.png", "b.bmp", "c.tif"):
         save(tmp_path / "in" / name, image)

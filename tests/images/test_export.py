@@ -10,12 +10,12 @@ import tifffile
 from PIL import Image
 
 from distfrag import InputError, ingest
-from distfrag._engine.job import run_job
-from distfrag._engine.rows import as_rows
-from distfrag._images.export import ImageFilesJob
-from distfrag._images.sources import read_source, source_shape
-from distfrag._storage import arrays
-from distfrag._storage.store import open_store
+from distfrag._data.files.sources import read_source, source_shape
+from distfrag._data.patches.export import ImageFilesJob
+from distfrag._data.rows.arrays import as_rows
+from distfrag._runtime.job import run_job
+from distfrag._runtime.stores import arrays
+from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, plain_png, save
 
 

@@ -13,10 +13,10 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, StoreError, ingest, resources
-from distfrag._images import cut
-from distfrag._storage import arrays
-from distfrag._storage.arrays import StoredArray
-from distfrag._storage.store import open_store
+from distfrag._data.patches import cut
+from distfrag._runtime.stores import arrays
+from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.store import open_store
 from tests.images.making import arrays_of, assert_same, noise, png_bytes, save
 
 
@@ -73,7 +73,7 @@ def test_a_fault_of_the_disk_is_not_blamed_on_the_file(folder, tmp_path, monkeyp
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr("distfrag._images.access._read_local", fail)
+    monkeypatch.setattr("distfrag._data.files.access._read_local", fail)
     with pytest.raises(OSError, match=r"Input/output error.*\.png"):
         ingest(folder, tmp_path / "p.zarr", on_error="skip")
 
@@ -160,9 +160,9 @@ def test_the_command(folder, tmp_path):
 def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 20)
     ingest(folder, tmp_path / "whole.zarr", size=8, samples=30)
-    monkeypatch.setattr("distfrag._images.write._PIXELS_PER_PART", 1)
+    monkeypatch.setattr("distfrag._data.patches.write._PIXELS_PER_PART", 1)
     with monkeypatch.context() as patch, resources(threads=1):
-        patch.setattr("distfrag._images.write._Writer.write_run", lambda *_: 1 / 0)
+        patch.setattr("distfrag._data.patches.write._Writer.write_run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
     monkeypatch.setattr(cut.Cutter, "cut", None)

@@ -15,7 +15,7 @@ import tifffile
 from PIL import Image
 
 from distfrag import InputError, ingest
-from distfrag._images.formats.signatures import why_unread
+from distfrag._data.files.formats.signatures import why_unread
 from tests.images.making import assert_same, noise, notes, pages, run, save
 
 STACK = noise(5, 12, 10, dtype=np.uint16)
@@ -169,7 +169,7 @@ def test_old_mrc_files_and_imods_unsigned_bytes(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "a.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
-    monkeypatch.setattr("distfrag._images.formats.signatures._EXTRAS", {"HDF5": ("no_h5py", "hdf5")})
+    monkeypatch.setattr("distfrag._data.files.formats.signatures._EXTRAS", {"HDF5": ("no_h5py", "hdf5")})
     why_unread.cache_clear()
     with pytest.raises(InputError, match=r"install 'distfrag\[hdf5\]'"):
         run(tmp_path)

@@ -19,11 +19,11 @@ import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 
 from distfrag import InputError, ingest, jobs, open_patches
-from distfrag import _remote as remote
-from distfrag._images.access import Opener
-from distfrag._images.failures import reason_for
-from distfrag._images.find import find_inputs
-from distfrag._images.formats import open_reader
+from distfrag._data.files.access import Opener
+from distfrag._data.files.failures import reason_for
+from distfrag._data.files.find import find_inputs
+from distfrag._data.files.formats import open_reader
+from distfrag._runtime import remote
 from tests.images.making import arrays_of, assert_same, noise, pages, save
 
 pytest.importorskip("aiohttp")
@@ -189,7 +189,7 @@ def test_no_library_turns_a_failed_request_into_a_bad_file(tmp_path, monkeypatch
     MemoryFileSystem().pipe_file(url, (tmp_path / name).read_bytes())
     monkeypatch.setattr(remote, "RETRY_WAITS", ())
     monkeypatch.setattr(
-        "distfrag._images.access.open_url", lambda url, size, _: remote.open_url(url, size, 64)
+        "distfrag._data.files.access.open_url", lambda url, size, _: remote.open_url(url, size, 64)
     )
     fetch = MemoryFileSystem.cat_file
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from distfrag import InputError, ingest
-from distfrag._images.layout import Draws
-from distfrag._images.sources import read_source
-from distfrag._rasters.images import as_images
-from distfrag._storage import arrays
-from distfrag._storage.store import open_store
+from distfrag._data.files.sources import read_source
+from distfrag._data.images.images import as_images
+from distfrag._data.patches.layout import Draws
+from distfrag._runtime.stores import arrays
+from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, notes, pages, plain_grid, png_bytes, run, save
 
 

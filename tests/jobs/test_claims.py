@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from distfrag import InputError, StoreError, ingest
-from distfrag._storage import claim
-from distfrag._storage.claim import CLAIM, Claim
-from distfrag._storage.folder import Folder, folder_at
+from distfrag._runtime.stores import claim
+from distfrag._runtime.stores.claim import CLAIM, Claim
+from distfrag._runtime.stores.folder import Folder, folder_at
 from tests.jobs.harness import Command, Fault, assert_same_store, save_scene, until
 
 ELSEWHERE = json.dumps({"token": "t", "host": "node7 0", "pid": 1, "started": 0.0}).encode()

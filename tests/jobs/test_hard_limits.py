@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import distfrag as package
-from distfrag._engine.passes import run_pass
-from distfrag._engine.rows import Rows, sample_indices
-from distfrag._kernels.jit import _Entries
+from distfrag._data.rows.arrays import Rows, sample_indices
+from distfrag._runtime.kernels.jit import _Entries
+from distfrag._runtime.passes import run_pass
 from tests.jobs.harness import distfrag, distfrag_here, save_scene
 
 CAP = 700_000_000
@@ -131,7 +131,7 @@ def test_a_read_only_install_with_no_writable_home_runs(tmp_path):
 
 KERNEL = """
 import numpy as np
-from distfrag._kernels.variance import add_deviations
+from distfrag._methods.fragments.kernels.variance import add_deviations
 sums, squares = np.zeros((2, 1))
 add_deviations(np.array([[3], [4]], np.uint8), np.zeros(1), sums, squares)
 print(sums[0], squares[0], sum(add_deviations.stats.cache_hits.values()))

@@ -19,7 +19,7 @@ from tests.jobs.harness import (
 # The merge loop saves its log by the clock, and these loops are short.
 EAGER = (
     "-c",
-    "import distfrag._fragments.loop as loop; loop.CHECKPOINT_SECONDS = 0\n"
+    "import distfrag._methods.fragments.loop as loop; loop.CHECKPOINT_SECONDS = 0\n"
     "from distfrag._cli.app import main; main()",
 )
 STORES = ("patches.zarr", "kmeans.zarr", "fragments.zarr", "syntax.zarr")

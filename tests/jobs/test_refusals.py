@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from benchmarks.commands import CASES, contents, make_inputs
 from distfrag import InputError, jobs
 from distfrag._cli.app import app
-from distfrag._storage.destination import claimed
-from distfrag._storage.folder import Folder, Room, folder_at
+from distfrag._runtime.stores.destination import claimed
+from distfrag._runtime.stores.folder import Folder, Room, folder_at
 from tests.jobs.harness import distfrag_here
 
 

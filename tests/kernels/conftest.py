@@ -1,7 +1,7 @@
 import pytest
 
-from distfrag._kernels import nearest_amx
-from distfrag._kmeans import sweeping
+from distfrag._neighbours import sweeping
+from distfrag._neighbours.kernels import amx as nearest_amx
 from tests.kernels import plain_amx
 
 

@@ -8,7 +8,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from distfrag._kernels import nearest_amx, nearest_sweep
+from distfrag._neighbours.kernels import amx as nearest_amx
+from distfrag._neighbours.kernels import sweep as nearest_sweep
 
 _I64 = ir.IntType(64)
 _unit = threading.local()

@@ -5,13 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from distfrag._kernels import cluster_sums, nearest_amx, nearest_bytes, nearest_fine, nearest_sums
-from distfrag._kernels.jit import target_has
-from distfrag._kernels.simd import intrinsic, load, store
-from distfrag._kmeans.reading import for_kernels, full_rows
-from distfrag._kmeans.robust import ShiftedSums
-from distfrag._kmeans.search import Route, Search, euclidean_distances
-from distfrag._kmeans.sketching import Basis
+from distfrag._methods.kmeans.kernels import cluster_sums
+from distfrag._methods.kmeans.kernels import step_sums as nearest_sums
+from distfrag._methods.kmeans.robust import ShiftedSums
+from distfrag._neighbours.kernels import amx as nearest_amx
+from distfrag._neighbours.kernels import fine as nearest_fine
+from distfrag._neighbours.kernels import instructions as nearest_bytes
+from distfrag._neighbours.reading import for_kernels, full_rows
+from distfrag._neighbours.search import Route, Search, euclidean_distances
+from distfrag._neighbours.sketching import Basis
+from distfrag._runtime.kernels.jit import target_has
+from distfrag._runtime.kernels.simd import intrinsic, load, store
 from tests.kmeans import plain
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from distfrag import KMeans, RobustKMeans
-from distfrag._kernels import nearest_bytes
-from distfrag._kmeans.coding import CodeSearch
-from distfrag._kmeans.search import Route, Search
-from distfrag._storage.store import digest
+from distfrag._neighbours.coding import CodeSearch
+from distfrag._neighbours.kernels import instructions as nearest_bytes
+from distfrag._neighbours.search import Route, Search
+from distfrag._runtime.stores.store import digest
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "OPENBLAS_CORETYPE": "Haswell"}
 

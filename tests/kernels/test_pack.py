@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distfrag._engine.rows import Rows
-from distfrag._fragments import assign, compact
-from distfrag._fragments.codebook import Record
-from distfrag._fragments.learn import mean_variance
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.fragments import assign, compact
+from distfrag._methods.fragments.codebook import Record
+from distfrag._methods.fragments.learn import mean_variance
 from tests.fragments import plain
 
 

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import rel_entr
 
-from distfrag._kernels import portable_math, portable_tables
-from distfrag._kmeans.histograms import Divergences
+from distfrag._methods.kmeans.histograms import Divergences
+from distfrag._neighbours.kernels import tables as portable_tables
+from distfrag._runtime.kernels import portable_math
 
 
 def test_logs_and_exponentials_are_right_to_the_last_digit_or_so():

@@ -4,7 +4,7 @@ import pytest
 
 import distfrag
 from distfrag import InputError, KMeans, RobustKMeans
-from distfrag._engine.rows import Rows
+from distfrag._data.rows.arrays import Rows
 from tests.kmeans import plain
 
 RNG = np.random.default_rng(0)

@@ -19,9 +19,9 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import InformationKMeans, InputError, jobs
 from distfrag._cli.app import app
-from distfrag._engine.rows import Rows
-from distfrag._kmeans import histograms
-from distfrag._kmeans.information_steps import InformationDescent
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans import histograms
+from distfrag._methods.kmeans.information_steps import InformationDescent
 from tests.stats.reference import assert_close, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

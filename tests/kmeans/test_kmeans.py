@@ -12,9 +12,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import distfrag
 from distfrag import InputError, KMeans, RobustKMeans
-from distfrag._engine.memory import MemoryPlan
-from distfrag._engine.rows import Rows
-from distfrag._kmeans import lloyd, search
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans import lloyd
+from distfrag._neighbours import search
+from distfrag._runtime.memory import MemoryPlan
 from tests.kmeans import plain
 
 X = plain.patches(3000)

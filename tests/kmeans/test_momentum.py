@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from distfrag import KMeans, RobustKMeans
-from distfrag._kmeans.descent import Descent, Run, Step
+from distfrag._methods.kmeans.descent import Descent, Run, Step
 from tests.kmeans import plain
 
 X = np.random.default_rng(0).integers(256, size=(20_000, 2), dtype=np.uint8)  # Lloyd's steps creep on it.

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from distfrag import InformationKMeans
-from distfrag._storage.store import digest
+from distfrag._runtime.stores.store import digest
 
 OLD_PROCESSOR = {
     "NUMBA_CPU_NAME": "x86-64",

@@ -7,10 +7,10 @@ from scipy import sparse
 
 import distfrag
 from distfrag import InformationKMeans, KMeans, RobustKMeans
-from distfrag._engine.rows import Rows
-from distfrag._kmeans import runners_up
-from distfrag._report.extremes import find_extremes
-from distfrag._storage.store import open_store
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans.extremes import find_extremes
+from distfrag._neighbours import runners_up
+from distfrag._runtime.stores.store import open_store
 from tests.kmeans import plain
 from tests.workloads import fashion
 

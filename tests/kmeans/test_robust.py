@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
 from distfrag import KMeans, RobustKMeans
-from distfrag._engine.rows import Rows
+from distfrag._data.rows.arrays import Rows
 from tests.kmeans import plain
 
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import distfrag
 from distfrag import InformationKMeans, KMeans, RobustKMeans
-from distfrag._kernels.greedy import Offers, choose_greedily
+from distfrag._methods.kmeans.kernels.greedy import Offers, choose_greedily
 
 DIGITS = load_digits().data[:800].astype(np.float32) * 15
 

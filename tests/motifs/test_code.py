@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distfrag import MotifFinder
-from distfrag._motifs.squares import Canvas, draw_squares, fit_squares
+from distfrag._answers.motifs.squares import Canvas, draw_squares, fit_squares
 from tests.motifs.making import finished, paste, stamped, texture
 
 

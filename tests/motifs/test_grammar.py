@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distfrag._motifs.finding import OCCURRENCE
-from distfrag._motifs.rules import learn_grammar
+from distfrag._answers.motifs.finding import OCCURRENCE
+from distfrag._answers.motifs.rules import learn_grammar
 
 SIZES = np.full((12, 2), 10)
 

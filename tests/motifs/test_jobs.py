@@ -7,8 +7,8 @@ from PIL import Image
 
 import distfrag
 from distfrag import InputError, jobs
-from distfrag._motifs import learn
-from distfrag._storage.store import open_store
+from distfrag._answers.motifs import learn
+from distfrag._runtime.stores.store import open_store
 from tests.motifs.making import places_in, stamped
 
 

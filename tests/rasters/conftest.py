@@ -1,6 +1,6 @@
 import pytest
 
-from distfrag._rasters import tiling
+from distfrag._data.images import tiling
 
 
 @pytest.fixture

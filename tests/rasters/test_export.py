@@ -9,10 +9,10 @@ from PIL import Image
 from rasterio.transform import Affine
 
 from distfrag import InputError, jobs
-from distfrag._engine.job import save_store
-from distfrag._rasters.images import as_images
-from distfrag._rasters.results import write_results
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._data.images.images import as_images
+from distfrag._data.images.results import write_results
+from distfrag._runtime.job import save_store
+from distfrag._runtime.stores.store_destination import StoreDestination
 from tests.images.making import arrays_of, assert_same, noise, save
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -23,8 +23,8 @@ NORTH_UP = Affine(10, 0, 500_000, 0, -10, 4_600_000)
 @pytest.fixture(autouse=True)
 def small_bands(monkeypatch):
     for module in ("map_files", "export"):
-        monkeypatch.setattr(f"distfrag._rasters.{module}.BAND_ROWS", 16)
-    monkeypatch.setattr("distfrag._rasters.map_files._LARGEST_PLAIN", 32)
+        monkeypatch.setattr(f"distfrag._data.images.{module}.BAND_ROWS", 16)
+    monkeypatch.setattr("distfrag._data.images.map_files._LARGEST_PLAIN", 32)
 
 
 def scene():
@@ -161,7 +161,7 @@ def test_maps_are_named_after_their_sources_without_collisions(tmp_path):
     "grid", [{"size": 4}, {"size": (7, 5), "stride": (1, 3)}, {"size": 3, "stride": 5, "frame": "3,9,60,200"}]
 )
 def test_each_pixel_takes_the_patch_whose_middle_is_nearest(tmp_path, monkeypatch, grid):
-    monkeypatch.setattr("distfrag._storage.arrays.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("distfrag._runtime.stores.arrays.BLOCK_BYTES", 2000)
     paths = [write_geotiff(tmp_path / f"{n}.tif", each) for n, each in enumerate([scene()[:2], scene()])]
     height, width = jobs.ingest(paths, tmp_path / "p.zarr", nodata="drop", **grid)["patch_shape"]
     jobs.ingest(paths, tmp_path / "all.zarr", nodata=1, **grid)

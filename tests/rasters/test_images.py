@@ -6,10 +6,10 @@ import zarr
 from scipy import ndimage
 
 from distfrag import InputError
-from distfrag._rasters.images import as_images
-from distfrag._rasters.maps import PerImage, map_images, map_pixels
-from distfrag._rasters.sampling import sample_crops, sample_windows
-from distfrag._rasters.tiling import Tiling
+from distfrag._data.images.images import as_images
+from distfrag._data.images.maps import PerImage, map_images, map_pixels
+from distfrag._data.images.sampling import sample_crops, sample_windows
+from distfrag._data.images.tiling import Tiling
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from distfrag._rasters.images import as_images
-from distfrag._rasters.maps import PerImage
-from distfrag._rasters.results import open_maps, write_results
-from distfrag._storage.store import open_store
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._data.images.images import as_images
+from distfrag._data.images.maps import PerImage
+from distfrag._data.images.results import open_maps, write_results
+from distfrag._runtime.stores.store import open_store
+from distfrag._runtime.stores.store_destination import StoreDestination
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
 

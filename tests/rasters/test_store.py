@@ -4,12 +4,12 @@ import tifffile
 import xarray as xr
 
 from distfrag import InputError, jobs
-from distfrag._images.formats.tiff_pages import Pages
-from distfrag._rasters.images import as_images
-from distfrag._rasters.inputs import ImageInput, scratch_place
-from distfrag._rasters.options import ImageReading
-from distfrag._rasters.sources import image_origins
-from distfrag._rasters.store import TiledArray
+from distfrag._data.files.formats.tiff_pages import Pages
+from distfrag._data.images.images import as_images
+from distfrag._data.images.inputs import ImageInput, scratch_place
+from distfrag._data.images.options import ImageReading
+from distfrag._data.images.sources import image_origins
+from distfrag._data.images.store import TiledArray
 from tests.images.making import assert_same, noise, save
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -35,8 +35,8 @@ def chunks(store):
 
 @pytest.mark.parametrize("cell_pixels", [64, 1 << 20])
 def test_each_image_is_stored_whole(collection, tmp_path, monkeypatch, cell_pixels):
-    monkeypatch.setattr("distfrag._images.cells.CELL_PIXELS", cell_pixels)
-    monkeypatch.setattr("distfrag._images.cells._CELL_WIDTH", 16)
+    monkeypatch.setattr("distfrag._data.files.cells.CELL_PIXELS", cell_pixels)
+    monkeypatch.setattr("distfrag._data.files.cells._CELL_WIDTH", 16)
     folder, plain = collection
     summary = jobs.ingest(folder, tmp_path / "i.zarr", images=True, channels="rgb")
     assert (summary["n_images"], summary["n_pixels"]) == (len(plain), sum(each.size for each in plain) // 3)
@@ -55,8 +55,8 @@ def test_each_image_is_stored_whole(collection, tmp_path, monkeypatch, cell_pixe
 
 
 def test_a_tile_of_a_file_is_decoded_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("distfrag._images.cells.CELL_PIXELS", 64)
-    monkeypatch.setattr("distfrag._images.cells._CELL_WIDTH", 16)
+    monkeypatch.setattr("distfrag._data.files.cells.CELL_PIXELS", 64)
+    monkeypatch.setattr("distfrag._data.files.cells._CELL_WIDTH", 16)
     tifffile.imwrite(tmp_path / "a.tif", noise(96, 96), tile=(32, 32))
     read, boxes = Pages._read_segments, []
     monkeypatch.setattr(Pages, "_read_segments", lambda *args: (boxes.append(args[2]), read(*args)))

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from distfrag._rasters.images import as_images
-from distfrag._rasters.strips import Strips
-from distfrag._rasters.tiling import Region
+from distfrag._data.images.images import as_images
+from distfrag._data.images.strips import Strips
+from distfrag._data.images.tiling import Region
 from tests.images.making import assert_same, noise
 
 
 @pytest.mark.parametrize(("most_pixels", "decodings"), [(10**6, 1), (2 * 8 * 160, 2), (2 * 4 * 160, 4)])
 def test_a_tile_is_decoded_once_for_each_strip(small_tiles, monkeypatch, most_pixels, decodings):
-    monkeypatch.setattr("distfrag._rasters.strips._LOWEST_STRIP", 2)
+    monkeypatch.setattr("distfrag._data.images.strips._LOWEST_STRIP", 2)
     image, decoded = noise(48, 160), []
     images = as_images([image])
 

@@ -3,9 +3,9 @@ import pytest
 import tifffile
 
 from distfrag import InputError, jobs
-from distfrag._rasters.windows import open_patches
-from distfrag._report.results import open_results
-from distfrag._storage.store import open_store
+from distfrag._data.images.windows import open_patches
+from distfrag._runtime.stores.store import open_store
+from distfrag._views.results import open_results
 from tests.images.making import arrays_of, assert_same, noise
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
@@ -24,12 +24,12 @@ def write_scenes(folder, holes, channels=()):
 @pytest.mark.parametrize(("size", "stride"), [(4, 1), ((5, 3), (2, 7)), (18, 3), (1, None)])
 @pytest.mark.parametrize(("holes", "channels"), [(False, ()), (True, (3,))])
 def test_windows_are_the_stored_patches(tmp_path, monkeypatch, size, stride, holes, channels):
-    monkeypatch.setattr("distfrag._storage.arrays.BLOCK_BYTES", 6000)
+    monkeypatch.setattr("distfrag._runtime.stores.arrays.BLOCK_BYTES", 6000)
     folder = write_scenes(tmp_path / "in", holes and size != 18, channels)
     jobs.ingest(folder, tmp_path / "i.zarr", images=True, channels="keep")
     cut = jobs.ingest(folder, tmp_path / "p.zarr", size=size, stride=stride, nodata="drop", channels="keep")
-    monkeypatch.setattr("distfrag._rasters.strips._LOWEST_STRIP", 4)
-    monkeypatch.setattr("distfrag._rasters.window_grid._CACHE_SHARE", 0 if size == 4 else 0.25)
+    monkeypatch.setattr("distfrag._data.images.strips._LOWEST_STRIP", 4)
+    monkeypatch.setattr("distfrag._data.images.window_grid._CACHE_SHARE", 0 if size == 4 else 0.25)
     stored, windows = open_store(tmp_path / "p.zarr"), open_patches(tmp_path / "i.zarr", size, stride)
     assert windows.settings == stored.settings
     for name in ("n_patches", "n_images", "too_small", "nodata_patches"):

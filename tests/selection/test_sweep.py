@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import norm
 
 from distfrag import InputError, KMeans, RobustKMeans, bounds, jobs, load, sweep_k
-from distfrag._engine.rows import Rows, as_rows
-from distfrag._selection.sweep import split_rows
+from distfrag._data.rows.arrays import Rows, as_rows
+from distfrag._methods.selection.sweep import split_rows
 from tests.curation.making import stored, topics
 
 

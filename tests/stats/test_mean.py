@@ -10,8 +10,8 @@ import distfrag
 from benchmarks import means
 from distfrag import InputError, robust_mean
 from distfrag._cli.app import app
-from distfrag._engine.rows import Rows
-from distfrag._stats import offsets
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.statistics import offsets
 from tests.stats.reference import assert_close
 
 every_estimator = pytest.mark.parametrize("options", means.ESTIMATORS.values(), ids=means.ESTIMATORS)

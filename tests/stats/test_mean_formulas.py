@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
-from distfrag._engine.memory import plan_memory
-from distfrag._engine.rows import Rows
-from distfrag._stats import directional, thresholded
-from distfrag._stats.influence import smoothed_psi
-from distfrag._stats.mean import pilot_groups, pilot_radius, plug_in_scales
-from distfrag._stats.offsets import Offsets, Selection, geometric_median, pilot_centre
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.statistics import directional, thresholded
+from distfrag._methods.statistics.influence import smoothed_psi
+from distfrag._methods.statistics.mean import pilot_groups, pilot_radius, plug_in_scales
+from distfrag._methods.statistics.offsets import Offsets, Selection, geometric_median, pilot_centre
+from distfrag._runtime.memory import plan_memory
 from tests.stats.reference import assert_close, cases
 
 SEEDS = st.integers(0, 10**6)

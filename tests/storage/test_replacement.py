@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from distfrag import InputError
-from distfrag._engine.chain import Chain
-from distfrag._engine.job import Job, run_job
-from distfrag._storage.directory_destination import DirectoryDestination
-from distfrag._storage.file_destination import FileDestination
-from distfrag._storage.folder import Folder, RemoteFolder, folder_at
-from distfrag._storage.folder_destination import FolderDestination
-from distfrag._storage.store import open_store
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._runtime.chain import Chain
+from distfrag._runtime.job import Job, run_job
+from distfrag._runtime.stores.directory_destination import DirectoryDestination
+from distfrag._runtime.stores.file_destination import FileDestination
+from distfrag._runtime.stores.folder import Folder, RemoteFolder, folder_at
+from distfrag._runtime.stores.folder_destination import FolderDestination
+from distfrag._runtime.stores.store import open_store
+from distfrag._runtime.stores.store_destination import StoreDestination
 
 
 class Killed(BaseException):
@@ -49,8 +49,8 @@ def disk(monkeypatch):
         ):
             monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
     monkeypatch.setattr("os.fsync", lambda _: None)
-    monkeypatch.setattr("distfrag._storage.arrays.StoredArray.zarr_metadata", lambda _: {})
-    monkeypatch.setattr("distfrag._storage.claim._held", NeverHeld())
+    monkeypatch.setattr("distfrag._runtime.stores.arrays.StoredArray.zarr_metadata", lambda _: {})
+    monkeypatch.setattr("distfrag._runtime.stores.claim._held", NeverHeld())
     return disk
 
 

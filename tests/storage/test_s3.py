@@ -10,9 +10,9 @@ import xarray
 
 import distfrag
 from distfrag import InputError, StoreError
-from distfrag._storage import claim
-from distfrag._storage.claim import CLAIM, Claim
-from distfrag._storage.folder import RemoteFolder, folder_at
+from distfrag._runtime.stores import claim
+from distfrag._runtime.stores.claim import CLAIM, Claim
+from distfrag._runtime.stores.folder import RemoteFolder, folder_at
 from tests.jobs.harness import assert_same_store, distfrag_here, save_scene
 
 s3fs = pytest.importorskip("s3fs", reason="install the extra 's3'")
@@ -157,7 +157,7 @@ def test_overwriting_removes_only_its_own_store(s3, bucket, scene):
 
 
 def test_reading_a_chunk_takes_one_request(s3, bucket, scene, monkeypatch):
-    monkeypatch.setattr("distfrag._storage.arrays._MAX_BLOCK_ROWS", 4)
+    monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 4)
     n_chunks = distfrag.ingest(scene, f"s3://{bucket}/p.zarr", size=12)["n_patches"] / 4
     patches, requests, call = distfrag.open_patches(f"s3://{bucket}/p.zarr"), [], type(s3)._call_s3
     monkeypatch.setattr(

@@ -10,11 +10,11 @@ import xarray
 import zarr
 
 from distfrag import InputError, StoreError, open_patches
-from distfrag._engine.rows import as_rows
-from distfrag._storage import claim
-from distfrag._storage.arrays import RECORD
-from distfrag._storage.store import open_store
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._data.rows.arrays import as_rows
+from distfrag._runtime.stores import claim
+from distfrag._runtime.stores.arrays import RECORD
+from distfrag._runtime.stores.store import open_store
+from distfrag._runtime.stores.store_destination import StoreDestination
 
 PIXELS = np.random.default_rng(0).integers(0, 60000, (10, 3, 4), np.uint16)
 PIXELS[4:8] = 0
@@ -160,7 +160,7 @@ def test_a_job_refused_before_it_saved_anything_leaves_nothing(tmp_path):
 
 def test_a_live_claim_blocks_and_a_dead_one_does_not(tmp_path):
     script = (
-        "import sys; from distfrag._storage.store_destination import StoreDestination as To\n"
+        "import sys; from distfrag._runtime.stores.store_destination import StoreDestination as To\n"
         "with To(sys.argv[1], 'patches', settings={'size': 3}, inputs={'files': 'a'}).claim():\n"
         "    print(flush=True); sys.stdin.read()"
     )

@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from distfrag import Fragmenter, InputError, StoreError, SyntaxAnalyzer, ingest, jobs, load
 from distfrag._cli.app import app
-from distfrag._engine.runtime import Limits, limited_to
-from distfrag._storage import arrays
-from distfrag._syntax import job
-from distfrag._syntax.grammar import Grammar
+from distfrag._methods.syntax import job
+from distfrag._methods.syntax.grammar import Grammar
+from distfrag._runtime.limits import Limits, limited_to
+from distfrag._runtime.stores import arrays
 from tests.syntax.scenes import quadrants
 
 
@@ -119,7 +119,7 @@ def test_new_patches_keep_their_origins(codes, tmp_path):
 
 
 def test_a_sample_that_cannot_fit_is_refused(codes, tmp_path, monkeypatch):
-    monkeypatch.setattr("distfrag._syntax.learn._BYTES_PER_SYMBOL", 10**7)
+    monkeypatch.setattr("distfrag._methods.syntax.learn._BYTES_PER_SYMBOL", 10**7)
     with (
         limited_to(Limits(memory=10**9)),
         pytest.raises(InputError, match=r"300 sets needs .* lower `sample`"),

@@ -12,8 +12,8 @@ from PIL import Image
 
 import distfrag
 from distfrag import InputError, StoreError, jobs
-from distfrag._rasters import results
-from distfrag._words.base import ImageEstimator
+from distfrag._data.images import results
+from distfrag._encoders.words.base import ImageEstimator
 from tests.jobs.harness import assert_same_store, distfrag_here
 from tests.words.pictures import halves, surface, two_workers
 

@@ -5,9 +5,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
 
-from distfrag._kernels.cells import add_bends, add_table_rows, enlarge_greatest
-from distfrag._words.levels import LARGEST_LEVEL
-from distfrag._words.vocabulary import Vocabulary
+from distfrag._encoders.words.kernels.cells import add_bends, add_table_rows, enlarge_greatest
+from distfrag._encoders.words.levels import LARGEST_LEVEL
+from distfrag._encoders.words.vocabulary import Vocabulary
 
 # Size, channels, words, centering and by_contrast: odd rows, and words that do not fill a bank.
 SHAPES = [(6, 1, 40, "window", True), (3, 3, 5, "channel", True), (1, 7, 33, "none", False)]

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import distfrag
 from distfrag import InputError, NoveltyDetector, Segmenter, VisualWords
-from distfrag._rasters import tiling
+from distfrag._data.images import tiling
 from tests.words.pictures import halves, two_workers
 
 IMAGES = np.array([halves((64, 72), seed)[0] for seed in range(2)])

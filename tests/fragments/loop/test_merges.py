@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from distfrag._engine.runtime import Limits, limited_to
-from distfrag._errors import InputError
-from distfrag._fragments import loop_pixels, loop_threads
-from distfrag._fragments.loop import merge_patches
+from distfrag._methods.fragments import loop_pixels, loop_threads
+from distfrag._methods.fragments.loop import merge_patches
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.limits import Limits, limited_to
 from tests.fragments.loop.plain import as_lists, blotches, plain_loop
 from tests.workloads import fashion, shared
 

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from distfrag._errors import InputError
-from distfrag._fragments import loop
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._methods.fragments import loop
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.stores.store_destination import StoreDestination
 from tests.fragments.loop.plain import as_lists, blotches
 
 SAMPLE = blotches(30, 60)
@@ -31,7 +31,7 @@ def interrupt(monkeypatch, steps):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(loop.Progress, "advance", advance)
-    monkeypatch.setattr("distfrag._fragments.loop_threads._MAX_BATCH", 1)
+    monkeypatch.setattr("distfrag._methods.fragments.loop_threads._MAX_BATCH", 1)
 
 
 @pytest.mark.parametrize(("pairing", "steps"), [("pivot", 25), ("best", 220)])

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from distfrag._engine import shards
-from distfrag._errors import InputError
-from distfrag._fragments import loop, loop_workers
-from distfrag._fragments.loop_pixels import state_bytes
-from distfrag._storage.store_destination import StoreDestination
+from distfrag._methods.fragments import loop, loop_workers
+from distfrag._methods.fragments.loop_pixels import state_bytes
+from distfrag._runtime import shards
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.stores.store_destination import StoreDestination
 from tests.fragments.loop.plain import as_lists, blotches
 
 SAMPLE = blotches(12, 100)

@@ -9,8 +9,8 @@ import numpy as np
 import sitecustomize
 
 from distfrag._cli.app import main
-from distfrag._fragments import loop
-from distfrag._kernels.variance import add_deviations
+from distfrag._methods.fragments import loop
+from distfrag._methods.fragments.kernels.variance import add_deviations
 
 for name in ("_images.ingest", "_kmeans.job", "_fragments.job", "_syntax.job"):
     importlib.import_module(f"distfrag.{name}")

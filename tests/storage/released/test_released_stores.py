@@ -8,7 +8,7 @@ import pytest
 
 import distfrag
 from distfrag._kinds import KINDS
-from distfrag._storage.store import FORMAT_VERSION
+from distfrag._runtime.stores.store import FORMAT_VERSION
 from tests.jobs.harness import distfrag_here
 from tests.storage.released.make import (
     COMMANDS,

@@ -1,0 +1,190 @@
+"""The jobs of `duplicates`, to a store or to a table, and of `export duplicates`."""
+
+import functools
+import logging
+import os
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from distfrag._answers.curation.groups import BYTES_PER_COPY, Groups
+from distfrag._answers.curation.options import DuplicatesOptions
+from distfrag._answers.curation.pairs import entry_dtype
+from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search
+from distfrag._answers.curation.search import Search, link_files, task_bytes
+from distfrag._answers.curation.store import KIND, copy_table, declare_groups, write_groups
+from distfrag._data.rows.arrays import stored_rows
+from distfrag._data.rows.relatives import made_from
+from distfrag._data.rows.store import ZeroVectorError, naming_zero_vectors
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.job import Job, Needs, run_job
+from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.options import ExportOptions, Summary
+from distfrag._runtime.parameters import one_of, real_number
+from distfrag._runtime.passes import gather_pass
+from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.file_destination import FileDestination
+from distfrag._runtime.stores.folder import Folder, Location
+from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import CHECKPOINTS, Store, open_store
+from distfrag._runtime.stores.store_destination import StoreDestination
+from distfrag._runtime.tables import SUFFIXES, plan_table, write_table
+from distfrag._views.results import Results, open_results
+
+_PLANNING_BYTES = 4 * SAMPLE_BYTES + (150 << 20)
+_HOPELESS_HOURS = 240  # Of one processor.
+_CHAINED_SHARE, _CHAINED_ROWS = 0.01, 100
+
+_log = logging.getLogger("distfrag")
+
+
+def _group(folder: Folder, files: list[str], arrays: Mapping[str, StoredArray], _: Block) -> Summary:
+    """This is one task, so that what grows with the copies stays with a worker."""
+    groups = Groups.of(arrays["group"].shape[0], functools.partial(link_files(folder).read_bucket, files, 0))
+    write_groups(arrays, groups)
+    names, sizes = np.unique(groups.group, return_counts=True)
+    is_chained = len(sizes) and groups.distance[groups.group == names[sizes.argmax()]].any()
+    return {
+        "n_groups": len(sizes),
+        "n_with_copies": len(groups.rows),
+        "n_to_drop": len(groups.rows) - len(sizes),
+        "largest_group": int(sizes.max(initial=0)),
+        "may_be_chained": bool(is_chained),
+    }
+
+
+class SearchJob(Job):
+    """Fills a store of near copies. Its scratch files lie among its checkpoints."""
+
+    destination: StoreDestination
+
+    def __init__(self, options: DuplicatesOptions, results: Results) -> None:
+        self._within, self._exact, self.force = (
+            real_number("within", options.within),
+            options.exact,
+            options.force,
+        )
+        of_model = results["kmeans"].settings.get("metric") if "kmeans" in results else None
+        self._metric = one_of("metric", options.metric or of_model or "euclidean", ("euclidean", "cosine"))
+        if self._metric == "cosine" and self._within >= 2:
+            raise InputError(
+                f"no two unit vectors are more than 2 apart; lower `within` from {self._within:g}"
+            )
+        self._patches = results["patches"]
+        self._rows = stored_rows(self._patches)
+        self.destination = StoreDestination(
+            options.output,
+            KIND,
+            settings={"within": self._within, "metric": self._metric, "exact": self._exact},
+            inputs={"patches": self._patches.fingerprint},
+            overwrite=options.overwrite,
+            reads=[store for store in results.stores.values() if store.kind != KIND],
+        )
+
+    def plan(self) -> Needs:
+        rows, begun = self._rows, self.destination.begun
+        self._memory = plan_memory(
+            "the search for copies", driver_bytes=_PLANNING_BYTES, task_bytes=task_bytes(rows) + rows.n_rows
+        )
+        if saved := begun and begun.load_checkpoint("plan"):
+            self._plan = Plan.from_record(saved)
+        else:
+            self._plan = plan_search(rows, self._within, unit=self._metric == "cosine", exact=self._exact)
+        comparisons, hours, hopeless = self._plan.comparisons, self._plan.seconds / 3600, ""
+        cure = "lower `within`, or leave out `exact`" if self._exact else "lower `within`"
+        if hours > _HOPELESS_HOURS:
+            hopeless = f"this would compare {comparisons:.1g} pairs, for {hours:,.0f} processor hours; {cure}"
+        scratch = self._plan.entries.sum() * entry_dtype(self._plan.width).itemsize
+        return Needs(bytes=scratch, files=rows.n_blocks, hopeless=hopeless, cure=cure)
+
+    def work(self, output: Output) -> Summary:
+        rows, plan, scratch = self._rows, self._plan, output.folder / CHECKPOINTS / "search"
+        output.save_checkpoint("plan", **plan.record())
+        with naming_zero_vectors(self._patches, output):
+            links = Search(rows, self._within, plan, scratch).find_links(self._memory)
+        copies = min(rows.n_rows, 2 * links.n_links)
+        needed = task_bytes(rows) + rows.n_rows + BYTES_PER_COPY * copies
+        plan_memory("grouping the copies", task_bytes=needed, cure="lower `within`")
+        work = functools.partial(
+            _group, scratch, links.links, declare_groups(output, rows.n_rows, rows.block_rows)
+        )
+        (found,) = gather_pass(Source(rows.n_rows, rows.n_rows), work, title="grouping", minor=True)
+        if found.pop("may_be_chained") and found["largest_group"] > max(
+            _CHAINED_ROWS, _CHAINED_SHARE * rows.n_rows
+        ):
+            _log.warning(
+                "the largest group has %s rows, and its ends may be far apart, since copies of copies are "
+                "grouped; lower `within` if that is not meant",
+                f"{found['largest_group']:,}",
+            )
+        search = {"exact": plan.recall == 1, "estimated_recall": round(plan.recall, 4)}
+        facts = {"n_patches": rows.n_rows, "within": self._within, "metric": self._metric, **found, **search}
+        return facts | made_from(self._patches, self.destination.place)
+
+
+class PassingSearch:
+    """A search for the sake of one table. Its store lies beside that, so that it can be resumed."""
+
+    def __init__(self, results: Results, table: Location, **options: Any) -> None:
+        location = f"{os.fspath(table)}.search"
+        self._job = SearchJob(DuplicatesOptions("", location, overwrite=True, **options), results)
+        self._job.destination.keeps_same = True
+
+    def run(self) -> Store:
+        try:
+            run_job(self._job)
+        except ZeroVectorError:
+            self.remove()
+            raise
+        return open_store(str(self._job.destination))
+
+    def remove(self) -> None:
+        self._job.destination.place.remove("")
+
+
+class _TableJob(Job):
+    destination: FileDestination
+
+    def __init__(self, results: Results, output: Location, overwrite: bool) -> None:
+        self._results, reads = results, list(results.stores.values())
+        self.destination = FileDestination(output, SUFFIXES, overwrite=overwrite, reads=reads)
+
+    def plan(self) -> None:
+        plan_table()
+
+    def _write(self, store: Store, output: IO[bytes]) -> Summary:
+        write_table(copy_table(store, self._results.origins), output, self.destination.suffix)
+        facts = {name: value for name, value in store.summary.items() if name != "made_from"}
+        return {"path": str(self.destination), **facts}
+
+
+class _SearchedTableJob(_TableJob):
+    def __init__(self, options: DuplicatesOptions, results: Results) -> None:
+        super().__init__(results, options.output, options.overwrite)
+        self._search = PassingSearch(results, options.output, force=options.force, **options.recorded())
+
+    def work(self, output: IO[bytes]) -> Summary:
+        return self._write(self._search.run(), output)
+
+    def conclude(self, summary: Summary) -> Summary:
+        self._search.remove()
+        return summary
+
+
+class ExportJob(_TableJob):
+    def __init__(self, options: ExportOptions) -> None:
+        if options.patches is not None:
+            raise InputError("`patches` does not apply to duplicates; leave it out")
+        super().__init__(open_results(options.input, (KIND, "patches")), options.output, options.overwrite)
+        self._store = self._results[KIND]
+
+    def work(self, output: IO[bytes]) -> Summary:
+        return self._write(self._store, output)
+
+
+def duplicates_job(options: DuplicatesOptions) -> Job:
+    results = open_results(options.input, ("kmeans", "patches"))
+    is_store = os.fspath(options.output).rstrip("/").lower().endswith(".zarr")
+    return SearchJob(options, results) if is_store else _SearchedTableJob(options, results)

@@ -1,0 +1,70 @@
+"""The options of `duplicates` and `subset`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from distfrag._runtime.options import (
+    Computing,
+    Force,
+    Location,
+    Option,
+    Overwrite,
+    Seed,
+    UnusedSeed,
+    argument,
+    output_option,
+)
+
+
+@dataclass(frozen=True)
+class DuplicatesOptions(Computing):
+    """Find groups of near copies, and name one of each to keep.
+
+    Two rows within the distance are in one group, whatever their clusters.
+    """
+
+    input: Annotated[
+        Location, argument("A folder of stores, a k-means store, or a store of vectors or patches.", "DIR")
+    ]
+    output: Annotated[
+        Location,
+        output_option("A .csv or .parquet table, or a .zarr store.", "FILE"),
+    ]
+    within: Annotated[
+        float,
+        Option("The greatest distance between near copies. For cosine it is sqrt(2 - 2 similarity).", "R"),
+    ]
+    _: KW_ONLY
+    metric: Annotated[
+        str | None,
+        Option("cosine compares unit vectors.", "euclidean|cosine", default_text="the model's, or euclidean"),
+    ] = None
+    exact: Annotated[
+        bool, Option("Find every pair, however long it takes. By default a large search may miss 1 in 1,000.")
+    ] = False
+    seed: UnusedSeed = 0
+    overwrite: Overwrite = False
+    force: Force = False
+
+
+@dataclass(frozen=True)
+class SubsetOptions(Computing):
+    """Choose rows evenly over the clusters: small clusters give all theirs, and the others equal shares."""
+
+    input: Annotated[Location, argument("A folder of stores, or a k-means store.", "DIR")]
+    output: Annotated[Location, output_option("A .csv or .parquet table.", "FILE")]
+    n: Annotated[int, Option("The number of rows.", "N", ("-n", "--rows"))]
+    _: KW_ONLY
+    without_copies: Annotated[
+        float | Location | None,
+        Option(
+            "Take only the kept row of near copies: those within R, or those that `duplicates` wrote.",
+            "R|FILE",
+        ),
+    ] = None
+    without_outliers: Annotated[
+        float, Option("Leave out this share of the rows: those farthest from their centres.", "SHARE")
+    ] = 0.0
+    seed: Seed = 0
+    overwrite: Overwrite = False
+    force: Force = False

@@ -1,0 +1,150 @@
+"""Planning a search for near copies on a sample: its cells, how far rows reach, and how wide sketches are."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._answers.curation.cells import Cells
+from distfrag._answers.curation.sketches import Sketcher, squared_lengths
+from distfrag._data.rows.arrays import Rows, sample_indices
+from distfrag._runtime.limits import single_threaded_blas
+from distfrag._runtime.stores.arrays import Record
+
+RECALL = 0.999  # Of trial pairs, when finding every pair would take long.
+SAMPLE_BYTES = 48 << 20
+
+_QUICK_SECONDS = 40  # Of one processor. A search that is no longer than this misses no pair.
+_MOST_CELLS, _ROWS_PER_CELL, _CELL_AXES = 2048, 32, 128
+_MOST_VISITS = 64  # For each row. Beyond that, fewer and larger cells are quicker.
+_ONE_CELL_ROWS = 2000
+_TRIALS = 4000
+_WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192)
+_FALSE_SUSPECTS = 0.05
+_NEIGHBOURS = 128
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Lengths are in the sketches' units. `recall` is 1 only if no pair can be missed."""
+
+    sketcher: Sketcher
+    cells: Cells
+    reach: float
+    width: int
+    recall: float
+    entries: np.ndarray  # Expected in each cell: its own rows and its visitors.
+    comparisons: float
+
+    @property
+    def seconds(self) -> float:
+        return _seconds(self.comparisons, float(self.entries.sum()), self.width)
+
+    def record(self) -> Record:
+        return {**vars(self.sketcher), **dataclasses.asdict(self.cells)} | {
+            name: value for name, value in vars(self).items() if name not in ("sketcher", "cells")
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Plan":
+        fields: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in record.items()}
+        sketcher = Sketcher(**{field.name: fields.pop(field.name) for field in dataclasses.fields(Sketcher)})
+        return cls(sketcher, Cells(fields.pop("centers")), **fields)
+
+
+def _seconds(comparisons: float, entries: float, width: int) -> float:
+    """Return the time that a search takes one processor, roughly. It is the same figure on any machine."""
+    return (comparisons + 600 * entries) * (24 + width) * 2.5e-11
+
+
+class _Trial(NamedTuple):
+    """Rows that played no part in fitting the cells, each with a made-up copy at the full distance."""
+
+    borders: np.ndarray  # (rows, cells)
+    needed: np.ndarray  # The least reach at which each row meets its copy.
+    shares: np.ndarray  # Of all rows, those at home in each cell.
+
+    def visits(self, reach: float) -> np.ndarray:
+        """Return the share of all rows that each cell sees, its own included."""
+        return np.maximum((self.borders <= reach).mean(axis=0), self.shares)
+
+    def comparisons(self, reach: float, n_rows: int) -> float:
+        return float((self.visits(reach) - self.shares / 2) @ self.shares) * n_rows**2
+
+    def least_reach(self, within: float) -> float:
+        """Return the reach that finds `RECALL` of the copies."""
+        return min(within / 2, float(np.quantile(self.needed, RECALL, method="higher")))
+
+    def quick_reach(self, within: float, n_rows: int, width: int) -> float:
+        """Return the longest reach that is quick, or else the least."""
+        for reach in np.linspace(within / 2, self.least_reach(within), 12).tolist():
+            entries = float(self.visits(reach).sum()) * n_rows
+            if _seconds(self.comparisons(reach, n_rows), entries, width) <= _QUICK_SECONDS:
+                break
+        return reach
+
+
+def _try_cells(cells: Cells, fitted: np.ndarray, rows: np.ndarray, copies: np.ndarray) -> _Trial:
+    borders, theirs = cells.border_distances(rows), cells.border_distances(copies)
+    each = np.arange(len(rows))
+    needed = np.minimum(borders[each, theirs.argmin(axis=1)], theirs[each, borders.argmin(axis=1)])
+    return _Trial(borders, needed, np.bincount(cells.homes(fitted), minlength=len(cells)) / len(fitted))
+
+
+def _unit_steps(sketcher: Sketcher, rows: np.ndarray) -> np.ndarray:
+    """Return the sketches of unit steps from row to row: copies differ as the data does, only less."""
+    centered = sketcher.centered(rows)
+    steps = centered - np.roll(centered, 1, axis=0)
+    steps /= np.maximum(np.sqrt(squared_lengths(steps)), 1e-20)[:, None]
+    return steps @ sketcher.axes
+
+
+def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) -> int:
+    """Return how many coordinates keep most false pairs apart. The sketches are sorted by their cell."""
+    n_axes = sketches.shape[1]
+    widths = [*(width for width in _WIDTHS if width < n_axes), n_axes]
+    close, n_pairs = np.zeros(len(widths)), 0
+    for first in range(0, len(sketches), _NEIGHBOURS):
+        some = sketches[first : first + _NEIGHBOURS].astype(np.float64)
+        n_pairs += len(some) ** 2
+        for number, width in enumerate(widths):
+            part = some[:, :width]
+            squares = squared_lengths(part) * (1 - 1e-9)
+            close[number] += np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2)
+    false, true = close - close[-1], close[-1] - len(sketches)
+    is_enough = (false <= true) | (false / n_pairs * comparisons_per_entry <= _FALSE_SUSPECTS)
+    return widths[int(np.argmax(is_enough | (false == 0)))]
+
+
+def plan_search(rows: Rows, within: float, *, unit: bool, exact: bool) -> Plan:
+    n_rows, rng = rows.n_rows, np.random.default_rng([0, 14])
+    n_cells = 1 if n_rows <= _ONE_CELL_ROWS else min(_MOST_CELLS, math.isqrt(n_rows) // 2)
+    size = min(_ROWS_PER_CELL * n_cells + _TRIALS, SAMPLE_BYTES // (rows.n_values * rows.dtype.itemsize))
+    sample = rng.permutation(rows.take(sample_indices(n_rows, max(16, size), rng)))
+    n_trials = max(1, min(_TRIALS, len(sample) // 3, (4 << 20) // rows.n_values))
+    with single_threaded_blas:
+        sketcher = Sketcher.fit(sample, unit)
+        sketches = np.concatenate([sketcher(part).values for part in np.array_split(sample, 16)])
+        radius = min(within * sketcher.scale, 1e15)
+        points = np.ascontiguousarray(sketches[:, :_CELL_AXES])
+        tried, fitted = points[:n_trials], points[min(n_trials, len(points) - 1) :]
+        copies = tried + radius * _unit_steps(sketcher, sample[:n_trials])[:, :_CELL_AXES]
+        n_cells = max(1, min(n_cells, len(fitted) // 8))
+        while True:
+            cells = Cells.fit(fitted, n_cells, radius)
+            trial = _try_cells(cells, fitted, tried, copies)
+            by_cell = sketches[np.argsort(cells.homes(points), kind="stable")]
+            reach = radius / 2 if exact else trial.least_reach(radius)
+            per_entry = 2 * trial.comparisons(reach, n_rows) / (trial.visits(reach).sum() * n_rows)
+            width = _width(by_cell, radius, per_entry)
+            reach = reach if exact else trial.quick_reach(radius, n_rows, width)
+            if trial.visits(reach).sum() <= _MOST_VISITS:
+                break
+            n_cells = len(cells) // 3
+        entries, comparisons = trial.visits(reach) * n_rows, trial.comparisons(reach, n_rows)
+    axes = np.ascontiguousarray(sketcher.axes[:, : max(width, points.shape[1])])
+    found = np.count_nonzero(trial.needed <= reach) / (n_trials + 1)
+    recall = 1.0 if reach == radius / 2 or len(cells) == 1 else float(found)
+    return Plan(dataclasses.replace(sketcher, axes=axes), cells, reach, width, recall, entries, comparisons)

@@ -1,0 +1,201 @@
+"""Finding near copies out of core, in four passes that hand records on through scratch files.
+
+1. Each row's sketch goes to its own cell and to those that it visits.
+2. Each cell finds its suspects: entries whose sketch is near another's.
+3. The suspects' rows are fetched, and go to their cells.
+4. Each cell measures its pairs exactly, and writes links that span its groups.
+
+A task that has finished leaves a receipt, so a resumed search skips it.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from distfrag._answers.curation.pairs import LINK, Forest, Suspects, as_entries, compare_all, entry_dtype
+from distfrag._answers.curation.plan import Plan
+from distfrag._answers.curation.shuffle import PIECE_BYTES, Shuffle, even_buckets
+from distfrag._answers.curation.sketches import Sketches
+from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.store import ZeroVectorError
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.limits import stop_if_abandoned
+from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.arrays import read_sealed, seal
+from distfrag._runtime.stores.folder import Folder
+
+_LEAST_RUNS, _MOST_RUNS, _BLOCKS_PER_RUN = 16, 2048, 32
+
+
+@dataclass
+class Receipt:
+    """The files that tasks wrote: for the next pass, and of links. `counts` are of suspects, by cell."""
+
+    files: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    n_links: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def merged(self, other: "Receipt") -> "Receipt":
+        return Receipt(
+            self.files + other.files,
+            self.links + other.links,
+            self.n_links + other.n_links,
+            self.counts | other.counts,
+        )
+
+
+def link_files(folder: Folder, name: str = "") -> Shuffle:
+    """Links all go to one bucket, which the grouping reads."""
+    return Shuffle(folder, name, LINK, "first", np.zeros(1, int), step=2**62)
+
+
+def _once(folder: Folder, name: str, work: Callable[[int], Receipt], block: Block) -> Receipt:
+    file = f"receipts/{name}.{block.index}"
+    if folder.read(file) is None:
+        folder.write(file, seal(json.dumps(vars(work(block.index))).encode()))
+    return Receipt(**json.loads(bytes(read_sealed(folder, file))))
+
+
+def _first_equals(rows: np.ndarray) -> np.ndarray:
+    """Return for each row the place of the first that has the same bytes."""
+    keys = rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.asarray(firsts[inverse])
+
+
+@dataclass(frozen=True)
+class Search:
+    rows: Rows
+    within: float
+    plan: Plan
+    folder: Folder
+
+    @property
+    def _run_blocks(self) -> int:
+        blocks = self.rows.n_blocks
+        return max(-(-blocks // _MOST_RUNS), min(_BLOCKS_PER_RUN, blocks // _LEAST_RUNS))
+
+    @property
+    def _runs(self) -> Source:
+        return Source(self.rows.n_rows, self._run_blocks * self.rows.block_rows)
+
+    def _by_cell(self, name: str, dtype: np.dtype, counts: np.ndarray) -> Shuffle:
+        return Shuffle(self.folder, name, dtype, "cell", even_buckets(counts * dtype.itemsize))
+
+    def _entries_of(self, index: int, links: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the entries of a block. A row that repeats an earlier one of it gets a link instead."""
+        stop_if_abandoned()
+        plan, block, start = self.plan, self.rows.read(index), index * self.rows.block_rows
+        firsts = _first_equals(block)
+        is_first = firsts == np.arange(len(block))
+        links.append(np.zeros(np.count_nonzero(~is_first), LINK))
+        links[-1]["first"], links[-1]["second"] = start + firsts[~is_first], start + np.flatnonzero(~is_first)
+        places = np.flatnonzero(is_first)
+        for first in range(0, len(places), plan.cells.batch_rows):
+            some = places[first : first + plan.cells.batch_rows]
+            rows = block[some]
+            if plan.sketcher.unit:
+                _require_directions(self.rows.store, rows, start + some)
+            sketches = plan.sketcher(rows)
+            entries = as_entries(sketches, plan.width, min(self.within * plan.sketcher.scale, 1e15))
+            entries["row"] = start + some
+            points = Sketches(sketches.values[:, : plan.cells.centers.shape[1]], sketches.errors)
+            visits = plan.cells.visits(points, plan.reach)
+            entries = entries.take(visits.places)
+            entries["cell"], entries["is_home"] = visits.cells, visits.is_home
+            yield entries
+
+    def _send_sketches(self, sketches: Shuffle, run: int) -> Receipt:
+        links: list[np.ndarray] = []
+        blocks = range(self.rows.n_blocks)[run * self._run_blocks : (run + 1) * self._run_blocks]
+        files = sketches.write(run, (each for index in blocks for each in self._entries_of(index, links)))
+        return Receipt(files, link_files(self.folder, "repeats").write(run, links), sum(map(len, links)))
+
+    def _find_suspects(self, sketches: Shuffle, files: list[str], suspects: Shuffle, bucket: int) -> Receipt:
+        pieces = sketches.pieces(files, bucket)
+        counts = list(map(sketches.count, pieces))
+        read = functools.lru_cache(maxsize=1)(lambda number: sketches.read(pieces[number]))
+        judge, by_cell = Suspects(sum(counts)), np.zeros(len(self.plan.cells), np.int64)
+        compare_all(counts, read, judge)
+
+        def marked() -> Iterator[np.ndarray]:
+            for number, stop in enumerate(np.cumsum(counts)):
+                entries = read(number).compress(judge.is_marked[stop - counts[number] : stop])
+                np.add.at(by_cell, entries["cell"], 1)
+                yield entries
+
+        written = suspects.write(bucket, marked())
+        return Receipt(written, counts={str(cell): int(by_cell[cell]) for cell in np.flatnonzero(by_cell)})
+
+    def _with_rows(self, entries: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
+        entries = entries.take(np.argsort(entries["row"], kind="stable"))
+        blocks, starts = np.unique(entries["row"] // self.rows.block_rows, return_index=True)
+        for index, wanted in zip(blocks.tolist(), np.split(entries, starts[1:]), strict=True):
+            stop_if_abandoned()
+            block = self.rows.read(index)
+            for first in range(0, len(wanted), self.rows.block_rows):
+                some = wanted[first : first + self.rows.block_rows]
+                full = np.empty(len(some), dtype)
+                full[list(some.dtype.names or ())] = some
+                full["values"] = block[some["row"] % self.rows.block_rows]
+                yield full
+
+    def _send_rows(self, suspects: Shuffle, files: list[str], fetched: Shuffle, run: int) -> Receipt:
+        pieces = suspects.read_bucket(files, run)
+        return Receipt(
+            fetched.write(run, (e for piece in pieces for e in self._with_rows(piece, fetched.dtype)))
+        )
+
+    def _link(self, fetched: Shuffle, files: list[str], bucket: int) -> Receipt:
+        pieces = fetched.pieces(files, bucket)
+        counts = list(map(fetched.count, pieces))
+        forest = Forest(sum(counts), self.within, self.plan.sketcher.unit)
+        compare_all(counts, lambda number: fetched.read(pieces[number]), forest)
+        return Receipt(
+            links=link_files(self.folder, "links").write(bucket, forest.links),
+            n_links=sum(map(len, forest.links)),
+        )
+
+    def _pass(self, title: str, source: Source, memory: MemoryPlan, work: Any, *arguments: Any) -> Receipt:
+        once = functools.partial(_once, self.folder, work.__name__, functools.partial(work, *arguments))
+        return run_pass(source, once, Receipt.merged, title=title, plan=memory, blocks_per_task=1)
+
+    def find_links(self, memory: MemoryPlan) -> Receipt:
+        runs, dtype = self._runs, entry_dtype(self.plan.width)
+        sketches = self._by_cell("sketches", dtype, self.plan.entries)
+        sent = self._pass("sketching", runs, memory, self._send_sketches, sketches)
+
+        suspects = Shuffle(self.folder, "suspects", dtype, "row", np.arange(runs.n_blocks), runs.block_rows)
+        work = self._find_suspects, sketches, sent.files, suspects
+        found = self._pass("comparing sketches", self._shares(sketches), memory, *work)
+        self.folder.remove(sketches.name)
+
+        counts = np.array([found.counts.get(str(cell), 0) for cell in range(len(self.plan.cells))])
+        full = entry_dtype(self.plan.width, (self.rows.dtype, self.rows.n_values))
+        fetched = self._by_cell("rows", full, counts)
+        files = self._pass("fetching", runs, memory, self._send_rows, suspects, found.files, fetched).files
+        linked = self._pass("measuring", self._shares(fetched), memory, self._link, fetched, files)
+        return sent.merged(linked)
+
+    def _shares(self, shuffle: Shuffle) -> Source:
+        """Return a block for each bucket, which stands for its share of the rows when progress is shown."""
+        share = -(-self.rows.n_rows // shuffle.n_buckets)
+        return Source(max(self.rows.n_rows, share * (shuffle.n_buckets - 1) + 1), share)
+
+
+def _require_directions(store: Any, rows: np.ndarray, numbers: np.ndarray) -> None:
+    starts_with_zero = rows[:, 0] == 0
+    if len(zeros := numbers[starts_with_zero][~rows[starts_with_zero].any(axis=1)]):
+        raise ZeroVectorError(int(zeros[0]), str(store))
+
+
+def task_bytes(rows: Rows) -> int:
+    """Return what a task holds: two pieces, as they were read and as floats, and a few blocks."""
+    widening = max(4, rows.dtype.itemsize) // rows.dtype.itemsize
+    return (4 + 2 * widening) * PIECE_BYTES + 4 * rows.block_bytes

@@ -1,0 +1,58 @@
+"""The layout of a store of near copies, and its table."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from distfrag._answers.curation.groups import Groups
+from distfrag._data.rows.store import origin_columns
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.sources import Computed
+from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import Store
+from distfrag._runtime.tables import Columns
+
+KIND = "duplicates"
+
+_CHUNK_ROWS = 1 << 16
+_WITHOUT_COPY = {"group": np.int64(-1), "match": np.int64(-1), "distance": np.float64("nan")}
+
+
+def declare_groups(output: Output, n_rows: int, block_rows: int) -> dict[str, StoredArray]:
+    """The arrays are mostly empty, so a chunk covers several of the patches' blocks."""
+    chunk_rows = block_rows * max(1, _CHUNK_ROWS // block_rows)
+    return {
+        name: output.declare(name, (n_rows,), blank.dtype, ("patch",), chunk_rows)
+        for name, blank in _WITHOUT_COPY.items()
+    }
+
+
+def write_groups(arrays: Mapping[str, StoredArray], groups: Groups) -> None:
+    for name, array in arrays.items():
+        for index, start in enumerate(range(0, array.shape[0], array.chunk_rows)):
+            chunk = np.full(min(array.chunk_rows, array.shape[0] - start), _WITHOUT_COPY[name])
+            inside = slice(*np.searchsorted(groups.rows, [start, start + len(chunk)]))
+            chunk[groups.rows[inside] - start] = getattr(groups, name)[inside]
+            array.write_chunk(index, chunk)
+
+
+def _copies_in(store: Store, origins: Store | None, index: int) -> Columns:
+    found = {name: store[name].read_chunk(index) for name in _WITHOUT_COPY}
+    places = np.flatnonzero(found["group"] >= 0)
+    rows, group = places + index * store["group"].chunk_rows, found["group"][places]
+    return {
+        "patch": rows,
+        **({} if origins is None else origin_columns(origins, rows)),
+        "group": group,
+        "keep": group == rows,
+        "match": found["match"][places],
+        "distance": found["distance"][places],
+    }
+
+
+def copy_table(store: Store, origins: Store | None) -> Source:
+    """Return a row for each patch that has a near copy."""
+    groups = store["group"]
+    return Computed(functools.partial(_copies_in, store, origins), groups.shape[0], groups.chunk_rows)

@@ -1,0 +1,118 @@
+"""Learning motifs in rounds. Workers search the sample and grow candidates; the driver decides."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distfrag._answers.motifs.decide import Candidate, decide
+from distfrag._answers.motifs.groups import grow_candidates, motif_group, seed_group
+from distfrag._answers.motifs.kernels.members import SPOT
+from distfrag._answers.motifs.keys import choose_keys
+from distfrag._answers.motifs.sample import Sample
+from distfrag._answers.motifs.search import Searcher
+from distfrag._answers.motifs.seeds import choose_seeds, spots_at
+from distfrag._answers.motifs.shape import pack_shapes, unpack_shapes
+from distfrag._answers.motifs.survey import survey
+from distfrag._answers.motifs.units import Units
+from distfrag._runtime.stores.arrays import Record
+from distfrag._runtime.stores.output import Output
+
+_LEAST_SEEDS, _MOST_SEEDS = 64, 1000
+_MOST_ROUNDS = 10
+_LEAST_PROGRESS = 0.002
+_SUSPECT_NOISE, _NOISE_IN_GRAIN = 1 / 4, 1 / 8  # A share of the variance, and one of the noise.
+
+_log = logging.getLogger("distfrag")
+
+
+@dataclass(frozen=True)
+class _State:
+    """All that one round hands to the next. `settling` counts the rounds that drew no seeds."""
+
+    motifs: list[Candidate]
+    number: int = 0
+    settling: int = 0
+    n_seeds: int = _LEAST_SEEDS
+
+    @property
+    def is_final(self) -> bool:
+        return self.number == _MOST_ROUNDS or self.settling > 2 or (not self.motifs and self.number > 1)
+
+    def pack(self) -> Record:
+        motifs = self.motifs
+        return {
+            **pack_shapes([each.shape for each in motifs]),
+            "spots": np.concatenate([np.empty(0, SPOT), *(each.spots for each in motifs)]),
+            "n_spots": np.array([len(each.spots) for each in motifs], np.int64),
+            "amount": np.array([each.amount for each in motifs]),
+            "refits": np.array([each.refits for each in motifs]),
+            "progress": np.array([self.number, self.settling, self.n_seeds]),
+        }
+
+    @classmethod
+    def unpack(cls, record: Record, units: Units) -> "_State":
+        spots = np.split(record["spots"].astype(SPOT), np.cumsum(record["n_spots"]))
+        parts = zip(
+            unpack_shapes(record), spots, record["amount"].tolist(), record["refits"].tolist(), strict=False
+        )
+        return cls(
+            [Candidate(*each, choose_keys(each[0], units)) for each in parts], *record["progress"].tolist()
+        )
+
+
+def _round(sample: Sample, state: _State, max_size: int, rng: np.random.Generator) -> _State:
+    motifs = state.motifs
+    searcher = Searcher([each.shape for each in motifs], sample.units, [each.keys for each in motifs])
+    is_seeding = not state.settling and state.number < _MOST_ROUNDS - 2
+    found = survey(sample, searcher, max_size, with_pools=is_seeding)
+    groups, settled = [], []
+    for motif, own in zip(motifs, found.by_motif(len(motifs)), strict=True):
+        if motif.refits > 1 and abs(len(own) - len(motif.spots)) <= len(own) / 20:
+            rows, columns = motif.shape.box
+            spots = spots_at(own["piece"], own["top"] - rows.start, own["left"] - columns.start)
+            settled.append(replace(motif, spots=spots, amount=float(own["detail"].sum())))
+        elif len(own) > 1:
+            groups.append(motif_group(motif, own, max_size, rng))
+    seeds = choose_seeds(sample, found.pools, state.n_seeds, max(4, min(max_size, 64) // 4), rng)
+    groups += [seed_group(each, max_size) for each in seeds]
+    motifs, fates = decide(settled + grow_candidates(sample, groups, max_size), sample)
+    total = sum(each.saving for each in motifs)
+    outcomes = ", ".join(f"{count:,} {fate}" for fate, count in sorted(fates.items()) if count)
+    bits = f"{total / math.log(2):,.0f}"
+    _log.info(
+        "round %d: %s motifs save %s bits (%s)",
+        state.number + 1,
+        f"{len(motifs):,}",
+        bits,
+        outcomes or "no change",
+    )
+    is_stalled = (
+        state.number >= 2
+        and sum(each.saving for each in motifs if not each.refits) <= _LEAST_PROGRESS * total
+    )
+    n_seeds = min(max(_LEAST_SEEDS, 4 * fates["new"]), _MOST_SEEDS)
+    return _State(motifs, state.number + 1, state.settling + bool(state.settling or is_stalled), n_seeds)
+
+
+def _rounds(sample: Sample, max_size: int, seed: int, output: Output | None, name: str) -> list[Candidate]:
+    saved = None if output is None else output.load_checkpoint(name)
+    state = _State([]) if saved is None else _State.unpack(saved, sample.units)
+    while not state.is_final:
+        state = _round(sample, state, max_size, np.random.default_rng([seed, 2, state.number]))
+        if output is not None:
+            output.save_checkpoint(name, **state.pack())
+    return sorted(state.motifs, key=lambda each: -each.saving)
+
+
+def learn(sample: Sample, max_size: int, seed: int, output: Output | None) -> tuple[list[Candidate], Units]:
+    """Return the motifs, in falling order of what they save. Each round is kept in `output`."""
+    units = sample.units
+    tries = [(_rounds(sample, max_size, seed, output, "round"), units)]
+    # One image cannot tell a fine grain that recurs from noise.
+    if units.noise**2 > _SUSPECT_NOISE * units.variance > 0:
+        _log.info("much of the variance looks like noise; learning again, in case it is grain")
+        grainy = sample.with_noise(_NOISE_IN_GRAIN * units.noise)
+        tries.append((_rounds(grainy, max_size, seed, output, "grain-round"), grainy.units))
+    return max(tries, key=lambda each: sum(motif.saving for motif in each[0]))

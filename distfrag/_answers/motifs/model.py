@@ -1,0 +1,139 @@
+"""What a fit gives: the motifs and their grammar, as the search holds them and as users see them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._answers.motifs.finding import Finder
+from distfrag._answers.motifs.grammar import Grammar
+from distfrag._answers.motifs.settings import Settings
+from distfrag._answers.motifs.shape import Shape
+from distfrag._answers.motifs.units import SPAN, Units, as_type
+from distfrag._data.images.collection import Images
+from distfrag._data.images.sampling import sample_windows
+from distfrag._runtime.errors import InputError
+
+_SAME_SCALE = 4  # Images of another type are on the model's scale if their peak is within this factor.
+_COPIES = 5  # Of a content in memory: the shape, its masks and slopes, and the search's planes.
+
+
+@dataclass(frozen=True, eq=False)
+class Motif:
+    """Something that recurs.
+
+    Attributes
+    ----------
+    content : ndarray of shape (y, x) or (y, x, channel)
+        Its pixels, in the type of the images. Those outside the support are its usual surroundings.
+    support : ndarray of bool, shape (y, x)
+        The connected pixels that are its own. An occurrence's `top` and `left` place this array.
+    count : int
+        Its occurrences in the sample that it was learned on.
+    saving : float
+        The bits by which it shortens the description of that sample.
+    """
+
+    content: np.ndarray
+    support: np.ndarray
+    count: int
+    saving: float
+
+    def __repr__(self) -> str:
+        height, width = self.support.shape
+        return f"<Motif of {height}x{width}, seen {self.count:,} times, saving {self.saving:,.0f} bits>"
+
+
+class Rule(NamedTuple):
+    """`symbol` is `first`, with `second` lying `down` and `across` from it, give or take a pixel.
+
+    Symbols below the number of motifs are motifs. `motifs` spells the rule out in reading order, and
+    `n_uses` counts its uses in the sample.
+    """
+
+    symbol: int
+    first: int
+    second: int
+    down: int
+    across: int
+    n_uses: int
+    motifs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample."""
+
+    settings: Settings
+    units: Units
+    dtype: str
+    sample_pixels: int
+    shapes: list[Shape]
+    counts: np.ndarray
+    savings: np.ndarray
+    grammar: Grammar
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def n_channels(self) -> int:
+        return len(self.units.mix)
+
+    @property
+    def alpha(self) -> float:
+        given, variance = self.settings.alpha, self.units.variance * self.units.unit**2
+        return self.settings.distortion * variance if given is None else given
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """The least and greatest values of the sample, but for one in 10,000 at each end."""
+        half = self.units.unit * SPAN / 2
+        return self.units.origin - half, self.units.origin + half
+
+    @property
+    def nbytes(self) -> int:
+        return _COPIES * sum(shape.content.nbytes for shape in self.shapes)
+
+    @property
+    def side(self) -> int:
+        return int(self.grammar.sizes.max(initial=0))
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self.shapes, self.units)
+
+    @cached_property
+    def motifs(self) -> list[Motif]:
+        motifs = []
+        for shape, count, saving in zip(
+            self.shapes, self.counts.tolist(), self.savings.tolist(), strict=True
+        ):
+            content = as_type(self.units.values(shape.content[:, *shape.box]), self.dtype)
+            content = content if self.n_channels > 1 else content[..., 0]
+            motifs.append(Motif(content, shape.support[shape.box].copy(), count, saving))
+        return motifs
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        grammar = self.grammar
+        return [
+            Rule(symbol, first, second, down, across, count, tuple(grammar.spell([symbol]).motifs.tolist()))
+            for symbol, (first, second, down, across, _, count) in enumerate(
+                grammar.rules.tolist(), grammar.n_motifs
+            )
+        ]
+
+    def check(self, images: Images) -> None:
+        """Refuse images in which the motifs could not be found. It reads some if their type is new."""
+        images.require_channels(self.n_channels)
+        if images.dtype.name == self.dtype:
+            return
+        pixels = sample_windows(images, 10_000, 1, np.random.default_rng(0))[0].astype(np.float64)
+        peak, usual = np.abs(pixels).max(initial=0), max(map(abs, self.value_range))
+        if peak and not usual / _SAME_SCALE <= peak <= usual * _SAME_SCALE:
+            raise InputError(
+                f"the motifs were learned on {self.dtype} values of up to {usual:.6g}, but these are "
+                f"{images.dtype} of up to {peak:.6g}; bring them to that scale, or learn motifs on them"
+            )

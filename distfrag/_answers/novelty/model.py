@@ -1,0 +1,230 @@
+"""A fitted detector: how far windows are from the normal words, at several resolutions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from distfrag._data.images.maps import PerImage
+from distfrag._data.images.tiles import Tile
+from distfrag._encoders.words.kernels.cells import add_bends
+from distfrag._encoders.words.levels import SPAN, Mixer, PixelRange, as_levels
+from distfrag._encoders.words.planes import Plane, block_sums, blurred, enlarged, rounded_box
+from distfrag._encoders.words.vocabulary import Vocabulary
+from distfrag._runtime.kernels import portable_math
+
+CELL = 4  # Pixels. Evidence is gathered in cells of this side, and interpolated between them.
+WORD_SIZE = 7
+# By reduction of the image: the radius, in cells, over which windows' distances are averaged.
+RADII = {1: 1, 2: 2, 4: 2, 8: 3}
+STEP = max(RADII)
+_SURROUND, _LOOK = 12, 3  # Radii in cells.
+HALO = (_SURROUND + max(RADII.values()) + 2) * CELL + (WORD_SIZE // 2 + 2) * STEP
+_DARK_SHARE = 0.03  # Of the brightest usual value. It is added before logs, or noise in the dark would rule.
+_LEAST_RATIO = 0.1
+_LEVELS_TO_A_LOG = 320
+_BEND_REDUCTIONS = (1, 2, 4)
+_LEAST_BEND = 8  # In levels: about what rounding to 8 bits causes.
+
+
+@dataclass(frozen=True, eq=False)
+class LogScale:
+    """Logs of pixels, so that a change of exposure only shifts them. `zeros` is black, in levels.
+
+    Channels that have negative values are not amounts of light; `zeros` is then empty, and no log is taken.
+    """
+
+    zeros: np.ndarray
+
+    @classmethod
+    def of(cls, pixel_range: PixelRange) -> Self:
+        low, high = pixel_range.low, pixel_range.high
+        if (low < 0).any():
+            return cls(np.empty(0))
+        zeros = -np.rint(((low + high) / 2 + _DARK_SHARE * high) * pixel_range.gains + 1e-3)
+        return cls(np.where(low < high, zeros, -SPAN * SPAN))
+
+    def __call__(self, plane: Plane) -> Plane:
+        if not len(self.zeros):
+            return plane
+        darkest = 1 + SPAN / 2 / self.zeros
+        gain = SPAN / portable_math.log((2 - darkest) / darkest).max()
+        logs = portable_math.log(np.maximum(1 - plane.levels / self.zeros, darkest / 4))
+        return Plane(as_levels(np.multiply(logs, gain, out=logs)), plane.valid)
+
+
+@dataclass(frozen=True, eq=False)
+class NormalWords:
+    """A vocabulary, and the `usual` distance of each word's windows from it."""
+
+    vocabulary: Vocabulary
+    usual: np.ndarray
+
+    def ratios(self, levels: np.ndarray) -> np.ndarray:
+        words, distances = self.vocabulary.distances(levels)
+        return distances / self.usual[words]
+
+
+def _in_cells(values: np.ndarray, reduction: int) -> np.ndarray:
+    """Average or repeat the values (n, y, x) of a reduced plane, so that there is one for each cell."""
+    if reduction > CELL:
+        return values.astype(np.float32).repeat(reduction // CELL, 1).repeat(reduction // CELL, 2)
+    return block_sums(values, CELL // reduction, np.float32) / np.float32((CELL // reduction) ** 2)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """By how much the windows of each cell (n, y, x) are farther than usual from their words.
+
+    `total` is that excess times `coverage`, the share of the cell's windows that are free of nodata.
+    """
+
+    total: np.ndarray
+    coverage: np.ndarray
+
+    @classmethod
+    def of(cls, plane: Plane, words: NormalWords, reduction: int) -> Self:
+        excess = plane.centered(words.ratios(plane.levels) - 1, words.vocabulary.size, np.nan)
+        found = ~np.isnan(excess)
+        return cls(_in_cells(np.where(found, excess, 0), reduction), _in_cells(found, reduction))
+
+    def mean_ratio(self, radius: int) -> np.ndarray:
+        """Return the local mean of distance over usual distance. It tends to 1 where windows are few."""
+        weights = rounded_box(radius)
+        return 1 + blurred(self.total, weights) / np.sqrt(np.maximum(blurred(self.coverage, weights), 1e-6))
+
+    def standing_out(self, radius: int) -> np.ndarray:
+        """Discount the ratio by half of its surroundings': a grainy or glossy area is not yet a defect."""
+        return 2 * self.mean_ratio(radius) / (1 + self.mean_ratio(_SURROUND))
+
+
+def _local_means(totals: np.ndarray, coverage: np.ndarray, radius: int) -> np.ndarray:
+    weights = rounded_box(radius)
+    return blurred(totals, weights) / np.maximum(blurred(coverage, weights), 1e-6)
+
+
+def _colour_means(colours: Plane, radius: int) -> np.ndarray:
+    totals = np.moveaxis(colours.levels * colours.valid[..., None], 3, 0).astype(np.float32)
+    return _local_means(totals, colours.valid.astype(np.float32), radius) / np.float32(_LEVELS_TO_A_LOG)
+
+
+class Descriptions(NamedTuple):
+    """Values (n, y, x, value) for each cell, which show flaws whose every window is a normal one.
+
+    `look` is the colour nearby, and the distances from the words. `grain` is the amount of detail in
+    the wider area, in four directions at three resolutions. `change` is how the colour and that detail
+    nearby differ from the wider area's. The values are logs, or levels on a like scale.
+    """
+
+    look: np.ndarray
+    grain: np.ndarray
+    change: np.ndarray
+
+    @classmethod
+    def of(cls, colours: Plane, mixed: Mapping[int, Plane], excesses: Sequence[Excess]) -> Self:
+        ratios = [_local_means(each.total, each.coverage, _LOOK) + (1 + _LEAST_RATIO) for each in excesses]
+        look = [_colour_means(colours, _LOOK), portable_math.log(ratios)]
+        grain, change = [], [_colour_means(mixed[CELL], _LOOK) - _colour_means(mixed[CELL], _SURROUND)]
+        for reduction in _BEND_REDUCTIONS:
+            sums = np.zeros((5, *colours.valid.shape), np.float32)
+            add_bends(mixed[reduction].levels, mixed[reduction].valid, sums)
+            bends, counts = sums[:4], sums[4]
+            near, far = (_local_means(bends, counts, radius) + _LEAST_BEND for radius in (_LOOK, _SURROUND))
+            grain.append(portable_math.log(far))
+            change.append(portable_math.log(near / far) * (blurred(counts, rounded_box(_LOOK)) > 0))
+        parts = (np.concatenate(each, dtype=np.float32) for each in (look, grain, change))
+        return cls(*(np.moveaxis(each, 0, 3) for each in parts))
+
+
+@dataclass(frozen=True, eq=False)
+class NormalCells:
+    """Words for one of the `Descriptions`, which is first brought to levels by `centers` and `gains`."""
+
+    centers: np.ndarray
+    gains: np.ndarray
+    words: NormalWords
+
+    def ratios(self, described: np.ndarray) -> np.ndarray:
+        return self.words.ratios(as_levels((described - self.centers) * self.gains))
+
+
+def measures(excesses: Sequence[Excess], described: Descriptions, cells: Sequence[NormalCells]) -> np.ndarray:
+    """Return (measure, n, y, x): one for each resolution, and one for each description of the cells."""
+    return np.array(
+        [*map(Excess.standing_out, excesses, RADII.values()), *map(NormalCells.ratios, cells, described)]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Thermometer:
+    """Puts the measures on one scale by their peaks in normal images, since a score is a peak too.
+
+    Each has its `typical` value, the `usual_peak` above that, and the `spread` of the peaks' logs.
+    """
+
+    typical: np.ndarray
+    usual_peak: np.ndarray
+    spread: np.ndarray
+
+    def heat(self, found: np.ndarray) -> np.ndarray:
+        """Return the length of the measures' log excesses. The rise from 0 at a usual peak is rounded off."""
+        total = np.zeros(found.shape[1:])
+        for each, typical, peak, spread in zip(
+            found, self.typical, self.usual_peak, self.spread, strict=True
+        ):
+            eighth_power = np.square(np.square(np.square(np.maximum(each - typical, 0, dtype=float) / peak)))
+            total += np.square(portable_math.log(1 + eighth_power) / (8 * spread))
+        return np.sqrt(total)
+
+
+def _higher(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of two peaks of an image return the higher, or else the earlier."""
+    return min(first, second, key=lambda peak: (-peak[0, 0], *peak[0, 1:]))
+
+
+def _height(peaks: np.ndarray) -> np.ndarray:
+    return np.where(np.isinf(peaks[:, 0]), np.nan, peaks[:, 0])
+
+
+def _place(peaks: np.ndarray) -> np.ndarray:
+    return peaks[:, 1:]
+
+
+# Both are made of peaks (image, 3): the greatest heat, and its row and column.
+SCORE = PerImage((), np.float64, _higher, _height)
+PEAK = PerImage((2,), np.int64, _higher, _place)
+
+
+@dataclass(frozen=True, eq=False)
+class NoveltyModel:
+    """`words` has a member for each of the first `RADII`."""
+
+    pixel_range: PixelRange
+    log_scale: LogScale
+    mixer: Mixer
+    words: tuple[NormalWords, ...]
+    cells: tuple[NormalCells, ...]
+    thermometer: Thermometer
+
+    halo = HALO
+
+    def heat(self, tile: Tile) -> np.ndarray:
+        plane = Plane.of(tile, self.pixel_range(tile.pixels), STEP)
+        logs = {reduction: self.log_scale(plane.reduced(reduction)) for reduction in RADII}
+        mixed = {reduction: each.mixed(self.mixer) for reduction, each in logs.items()}
+        excesses = list(map(Excess.of, mixed.values(), self.words, RADII))
+        found = measures(excesses, Descriptions.of(logs[CELL], mixed, excesses), self.cells)
+        return enlarged(tile, self.thermometer.heat(found)[None], CELL, STEP)[0]
+
+    def results(self, tile: Tile) -> dict[str, np.ndarray]:
+        """Return the core's heat, and each image's peak in it."""
+        heat = self.heat(tile)
+        counted = heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, -np.inf)
+        rows, columns = np.divmod(counted.reshape(len(heat), -1).argmax(axis=1), heat.shape[2])
+        highest = counted[np.arange(len(heat)), rows, columns]
+        peaks = np.column_stack([highest, rows + tile.core.top, columns + tile.core.left])
+        return {"heat": heat, "score": peaks, "peak": peaks}
+
+    def peaks(self, tile: Tile) -> np.ndarray:
+        return self.results(tile)["peak"]

@@ -1,1 +1,0 @@
-"""The commands that belong to no one method."""

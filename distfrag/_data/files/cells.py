@@ -1,0 +1,107 @@
+"""Reading a stack of pages in cells, each decoded once and kept while patches still need it."""
+
+import math
+
+import numpy as np
+
+from distfrag._data.files.formats.header import Header, Reader
+from distfrag._data.files.pixels import count_channels, prepare, stored_region, working_type
+from distfrag._data.files.settings import Settings
+
+CELL_PIXELS = 1 << 20
+_LARGEST_GROUP_PIXELS = 1 << 26
+_CELL_WIDTH = 1024
+
+
+def framed(header: Header, settings: Settings) -> tuple[int, int, int, int]:
+    """Return the top, left, bottom and right of the part of an upright page that is used."""
+    height, width = header.shape
+    top, left, bottom, right = settings.frame or (0, 0, height, width)
+    return min(top, height), min(left, width), min(bottom, height), min(right, width)
+
+
+def cell_shape(header: Header) -> tuple[int, int, int]:
+    """Return the pages, rows and columns of an upright cell: whole tiles, about a megapixel."""
+    pages, rows, columns = header.unit_shape
+    page_pixels = max(header.height * header.width, math.prod(header.shape))
+    if header.resized and page_pixels > CELL_PIXELS:
+        return 1, *header.shape
+    if page_pixels <= CELL_PIXELS:
+        pages = pages * max(1, CELL_PIXELS // (pages * page_pixels))
+        return min(pages, _LARGEST_GROUP_PIXELS // page_pixels, header.n_pages), *header.shape
+    columns = min(header.width, columns * max(1, _CELL_WIDTH // columns))
+    rows = min(header.height, rows * max(1, CELL_PIXELS // (rows * columns)))
+    return (1, columns, rows) if header.orientation > 4 else (1, rows, columns)
+
+
+def reading_bytes(header: Header, settings: Settings) -> int:
+    """Estimate what it takes to decode one cell and to keep those that a row of patches touches."""
+    pages, rows, columns = cell_shape(header)
+    top, left, bottom, right = framed(header, settings)
+    decoded = max(pages * rows * columns, math.prod(header.unit_shape))
+    if header.resized:  # Whole pages are converted, and each plane is copied twice as floats.
+        decoded = max(decoded, pages * header.height * header.width)
+    copies = 2 if header.format in ("PNG", "JPEG", "NPY") else 6 if header.unit is None else 3
+    kept_rows = min(bottom - top, 2 * rows + settings.size[0]) if settings.size else bottom - top
+    kept = pages * kept_rows * min(header.shape[1], right - left + 2 * columns)
+    working = count_channels(header, settings) * working_type(header, settings).itemsize
+    decoding = copies * header.channels * (np.dtype(header.dtype).itemsize + header.masked)
+    return decoded * (decoding + (working + 8 if header.resized else 0)) + kept * working
+
+
+class Cells:
+    """The upright, converted pixels of one stack. Ask for them page by page and from the top down."""
+
+    def __init__(self, reader: Reader, header: Header, settings: Settings) -> None:
+        self._reader, self._header, self._settings = reader, header, settings
+        self.shape = cell_shape(header)
+        self._frame = framed(header, settings)
+        self._kept: dict[tuple[int, int, int], np.ndarray] = {}
+        self._position = (0, 0)
+
+    def region(self, group: int, top: int, left: int, bottom: int, right: int) -> np.ndarray:
+        """Return (page, y, x, channel) for the pages of one group. The region lies within the frame."""
+        _, height, width = self.shape
+        if self._position != (group, top // height):
+            self._position = (group, top // height)
+            self._kept = {key: cell for key, cell in self._kept.items() if key[:2] >= self._position}
+        bands = []
+        for row in range(top // height, -(-bottom // height)):
+            pieces = []
+            for column in range(left // width, -(-right // width)):
+                key = (group, row, column)
+                rows, columns = self._extent(row, column)
+                if key not in self._kept:
+                    self._kept[key] = self._read(group, rows, columns)
+                ys = slice(max(0, top - rows.start), bottom - rows.start)
+                xs = slice(max(0, left - columns.start), right - columns.start)
+                pieces.append(self._kept[key][:, ys, xs])
+            bands.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=2))
+        return bands[0] if len(bands) == 1 else np.concatenate(bands, axis=1)
+
+    def has_holes(self) -> bool:
+        """Decode everything within the frame, keeping nothing, and say whether a pixel has no value."""
+        (pages, height, width), (top, left, bottom, right) = self.shape, self._frame
+        found = False
+        for group in range(-(-self._header.n_pages // pages) if top < bottom and left < right else 0):
+            for row in range(top // height, -(-bottom // height)):
+                for column in range(left // width, -(-right // width)):
+                    cell = self._read(group, *self._extent(row, column))
+                    found = found or (cell.dtype.kind == "f" and bool(np.isnan(cell).any()))
+        return found
+
+    def _extent(self, row: int, column: int) -> tuple[slice, slice]:
+        (_, height, width), (top, left, bottom, right) = self.shape, self._frame
+        return (
+            slice(max(top, row * height), min(bottom, (row + 1) * height)),
+            slice(max(left, column * width), min(right, (column + 1) * width)),
+        )
+
+    def _read(self, group: int, rows: slice, columns: slice) -> np.ndarray:
+        header = self._header
+        pages = slice(group * self.shape[0], min(header.n_pages, (group + 1) * self.shape[0]))
+        if header.resized:
+            stored = self._reader.read(header, pages, slice(0, header.height), slice(0, header.width))
+            return np.ascontiguousarray(prepare(stored, header, self._settings)[:, rows, columns])
+        stored = self._reader.read(header, pages, *stored_region(header, rows, columns))
+        return np.ascontiguousarray(prepare(stored, header, self._settings))

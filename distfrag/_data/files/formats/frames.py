@@ -1,0 +1,157 @@
+"""Formats whose headers Pillow reads: GIF, WebP, BMP, animated PNG, AVIF and PNM."""
+
+import functools
+import io
+import math
+import os
+import re
+import struct
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    ExifTags,
+    GifImagePlugin,
+    Image,
+    PngImagePlugin,
+    PpmImagePlugin,
+    WebPImagePlugin,
+)
+
+from distfrag._data.files.failures import damaged
+from distfrag._data.files.formats.arrays import RawArray
+from distfrag._data.files.formats.header import Contents, Header, Reader, valid_orientation
+from distfrag._data.files.formats.stack import Stack, StackReader
+
+_PLUGINS: dict[str, Any] = {
+    "APNG": PngImagePlugin.PngImageFile,
+    "AVIF": AvifImagePlugin.AvifImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "GIF": GifImagePlugin.GifImageFile,
+    "PNM": PpmImagePlugin.PpmImageFile,
+    "WebP": WebPImagePlugin.WebPImageFile,
+}
+_AVIF_HEAD_BYTES = 2**16
+
+
+def exif_orientation(data: bytes) -> int:
+    """Find the orientation in an EXIF block; a damaged block means upright."""
+    exif = Image.Exif()
+    try:
+        exif.load(data)
+        value = exif.get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        return 1
+    return valid_orientation(value[0] if isinstance(value, bytes) and value else value)
+
+
+@functools.lru_cache(maxsize=1024)
+def single_page(
+    format: str, height: int, width: int, channels: int, bits: int, orientation: int, notes: tuple[str, ...]
+) -> Contents:
+    alpha = channels - 1 if channels in (2, 4) else None
+    dtype = "uint8" if bits == 8 else "uint16"
+    header = Header(format, height, width, channels, dtype, bits, channels > 2, alpha, False, orientation)
+    return Contents((header,), notes)
+
+
+class FrameReader:
+    """Each frame of an animation is a page, as a viewer would show it."""
+
+    def __init__(self, file: IO[bytes], format: str) -> None:
+        file.seek(0)
+        self._file, self._format = file, format
+        self._image = _PLUGINS[format](file)  # Image.open would apply Pillow's own pixel limit.
+
+    def inspect(self) -> Contents:
+        image = self._image
+        n_pages = getattr(image, "n_frames", 1)
+        is_grey = image.mode in ("1", "L", "LA") and (n_pages == 1 or self._format != "GIF")
+        channels = (1 if is_grey else 3) + image.has_transparency_data
+        orientation = exif_orientation(image.info.get("exif") or b"")
+        if self._format == "GIF":
+            self._check_gif_end()
+        page = single_page(self._format, image.height, image.width, channels, 8, orientation, ())
+        return Contents((page.headers[0]._replace(n_pages=n_pages),))
+
+    def _check_gif_end(self) -> None:
+        """A GIF does not count its frames, so only its trailer shows that none is missing."""
+        position = self._file.tell()
+        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - 64))
+        tail = self._file.read().rstrip(b"\0\r\n ")
+        self._file.seek(position)
+        if tail and not tail.endswith(b";") and b"\0;" not in tail:
+            raise damaged()
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        frames = []
+        for page in range(pages.start, pages.stop):
+            self._image.seek(page)
+            frame = np.asarray(self._image.convert(("L", "LA", "RGB", "RGBA")[header.channels - 1]))
+            frames.append(frame.reshape(header.height, header.width, header.channels)[rows, columns])
+        return frames[0][None] if len(frames) == 1 else np.stack(frames)
+
+
+class _Decoded:
+    """The reader of pages that had to be decoded to be described."""
+
+    def __init__(self, header: Header, pages: np.ndarray, notes: tuple[str, ...] = ()) -> None:
+        self._contents, self._pages = Contents((header,), notes), pages
+
+    def inspect(self) -> Contents:
+        return self._contents
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        return self._pages[pages, rows, columns]
+
+
+def open_avif(file: IO[bytes]) -> Reader:
+    """Pillow cuts 10 and 12 bits to 8 and does not say so, so those go to imagecodecs."""
+    data = file.read()
+    reader = FrameReader(io.BytesIO(data), "AVIF")
+    flags = re.search(rb"av1C\x81.(.)", data[:_AVIF_HEAD_BYTES], re.DOTALL)
+    if not flags or not flags[1][0] & 0x40:
+        return reader
+    (header,) = reader.inspect().headers
+    pages = imagecodecs.avif_decode(data).reshape(header.n_pages, header.height, header.width, -1)
+    bits = 12 if flags[1][0] & 0x20 else 10
+    page = single_page("AVIF", header.height, header.width, pages.shape[-1], bits, header.orientation, ())
+    return _Decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
+
+
+def open_pnm(file: IO[bytes], size: int | None) -> Reader:
+    """Pillow rescales the samples, and those of colour to 8 bits, so it only finds them."""
+    image = PpmImagePlugin.PpmImageFile(file)
+    if image.mode == "1":
+        return FrameReader(file, "PNM")
+    shape = (image.height, image.width, len(image.getbands()))
+    if image.mode == "F":
+        return _Decoded(Header("PNM", *shape, "float32", 32), np.asarray(image).reshape(1, *shape))
+    decoder, _, start, arguments = image.tile[0]
+    white = int(arguments[-1]) if decoder != "raw" else 65535 if image.mode == "I" else 255  # type: ignore[index]
+    stored = np.dtype(">u2" if white > 255 else "u1")
+    file.seek(start)
+    reader = StackReader()
+    if decoder == "ppm_plain":
+        values = np.array(re.sub(rb"#[^\r\n]*", b"", file.read()).split()).astype(stored)
+        if values.size < math.prod(shape):
+            raise damaged()
+        stack, has_more = Stack(values[: math.prod(shape)].reshape(shape), "YXC", shape), False
+    else:
+        array = RawArray(file, shape, stored, size)
+        stack, has_more = Stack(array, "YXC", array.chunks), (size or 0) > start + array.nbytes + 8
+    if has_more:
+        reader.notes.append("what follows the first image of a PNM file was left out")
+    header = stack.header("PNM", is_rgb=image.mode == "RGB")
+    if white >= 255 and not white & (white + 1):
+        reader.add(stack, header._replace(bits=white.bit_length()))
+    else:
+        full = np.iinfo(stored).max
+        reader.notes.append(f"a PNM file's white of {white} was scaled to {full}")
+        reader.add(
+            stack, header, lambda v: np.rint(np.minimum(v, white) * (full / white)).astype(header.dtype)
+        )
+    return reader

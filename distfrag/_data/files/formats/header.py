@@ -1,0 +1,117 @@
+"""What a reader says of a file before any pixel is decoded."""
+
+import re
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from distfrag._data.files.failures import unsupported
+from distfrag._data.files.formats.placement import Placement
+
+SIDE_PICTURES = "a slide's label, macro and thumbnail pictures were left out"
+_SIDE_WORD = r"(slide[ _]?)?(label|macro([ _]mask)?|thumbnail|overview|preview)"
+# The word alone, set off from a file's name, or before "image". A sample may be called "double label".
+_SIDE_NAME = re.compile(
+    rf"(.*( - |[#\[(]))?{_SIDE_WORD}[\])]?|(.*[\W_])?{_SIDE_WORD}[ _]?image[\])]?", re.IGNORECASE
+)
+
+
+class Header(NamedTuple):
+    """A stack of pages of one shape and type, described as `Reader.read` returns it."""
+
+    format: str
+    height: int
+    width: int
+    channels: int
+    dtype: str
+    bits: int  # Significant bits: 12 for a 12-bit TIFF, which is read as uint16.
+    is_rgb: bool = False  # Whether the first three channels are red, green and blue.
+    alpha: int | None = None  # The channel that holds opacity.
+    premultiplied: bool = False
+    orientation: int = 1  # As in EXIF, 1 to 8.
+    nodata: float | None = None
+    n_pages: int = 1
+    first_page: int = 0  # The number, within the file, of this stack's first page.
+    part: int = 0  # Which array or series of the file it is.
+    unit: tuple[int, int, int] | None = None  # Pages, rows and columns that decode together; None: a page.
+    masked: bool = False  # Whether `read` may return a masked array, whose masked values are nodata.
+    placement: Placement = Placement()
+    resized: tuple[int, int] | None = None  # The size to which each upright page is brought.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width once upright and resized."""
+        return self.resized or self.upright_shape
+
+    @property
+    def upright_shape(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
+
+    @property
+    def unit_shape(self) -> tuple[int, int, int]:
+        return self.unit or (1, self.height, self.width)
+
+    @property
+    def depth(self) -> str:
+        dtype = np.dtype(self.dtype)
+        return (
+            self.dtype if self.bits == 8 * dtype.itemsize else f"{self.dtype.rstrip('0123456789')}{self.bits}"
+        )
+
+
+class Contents(NamedTuple):
+    headers: tuple[Header, ...]
+    notes: tuple[str, ...] = ()  # What was left out or assumed, for the summary.
+
+
+class Reader(Protocol):
+    def inspect(self) -> Contents: ...
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        """Return (page, y, x, channel) as stored, not yet upright. Pages count from the stack's first."""
+
+
+def valid_orientation(value: object) -> int:
+    return int(value) if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def pixel_type(dtype: np.dtype) -> np.dtype:
+    """Return the type in which an array's values are read."""
+    if dtype.kind not in "buif" or dtype.itemsize > 8:
+        raise unsupported(f"values of type {dtype} are not pixels", "save integers or real numbers")
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize < 4 else dtype.newbyteorder("=")
+
+
+def as_pixels(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "b":
+        return values * np.uint8(255)
+    return values.astype(pixel_type(values.dtype), copy=False)
+
+
+def is_value(values: np.ndarray, number: float) -> np.ndarray:
+    """Compare in the values' own precision, since a file may state a float32 in rounded decimals."""
+    with np.errstate(over="ignore"):
+        return values == (values.dtype.type(number) if values.dtype.kind == "f" else number)
+
+
+def with_holes(pixels: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Mask these values, besides any that are masked already."""
+    return np.ma.MaskedArray(pixels, np.ma.getmaskarray(pixels) | holes) if holes.any() else pixels
+
+
+def is_side_picture(name: str) -> bool:
+    """Say whether this is the name of a slide's label, which can show a patient's name, or of its like."""
+    return bool(_SIDE_NAME.fullmatch(name.strip()))
+
+
+def widen_to_bytes(values: np.ndarray, bits: int) -> np.ndarray:
+    return np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)[values]
+
+
+def cmyk_to_rgb(inks: np.ndarray, full_scale: float) -> np.ndarray:
+    """Convert (..., 4 or more) without a colour profile, keeping any further channels."""
+    light = (full_scale - inks[..., :3].astype(np.float32)) * ((full_scale - inks[..., 3:4]) / full_scale)
+    rgb = (light if inks.dtype.kind == "f" else np.rint(light)).astype(inks.dtype)
+    return np.concatenate([rgb, inks[..., 4:]], axis=-1)

@@ -1,0 +1,209 @@
+"""PNG and JPEG, of which a collection may hold millions of small files.
+
+Their headers are parsed here, since Pillow takes about twice as long over them (benchmarks/ingest.py),
+cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG.
+"""
+
+import io
+import logging
+import os
+import struct
+import zlib
+from typing import IO
+
+import imagecodecs
+import numpy as np
+from PIL import JpegImagePlugin
+
+from distfrag._data.files.failures import damaged, unsupported
+from distfrag._data.files.formats.frames import FrameReader, exif_orientation, single_page
+from distfrag._data.files.formats.header import Contents, Header, cmyk_to_rgb, with_holes
+
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+_PNG_TAIL_BYTES = 2**16 + 64
+_JPEG_END = b"\xff\xd9"
+_ZLIB_START = b"\x78"
+_OTHER_JPEG_MARKERS = (0xF7, 0xDE)
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+_png_log = logging.getLogger("imagecodecs")
+
+
+def _is_no_png_warning(record: logging.LogRecord) -> bool:
+    """libpng warns of every interlaced file and of colour profiles, which do not touch the pixels."""
+    return "PNG warning" not in record.getMessage()
+
+
+def _read_exactly(file: IO[bytes], count: int) -> bytes:
+    data = file.read(count)
+    if len(data) < count:
+        raise damaged()
+    return data
+
+
+class PngReader:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._animation: FrameReader | None = None
+
+    def inspect(self) -> Contents:
+        file = self._file
+        name, width, height, bits, colour = struct.unpack(">12x4sIIBB7x", _read_exactly(file, 33))
+        if name != b"IHDR" or colour not in _PNG_CHANNELS or bits not in (1, 2, 4, 8, 16):
+            raise damaged("the PNG header is damaged")
+        channels, orientation = _PNG_CHANNELS[colour], 0
+        notes: tuple[str, ...] = ()
+        while True:
+            length, name = struct.unpack(">I4s", _read_exactly(file, 8))
+            if name == b"IDAT":
+                break
+            if name == b"acTL":
+                if bits < 16:
+                    return FrameReader(file, "APNG").inspect()
+                notes = ("frames after the first of a 16-bit animated PNG were left out",)
+            if name == b"tRNS" and channels in (1, 3) and length:
+                channels += 1
+            if name == b"eXIf":
+                orientation, length = exif_orientation(_read_exactly(file, length)), 0
+            file.seek(length + 4, os.SEEK_CUR)
+        orientation = orientation or self._late_orientation()
+        return single_page("PNG", height, width, channels, max(bits, 8), orientation, notes)
+
+    def _late_orientation(self) -> int:
+        """Some programs write the EXIF chunk after the pixels."""
+        start = self._file.tell()
+        self._file.seek(max(start, self._file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))
+        tail = self._file.read()
+        if (at := tail.rfind(b"eXIf")) >= 4:
+            end = at + 4 + int.from_bytes(tail[at - 4 : at])
+            if zlib.crc32(tail[at:end]).to_bytes(4) == tail[end : end + 4]:
+                return exif_orientation(tail[at + 4 : end])
+        return 1
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        if header.format == "APNG":
+            self._animation = self._animation or FrameReader(self._file, "APNG")
+            return self._animation.read(header, pages, rows, columns)
+        self._file.seek(0)
+        return decode_page(header, self._file.read())[None, rows, columns]
+
+
+class JpegReader:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def inspect(self) -> Contents:
+        frame, orientation = None, 0
+        notes: tuple[str, ...] = ()
+        for marker, segment in _jpeg_segments(self._file):
+            if marker in _JPEG_FRAME_MARKERS:
+                frame = struct.unpack_from(">BHHB", segment)
+            elif marker in _OTHER_JPEG_MARKERS:
+                raise unsupported("it is JPEG-LS or hierarchical JPEG", "convert it to PNG or TIFF")
+            elif marker == 0xE1 and segment.startswith(b"Exif\0\0"):
+                orientation = orientation or exif_orientation(segment)
+            elif marker == 0xE2 and segment.startswith(b"MPF\0"):
+                notes = ("pictures attached to a JPEG (previews, depth or gain maps) were left out",)
+        if frame is None or frame[3] not in (1, 3, 4):
+            raise damaged("the JPEG header is damaged")
+        bits, height, width, channels = frame
+        format = "CMYK JPEG" if channels == 4 else "JPEG"
+        page = single_page(format, height, width, min(channels, 3), max(bits, 8), orientation or 1, notes)
+        if not self._mask_start():
+            return page
+        return Contents((page.headers[0]._replace(masked=True),), (*notes, "its mask marks pixels as nodata"))
+
+    def _mask_start(self) -> int:
+        """GDAL puts a mask after the picture, as bits packed by zlib, and then the picture's length."""
+        end = self._file.seek(0, os.SEEK_END) - 4
+        self._file.seek(end)
+        start = int.from_bytes(self._file.read(4), "little")
+        if not len(_JPEG_END) < start < end:
+            return 0
+        self._file.seek(start - len(_JPEG_END))
+        return start if self._file.read(3) == _JPEG_END + _ZLIB_START else 0
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        start = self._mask_start() if header.masked else 0
+        self._file.seek(0)
+        pixels = decode_page(header, self._file.read(start or -1))
+        if start:
+            count = header.height * header.width
+            packed = zlib.decompressobj().decompress(self._file.read(), -(-count // 8))
+            bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")[:count]
+            pixels = with_holes(pixels, bits.reshape(header.height, header.width, 1) == 0)
+        return pixels[None, rows, columns]
+
+
+def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
+    """Read the segments before the first scan, and leave the file there."""
+    segments: list[tuple[int, bytes]] = []
+    file.seek(2)
+    while True:
+        head = _read_exactly(file, 4)
+        while head[0] != 0xFF or head[1] in (0x00, 0x01, 0xFF) or 0xD0 <= head[1] <= 0xD8:  # Padding.
+            head = head[1:] + _read_exactly(file, 1)
+        if head[1] == 0xDA:
+            return segments
+        segments.append((head[1], _read_exactly(file, max(0, head[2] * 256 + head[3] - 2))))
+
+
+def _jpeg_scan_start(data: bytes) -> int:
+    file = io.BytesIO(data)
+    _jpeg_segments(file)
+    return file.tell()
+
+
+def _ends_early(data: bytes, pixels: np.ndarray) -> bool:
+    """Tell a grey corner from a scan that was cut and then closed: only that one reads bytes put after it."""
+    if pixels[-1, -1].min() != 128 or pixels[-1, -1].max() != 128:
+        return False
+    end = data.rfind(_JPEG_END)
+    return not np.array_equal(imagecodecs.jpeg8_decode(data[:end] + b"\x5a\xa5" * 64 + _JPEG_END), pixels)
+
+
+def header_prefix(header: Header, data: bytes) -> bytes:
+    """Return the bytes that fix the header of a PNG or JPEG file, or none if its start does not."""
+    if header.format == "JPEG" and not header.masked:
+        return data[: _jpeg_scan_start(data)]
+    if header.format != "PNG" or b"eXIf" in data:
+        return b""
+    end = 8
+    while end < len(data) and data[end + 4 : end + 8] != b"IDAT":
+        end += 12 + int.from_bytes(data[end : end + 4])
+    return data[:end]
+
+
+def has_header(prefix: bytes, data: bytes) -> bool:
+    """Say, far faster than by parsing it, whether a file has the header that gave this prefix."""
+    if not prefix or not data.startswith(prefix):
+        return False
+    if prefix[0] == 0xFF:
+        return data.endswith(_JPEG_END)  # Or else a mask may follow.
+    return data.startswith(b"IDAT", len(prefix) + 4) and b"eXIf" not in data
+
+
+def decode_page(header: Header, data: bytes) -> np.ndarray:
+    """Decode a PNG or JPEG file to (y, x, channel)."""
+    if header.format == "PNG":
+        _png_log.filters.append(_is_no_png_warning)  # Unlike addFilter, once for each thread that is here.
+        try:
+            pixels = imagecodecs.png_decode(data)
+        finally:
+            _png_log.filters.remove(_is_no_png_warning)
+    else:
+        # libjpeg paints what is missing in grey and reports nothing. A thumbnail has an end
+        # marker of its own, so look only after the main picture's headers.
+        if not data.endswith(_JPEG_END) and data.find(_JPEG_END, _jpeg_scan_start(data)) < 0:
+            raise damaged()
+        if header.format == "CMYK JPEG":  # Pillow knows the conventions of inverted inks and of YCCK.
+            pixels = cmyk_to_rgb(np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data))), 255)
+        else:
+            pixels = imagecodecs.jpeg8_decode(data)
+            if pixels.item(-1) == 128 and _ends_early(data, pixels):
+                raise damaged()
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.shape != (header.height, header.width, header.channels):
+        raise damaged("its pixels do not match its header")
+    return pixels

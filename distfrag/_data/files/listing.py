@@ -1,0 +1,70 @@
+"""The inputs that were found, each once and in order, and what was left out on the way."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from distfrag._data.files.access import Entry
+from distfrag._data.files.failures import Failure, reason_for
+from distfrag._data.files.names import is_hidden, suffix_of
+from distfrag._data.files.sidecars import DETAILS, MASK, read_details
+
+
+@dataclass
+class Listing:
+    entries: list[Entry] = field(default_factory=list)
+    bad: dict[str, Failure] = field(default_factory=dict)  # By name.
+    passed_over: Counter[str] = field(default_factory=Counter)  # Suffix or kind -> number of files.
+    notes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # Note -> names.
+
+
+class Collector:
+    """Gathers files in any order. Those of a lower `rank` come first, and then they go by name."""
+
+    def __init__(self) -> None:
+        self.listing = Listing()
+        self.rank = 0
+        self.sidecars: dict[str, Entry] = {}  # By name.
+        self._found: dict[tuple[str, str], tuple[int, Entry]] = {}
+        self._unread: dict[str, Failure] = {}
+
+    def keep(self, entry: Entry, real: str) -> None:
+        """`real` is the path without links."""
+        rank, other = self._found.setdefault((real, entry.member), (self.rank, entry))
+        if other is not entry:
+            self.listing.passed_over["named twice"] += 1
+            self._found[real, entry.member] = rank, min(other, entry, key=lambda e: (e.path != real, e.path))
+
+    def pass_over(self, base: str) -> None:
+        kind = "hidden file" if is_hidden(base) else f".{suffix_of(base)}" if "." in base else "no suffix"
+        self.listing.passed_over[kind] += 1
+
+    def leave_unread(self, name: str, failure: Failure) -> None:
+        """Record a sound file that was passed over. If there is no image at all, it is the reason."""
+        self._unread[name] = failure
+
+    def fail(self, name: str, error: Exception) -> None:
+        self.listing.bad[name] = reason_for(error, name)
+
+    def finish(self) -> Listing:
+        listing = self.listing
+        found = sorted(self._found.values(), key=lambda item: (item[0], item[1].path, item[1].member))
+        listing.entries = [self._with_sidecars(entry) if self.sidecars else entry for _, entry in found]
+        if not listing.entries:
+            listing.bad |= self._unread
+        for name, failure in sorted(self._unread.items()):
+            if failure.kind != "no_image":
+                listing.notes[f"passed over: {failure}"].append(name)
+        return listing
+
+    def _with_sidecars(self, entry: Entry) -> Entry:
+        if details := self.sidecars.get(entry.name + DETAILS):
+            try:
+                nodata, notes = read_details(details)
+            except OSError as error:
+                nodata, notes = None, [f"its .aux.xml file was left out: {reason_for(error, details.name)}"]
+            for note in notes:
+                self.listing.notes[note].append(entry.name)
+            entry = entry._replace(nodata=nodata)
+        if mask := self.sidecars.get(entry.name + MASK):
+            self.listing.passed_over -= Counter([MASK])
+        return entry._replace(mask=mask)

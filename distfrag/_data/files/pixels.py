@@ -1,0 +1,194 @@
+"""From the pixels that a reader returns to those of the store: channels, alpha, depth and holes."""
+
+import functools
+
+import numpy as np
+from PIL import Image
+
+from distfrag._data.files.failures import needs_option
+from distfrag._data.files.formats.header import Header, is_value
+from distfrag._data.files.settings import Settings
+
+LOG_OFFSET = 0.01
+_LUMA = (19595, 38470, 7471)  # ITU-R BT.601, in units of 2**-16, as Pillow rounds it.
+_PIXELS_AT_ONCE = 1 << 16  # Temporaries of this size stay in the processor's cache.
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turn (page, y, x, channel) as EXIF says."""
+    if orientation in (2, 3, 7, 8):
+        pixels = pixels[:, :, ::-1]
+    if orientation in (3, 4, 6, 7):
+        pixels = pixels[:, ::-1]
+    return pixels.swapaxes(1, 2) if orientation > 4 else pixels
+
+
+def stored_region(header: Header, rows: slice, columns: slice) -> tuple[slice, slice]:
+    """Return where a region of the upright image lies in the file."""
+    if header.orientation > 4:
+        rows, columns = columns, rows
+    if header.orientation in (2, 3, 7, 8):
+        columns = slice(header.width - columns.stop, header.width - columns.start)
+    if header.orientation in (3, 4, 6, 7):
+        rows = slice(header.height - rows.stop, header.height - rows.start)
+    return rows, columns
+
+
+def colour_channels(header: Header) -> list[int]:
+    return [0, 1, 2] if header.is_rgb else [c for c in range(header.channels) if c != header.alpha]
+
+
+def count_channels(header: Header, settings: Settings) -> int:
+    if settings.channels == "keep":
+        return header.channels - (header.alpha is not None and settings.transparency != "ignore")
+    return 1 if settings.channels == "grey" else 3
+
+
+def store_type(header: Header, settings: Settings) -> np.dtype:
+    return np.dtype(np.float32 if settings.log else settings.depth or header.dtype)
+
+
+def masks_by_alpha(header: Header, settings: Settings) -> bool:
+    """Whether wholly transparent pixels are nodata, as in GDAL. They never stop a run."""
+    return header.alpha is not None and settings.nodata != "fail" and settings.transparency == "ignore"
+
+
+def marks_holes(header: Header, settings: Settings) -> bool:
+    """Whether the file can say that a pixel has no value, other than by NaN."""
+    return header.nodata is not None or header.masked or masks_by_alpha(header, settings)
+
+
+def may_have_holes(header: Header, settings: Settings) -> bool:
+    """Whether `convert` may return NaN, to mark a pixel that has no value."""
+    return isinstance(settings.nodata, str) and (marks_holes(header, settings) or header.dtype[0] == "f")
+
+
+def working_type(header: Header, settings: Settings) -> np.dtype:
+    dtype = store_type(header, settings)
+    return np.promote_types(dtype, np.float32) if may_have_holes(header, settings) else dtype
+
+
+def full_scale(header: Header) -> int:
+    return {"u": 2**header.bits - 1, "i": 2 ** (header.bits - 1) - 1, "f": 1}[header.dtype[0]]
+
+
+def prepare(stored: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
+    """Return what a reader gave, converted, upright and resized."""
+    pixels = upright(convert(stored, header, settings), header.orientation)
+    return pixels if header.shape == header.upright_shape else _resize(pixels, header.shape)
+
+
+def _resize(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Resample with Pillow's bilinear filter, which averages when it shrinks. NaN spreads."""
+    result = np.empty((len(pixels), *shape, pixels.shape[-1]), pixels.dtype)
+    for page, channel in np.ndindex(len(pixels), pixels.shape[-1]):
+        plane = np.ascontiguousarray(pixels[page, :, :, channel], "u1" if pixels.dtype == "u1" else "f4")
+        resized = np.asarray(Image.fromarray(plane).resize(shape[::-1], Image.Resampling.BILINEAR))
+        if plane.dtype.kind == "f" and pixels.dtype.kind != "f":
+            resized = np.clip(np.rint(resized, dtype="f8"), pixels[page].min(), pixels[page].max())
+        result[page, :, :, channel] = resized
+    return result
+
+
+def convert(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
+    """Return (page, y, x, channel) in the working type."""
+    channels, dtype = count_channels(header, settings), working_type(header, settings)
+    is_plain = header.dtype[0] != "f" and not (
+        marks_holes(header, settings) or settings.log or settings.depth
+    )
+    if is_plain and channels == header.channels and (settings.channels != "rgb" or header.alpha is None):
+        return pixels
+    flat = pixels.reshape(-1, header.channels)
+    result = np.empty((len(flat), channels), dtype)
+    for start in range(0, len(flat), _PIXELS_AT_ONCE):
+        part = slice(start, start + _PIXELS_AT_ONCE)
+        _convert_into(result[part], flat[part], header, settings)
+    return result.reshape(*pixels.shape[:-1], channels)
+
+
+def _convert_into(out: np.ndarray, read: np.ndarray, header: Header, settings: Settings) -> None:
+    stored = np.ma.getdata(read)
+    blends = header.alpha is not None and settings.transparency != "ignore"
+    if settings.channels == "keep":
+        wanted = [c for c in range(header.channels) if not blends or c != header.alpha]
+    else:
+        wanted = colour_channels(header)
+    values = stored[:, : len(wanted)] if wanted[-1] == len(wanted) - 1 else stored[:, wanted]
+    marks = _marks(values, header)
+    if np.ma.is_masked(read):
+        marks.append(np.ma.getmaskarray(read)[:, wanted])
+    if header.alpha is not None and masks_by_alpha(header, settings):
+        marks.append((stored[:, header.alpha, None] == 0) & np.not_equal(wanted, header.alpha))
+    marks = [mark for mark in marks if mark.any()]
+    holes = functools.reduce(np.logical_or, marks) if marks else None
+    if holes is not None:
+        fill = 0 if isinstance(settings.nodata, str) else settings.nodata
+        values = np.where(holes, values.dtype.type(fill), values)
+    if blends:
+        values = _blend(values, stored[:, header.alpha, None], header, settings.transparency)
+    if settings.channels == "grey" and len(wanted) > 1:
+        values = _grey(values, header.is_rgb)[:, None]
+    out[:] = _rescale(values, header, settings)
+    if holes is not None and isinstance(settings.nodata, str):
+        out[holes.any(axis=1)] = np.nan
+
+
+def _marks(values: np.ndarray, header: Header) -> list[np.ndarray]:
+    """Return masks of the values that themselves mean nodata."""
+    marks = [~np.isfinite(values)] if values.dtype.kind == "f" else []
+    if header.nodata is not None:
+        marked = is_value(values, header.nodata)
+        if values.dtype.kind == "u":  # Where 0 is nodata, pure red is still a colour.
+            marked = np.broadcast_to(marked.all(axis=1, keepdims=True), values.shape)
+        marks.append(marked)
+    return marks
+
+
+def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (values if dtype.kind == "f" else np.floor(values + 0.5)).astype(dtype)
+
+
+def _blend(values: np.ndarray, alpha: np.ndarray, header: Header, background: str) -> np.ndarray:
+    opacity = np.nan_to_num(alpha / full_scale(header))
+    blended = values * (1.0 if header.premultiplied else opacity)
+    if background == "white":
+        blended = blended + (1 - opacity) * full_scale(header)
+    if values.dtype.kind != "f":
+        blended = np.minimum(blended, full_scale(header))
+    return _like(blended, values.dtype)
+
+
+def _grey(values: np.ndarray, is_rgb: bool) -> np.ndarray:
+    if not is_rgb:
+        return _like(values.mean(axis=1, dtype=np.float64), values.dtype)
+    is_exact = values.dtype.kind == "u" and values.itemsize <= 2
+    wide = np.uint32 if is_exact else np.float64
+    total: np.ndarray = values[:, 0].astype(wide)
+    total *= _LUMA[0]
+    for channel in (1, 2):
+        total += np.multiply(values[:, channel], _LUMA[channel], dtype=wide)
+    return (total + 2**15) >> 16 if is_exact else _like(total / 2**16, values.dtype)
+
+
+def _rescale(values: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
+    if settings.log:
+        shifted = values / full_scale(header) + LOG_OFFSET
+        if shifted.min() <= 0:
+            is_fill = values.min() == settings.nodata
+            cure = "fill with a `nodata` value of 0 or more" if is_fill else "leave out `log`"
+            raise needs_option(f"`log` cannot take its negative value {values.min():g}", cure)
+        return np.log(shifted)
+    if settings.depth in (None, header.depth):
+        return values
+    fraction = values / np.float64(full_scale(header))
+    if settings.depth == "float32":
+        if max(fraction.max(), -fraction.min()) > np.finfo(np.float32).max:
+            raise needs_option("its values are too large for `depth='float32'`", "leave that out")
+        return fraction
+    if fraction.min() < 0 or fraction.max() > 1:
+        raise needs_option(
+            f"its values leave the range 0 to {full_scale(header)}, "
+            f"which `depth={settings.depth!r}` would clip",
+            "bring them into it, or keep them unscaled by leaving out `depth`",
+        )
+    return np.floor(fraction * np.iinfo(settings.depth).max + 0.5)

@@ -1,0 +1,236 @@
+"""What a collection holds and what ingesting it takes, known before anything is written."""
+
+import json
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from distfrag._data.files.cells import reading_bytes
+from distfrag._data.files.failures import Failure, bad_file, printable
+from distfrag._data.files.formats.header import Contents, Header
+from distfrag._data.files.formats.placement import Placement
+from distfrag._data.files.listing import Listing
+from distfrag._data.files.names import suffix_of
+from distfrag._data.files.pixels import (
+    colour_channels,
+    count_channels,
+    marks_holes,
+    masks_by_alpha,
+    working_type,
+)
+from distfrag._data.files.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._data.files.settings import Settings
+from distfrag._data.patches.layout import Layout, group_runs
+from distfrag._data.rows.store import ORIGINS
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.limits import current_limits
+from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, rows_per_block
+
+IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height", "image_width")
+_BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
+_BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
+_OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
+_MOST_NOTES = 20
+
+_log = logging.getLogger("distfrag")
+
+
+class Survey:
+    """The readable files with their headers, and the bad ones with their reasons."""
+
+    def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
+        self.settings, self._passed_over = settings, Counter(listing.passed_over)
+        self._listing_notes = listing.notes
+        self.bad = dict(listing.bad)
+        self.entries = listing.entries
+        scanned = scan_headers(self.entries, settings, max_pixels)
+        self.contents: list[Any] = scanned
+        self.reject(
+            {e.name: why for e, why in zip(self.entries, scanned, strict=True) if isinstance(why, Failure)}
+        )
+        for name in [name for name, why in self.bad.items() if self.entries and _is_other_data(name, why)]:
+            del self.bad[name]
+            self._passed_over[f".{suffix_of(name)}"] += 1
+        for note, names in listing.notes.items():
+            if self.entries and note.startswith("passed over"):
+                _log.warning("%s (files: %d, such as %s)", note, len(names), printable(names[0]))
+
+    def reject(self, reasons: Mapping[str, Failure]) -> None:
+        self.bad.update(reasons)
+        if reasons:
+            good = [index for index, entry in enumerate(self.entries) if entry.name not in reasons]
+            self.entries, self.contents = [self.entries[i] for i in good], [self.contents[i] for i in good]
+
+    def bad_table(self) -> np.ndarray:
+        """Return the bad files as text, for a checkpoint. `reject_table` takes it back."""
+        return np.array([(name, *failure) for name, failure in self.bad.items()], str)
+
+    def reject_table(self, table: np.ndarray) -> None:
+        self.reject({name: Failure(*failure) for name, *failure in table.tolist()})
+
+    def fail_on_bad_files(self) -> None:
+        if self.bad:
+            name = min(self.bad)
+            raise bad_file(name, self.bad[name], len(self.bad) - 1)
+
+    def find_undecodable(self) -> dict[str, Failure]:
+        reasons = try_decoding(self.entries, self.contents, self.settings, self.plan_memory())
+        return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
+
+    def lay_out(self) -> Layout:
+        if not self.entries:
+            name, (_, reason, cure) = min(self.bad.items())
+            raise InputError(
+                f"no image can be read ({printable(name)}: {reason}); {cure or 'check the files'}"
+            )
+        return Layout(self.entries, group_runs(self.contents), self.settings)
+
+    def _needs(self) -> tuple[int, int, str]:
+        """Return the bytes of the driver and of one task, and the file that needs most."""
+        files = _BYTES_PER_FILE * len(self.entries) * (1 + current_limits().local_workers)
+        largest: dict[Contents, tuple[int, int]] = {}
+        for index, (entry, contents) in enumerate(zip(self.entries, self.contents, strict=True)):
+            if entry.size > largest.get(contents, (-1, 0))[0]:
+                largest[contents] = entry.size, index
+        task, name = max(
+            (
+                (self._task_bytes(header, size), self.entries[index].name)
+                for contents, (size, index) in largest.items()
+                for header in contents.headers
+            ),
+            default=(0, ""),
+        )
+        return files, task + 2 * opening_bytes(self.entries), name
+
+    def _task_bytes(self, header: Header, file_bytes: int) -> int:
+        settings = self.settings
+        values = math.prod(np.minimum(settings.size or header.shape, header.shape).tolist())
+        patch = values * count_channels(header, settings) * working_type(header, settings).itemsize
+        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * patch) * (3 if marks_holes(header, settings) else 1)
+        return reading_bytes(header, settings) + blocks + (file_bytes if header.unit is None else 0)
+
+    def plan_memory(self) -> MemoryPlan:
+        driver, task, name = self._needs()
+        cure = "save that image as a tiled TIFF" if self.settings.size else "cut smaller patches with `size`"
+        return plan_memory(f"reading {printable(name)}", driver_bytes=driver, task_bytes=task, cure=cure)
+
+    def estimate(self, layout: Layout) -> dict[str, int]:
+        """Return the files that the store will have and the peak memory of the local job."""
+        driver, task, _ = self._needs()
+        workers = current_limits().local_workers
+        tasks = min(self.plan_memory().threads * max(1, workers), _count_blocks(layout))
+        return {
+            "files_to_write": self.files_to_write(layout),
+            "memory_bytes": PROCESS_BYTES * (1 + workers) + driver + tasks * task,
+        }
+
+    def files_to_write(self, layout: Layout) -> int:
+        blocks = _count_blocks(layout)
+        n_stacks = sum(len(contents.headers) for contents in self.contents)
+        tables = [len(self.entries)] * 2 + [n_stacks] * len(self.image_table())
+        chunks = (1 + len(ORIGINS)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
+        return chunks + _OTHER_FILES_PER_ARRAY * (1 + len(ORIGINS) + len(tables)) + 1
+
+    def image_table(self) -> dict[str, np.ndarray]:
+        """Return a row for each stack of pages of one size, so that a stack of millions takes one."""
+        runs = group_runs(self.contents)
+        rows = [(run.file, run.header.first_page, run.header.n_pages, *run.header.shape) for run in runs]
+        repeats = np.array([run.n_files for run in runs])
+        table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
+        table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+        columns = dict(zip(IMAGE_TABLE, table.T, strict=True))
+        places = [run.header.placement for run in runs]
+        if any(place != Placement() for place in places):
+            texts = ["" if place == Placement() else json.dumps(place._asdict()) for place in places]
+            columns["image_placement"] = np.repeat(np.array(texts, object), repeats)
+        return columns
+
+    def summary(self, layout: Layout, n_patches: int) -> dict[str, Any]:
+        formats: Counter[str] = Counter()
+        depths: Counter[str] = Counter()
+        notes: Counter[str] = Counter()
+        examples: dict[str, Contents] = {}
+        kinds = Counter(self.contents)
+        has_integers = any(header.dtype[0] != "f" for contents in kinds for header in contents.headers)
+        for contents, count in kinds.items():
+            formats[contents.headers[0].format.split()[-1]] += count
+            depths.update(dict.fromkeys({header.depth for header in contents.headers}, count))
+            of_headers = (note for header in contents.headers for note in self._notes(header, has_integers))
+            for note in {*contents.notes, *of_headers}:
+                notes[note] += count
+                examples.setdefault(note, contents)
+        notes.update({note: len(names) for note, names in self._listing_notes.items()})
+        return {
+            "n_patches": n_patches,
+            "n_images": layout.n_images,
+            "n_files": len(self.entries),
+            "patch_shape": list(layout.patch_shape),
+            "dtype": layout.dtype.name,
+            "patch_bytes": n_patches * math.prod(layout.patch_shape) * layout.dtype.itemsize,
+            "formats": dict(sorted(formats.items())),
+            "depths": dict(sorted(depths.items())),
+            "too_small": layout.too_small,
+            "nodata_patches": layout.n_chosen - n_patches,
+            "passed_over": dict(sorted(self._passed_over.items())),
+            "skipped": [
+                {"file": printable(name), "kind": why.kind, "reason": str(why)}
+                for name, why in sorted(self.bad.items())
+            ],
+            "notes": [
+                {"note": note, "files": count, "example": self._example(note, examples)}
+                for note, count in sorted(notes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_NOTES]
+            ],
+        }
+
+    def _example(self, note: str, examples: Mapping[str, Contents]) -> str:
+        if note not in examples:
+            return printable(self._listing_notes[note][0])
+        return printable(self.entries[self.contents.index(examples[note])].name)
+
+    def _notes(self, header: Header, has_integers: bool) -> Iterator[str]:
+        settings, n_colours = self.settings, len(colour_channels(header))
+        if header.alpha is not None:
+            if settings.transparency != "ignore":
+                yield f"transparent pixels were laid on {settings.transparency}"
+            elif masks_by_alpha(header, settings):
+                yield "wholly transparent pixels were taken for nodata"
+            elif settings.channels != "keep":
+                yield "alpha was left out (`transparency` blends it, and `nodata='drop'` masks by it)"
+        if settings.channels != "keep" and header.channels > n_colours + (header.alpha is not None):
+            yield "bands beyond red, green and blue were left out (`channels='keep'` stores them)"
+        if settings.channels == "grey" and n_colours > 1 and not header.is_rgb:
+            yield "bands were averaged (`channels='keep'` stores them)"
+        if header.orientation != 1:
+            yield "turned upright by the orientation tag (`exif=False` ignores it)"
+        if header.nodata is not None and not isinstance(settings.nodata, str):
+            yield f"nodata pixels ({header.nodata:g}) were set to {settings.nodata:g}"
+        if header.nodata is not None and header.dtype[0] == "u" and n_colours > 1:
+            yield f"only pixels that are {header.nodata:g} in every band were taken for nodata"
+        if header.masked and not isinstance(settings.nodata, str):
+            yield f"masked pixels were set to {settings.nodata:g}"
+        if header.resized:
+            (height, width), (rows, columns) = header.upright_shape, header.resized
+            is_stretched = abs(height * columns / (width * rows) - 1) > 0.01
+            yield f"resized to {rows}x{columns}" + (
+                ", which changed the aspect ratio" if is_stretched else ""
+            )
+        if settings.depth not in (None, header.depth) and not settings.log:
+            yield f"{header.depth} was rescaled to {settings.depth}"
+        if has_integers and header.dtype[0] == "f":
+            yield "floats were taken to run from 0 to 1, to match the images that hold integers"
+        if settings.axes and (header.unit is None or header.format == "PNM"):
+            yield "`axes` applies only to arrays and TIFF"
+
+
+def _count_blocks(layout: Layout) -> int:
+    return -(-layout.n_chosen // rows_per_block(layout.patch_shape, layout.dtype))
+
+
+def _is_other_data(name: str, failure: Failure) -> bool:
+    """HDF5 holds models and tables as often as images, so one without any is no bad file."""
+    return failure.kind == "no_image" and suffix_of(name) in ("h5", "hdf5", "hdf", "he5", "nc", "nc4", "h5ad")

@@ -1,0 +1,169 @@
+"""`ingest` with `images`: from image files to an image store."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from distfrag._data.files.failures import printable
+from distfrag._data.files.formats.header import Header
+from distfrag._data.files.options import IngestOptions
+from distfrag._data.files.pixels import may_have_holes, working_type
+from distfrag._data.files.scan import opening_bytes
+from distfrag._data.files.survey import Survey
+from distfrag._data.images.collection import Images
+from distfrag._data.images.reading import RegionReader, span_bytes
+from distfrag._data.images.store import CACHE_BYTES, KIND
+from distfrag._data.images.tiling import Tiling
+from distfrag._data.images.writing import tiling_of, write_tiles
+from distfrag._data.patches.ingest import IngestJob
+from distfrag._data.patches.layout import Layout
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.job import Job, Needs
+from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.options import Summary
+from distfrag._runtime.stores.arrays import packed_share
+from distfrag._runtime.stores.output import Output
+
+_GRID = ("size", "stride")
+_PATCH_FACTS = ("n_patches", "patch_shape", "patch_bytes", "too_small", "nodata_patches")
+_COPIES = 5  # Of a block: as it is read, joined, masked, laid in its chunk and encoded.
+_BYTES_PER_FILE = 900
+
+
+def _own_channels(headers: set[Header]) -> str:
+    """Return the setting that loses no colour and no band of these images."""
+    bands = {(each.channels - (each.alpha is not None), each.is_rgb) for each in headers}
+    if bands == {(1, False)}:
+        return "grey"
+    return "rgb" if bands <= {(1, False), (3, True)} else "keep"
+
+
+class ImagesJob(IngestJob):
+    """It lays the images out as patches of one pixel, which all sizes have room for."""
+
+    def __init__(self, options: IngestOptions) -> None:
+        for name in (*_GRID, "samples", "frame"):
+            if getattr(options, name) is not None:
+                later = ", and give it to `distfrag kmeans` or `distfrag fragment`" if name in _GRID else ""
+                raise InputError(f"`{name}` does not apply to whole images; leave it out{later}")
+        self._is_auto = options.channels == "auto"
+        channels = "keep" if self._is_auto else options.channels
+        nodata = "drop" if options.nodata in ("fail", "keep") else options.nodata
+        super().__init__(replace(options, size=1, channels=channels, nodata=nodata, seed=0))
+        self.destination.kind = KIND
+        self.destination.settings |= {"size": None, "stride": None}
+        if self._is_auto:
+            self.destination.settings["channels"] = "auto"
+
+    def _lay_out(self) -> Layout:
+        survey = self._survey
+        if self._is_auto:
+            headers = {header for contents in set(survey.contents) for header in contents.headers}
+            survey.settings = replace(survey.settings, channels=_own_channels(headers))
+        return survey.lay_out()
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        layout = self._lay_out()
+        layout.check_pixels()
+        return layout
+
+    @functools.cached_property
+    def _tiling(self) -> Tiling:
+        return tiling_of(self._layout)
+
+    def outline(self) -> Images:
+        """Return the images' sizes, channels and type, without their pixels."""
+        return _Outline(self._layout, self._tiling)
+
+    def outlook(self) -> Summary:
+        layout, tiling = self._layout, self._tiling
+        summary = {k: v for k, v in self._survey.summary(layout, 0).items() if k not in _PATCH_FACTS}
+        coloured = [run for header, run in layout.kinds.items() if header.is_rgb]
+        if layout.settings.channels == "grey" and coloured:
+            summary["notes"].append(
+                {
+                    "note": "colour was turned to grey (`channels='rgb'` keeps it)",
+                    "files": sum(contents.headers[0].is_rgb for contents in self._survey.contents),
+                    "example": printable(layout.entries[min(run.file for run in coloured)].name),
+                }
+            )
+        return {
+            "n_images": summary.pop("n_images"),
+            "n_pixels": tiling.n_pixels,
+            "n_channels": layout.n_channels,
+            "largest": tiling.stack_shapes[tiling.stack_shapes.prod(axis=1).argmax()].tolist(),
+            "pixel_bytes": tiling.n_pixels * layout.n_channels * layout.dtype.itemsize,
+            **summary,
+        }
+
+    def plan(self) -> Needs:
+        layout, tiling, settings = self._layout, self._tiling, self._layout.settings
+
+        def task_bytes(header: Header) -> int:
+            block = tiling.most_pixels() * layout.n_channels * working_type(header, settings).itemsize
+            file = layout.entries[layout.kinds[header].file].size if header.unit is None else 0
+            return span_bytes(header, settings, tiling.side) + _COPIES * block + file
+
+        worst = max(layout.kinds, key=task_bytes)
+        self._plan = plan_memory(
+            f"reading {printable(layout.entries[layout.kinds[worst].file].name)}",
+            driver_bytes=_BYTES_PER_FILE * len(layout.entries),
+            task_bytes=task_bytes(worst) + 2 * opening_bytes(layout.entries),
+            cure="save that image as a tiled TIFF",
+        )
+        has_mask = any(may_have_holes(header, settings) for header in layout.kinds)
+        return Needs(
+            bytes=tiling.n_pixels * layout.n_channels * layout.dtype.itemsize,
+            files=tiling.n_blocks * (1 + has_mask),
+            packed_share=functools.partial(packed_share, self._read_first_tile, tiling.n_blocks),
+        )
+
+    def _read_first_tile(self, index: int) -> np.ndarray:
+        with RegionReader(self._layout, self._tiling.side) as reader:
+            return np.nan_to_num(reader.read(self._tiling.regions(index)[0])).astype(self._layout.dtype)
+
+    def _write(self, output: Output) -> Summary:
+        output.note(channels=self._layout.settings.channels)
+        missing = write_tiles(output, self._layout, self._tiling, self._plan)
+        return {**self.outlook(), "n_tiles": self._tiling.n_blocks, "nodata_pixels": missing}
+
+
+class _Outline(Images):
+    def __init__(self, layout: Layout, tiling: Tiling) -> None:
+        super().__init__(tiling, layout.n_channels, layout.dtype)
+        self._layout, self.cache_bytes = layout, CACHE_BYTES
+
+    def name(self, image: int) -> str:
+        for run in self._layout.runs:
+            if image < run.n_pages:
+                return printable(self._layout.entries[run.file + image // run.header.n_pages].name)
+            image -= run.n_pages
+        raise IndexError(image)
+
+
+class _DryRun(ImagesJob):
+    def __init__(self, options: IngestOptions) -> None:
+        super().__init__(replace(options, output=options.output or "images.zarr"))
+        self.destination = None  # type: ignore[assignment]
+        self._survey = Survey(self._listing, self._settings, self._max_pixels)
+        self._layout = self._lay_out()
+
+    def plan(self) -> Needs:
+        return Needs()
+
+    def work(self, output: Output) -> Summary:
+        would_fail = None
+        try:
+            if self._settings.on_error == "fail":
+                self._survey.fail_on_bad_files()
+            self._layout.check_pixels()
+            super().plan()
+        except InputError as error:
+            would_fail = str(error)
+        return {**self.outlook(), "n_tiles": self._tiling.n_blocks, "would_fail": would_fail, "dry_run": True}
+
+
+def images_job(options: IngestOptions) -> Job:
+    return _DryRun(options) if options.dry_run else ImagesJob(options)

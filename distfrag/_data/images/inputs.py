@@ -1,0 +1,145 @@
+"""The INPUT of a command that takes whole images: an image store, or files to make one from."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from distfrag._data.files.failures import BadFileError
+from distfrag._data.files.options import IngestOptions, Reading
+from distfrag._data.images.collection import Images
+from distfrag._data.images.ingest import ImagesJob
+from distfrag._data.images.options import ImageReading
+from distfrag._data.images.store import KIND, StoredImages, reading_of
+from distfrag._data.patches.ingest import input_names
+from distfrag._runtime.chain import Chain
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.job import plan_job, run_job
+from distfrag._runtime.options import Options, declared
+from distfrag._runtime.stores.directory_destination import Directory
+from distfrag._runtime.stores.folder import Location, folder_at
+from distfrag._runtime.stores.store import Store, digest, is_store, open_store
+
+# What a model's new images must share with its own. How their files are laid out is their own affair.
+_OF_THE_MODEL = ("channels", "log", "depth", "transparency", "resize")
+
+
+def _given(options: Options) -> dict[str, Any]:
+    """Return the options for reading files that are not at their defaults."""
+    names = ImageReading().names_in(Reading)
+    defaults = {each.name: each.default for each in declared(ImageReading) if each.name in names}
+    return {
+        name: value
+        for name in defaults
+        if (value := getattr(options, name, defaults[name])) != defaults[name]
+    }
+
+
+def _is_store(name: str) -> bool:
+    is_folder = (
+        name.rstrip("/").endswith(".zarr") if "://" in name else os.path.isdir(os.path.expanduser(name))
+    )
+    return is_folder and is_store(name)
+
+
+class ImageInput:
+    """Making one is part of a job's check. Files are ingested into a store at `place`.
+
+    `options` holds those of `ImageReading`, if the command has them. `like` is the store of a model:
+    files are then by default read as its images were. `reads` is for the job's destination, and
+    `fingerprint` names the images, whether or not they are stored yet.
+    """
+
+    def __init__(self, inputs: Any, place: Location, options: Options, like: Store | None = None) -> None:
+        names, given = input_names(inputs), _given(options)
+        self._store: Store | None = None
+        self._job: ImagesJob | None = None
+        fitted = {} if like is None else like.notes.get("ingest", {})
+        if _is_store(names[0]):
+            self._store = _one_store(names, given)
+            self.reads: list[Any] = [self._store]
+            settings, files = self._store.settings, self._store.inputs
+        else:
+            defaults: dict[str, Any] = {"channels": "auto"}
+            defaults |= {name: fitted[name] for name in _OF_THE_MODEL if name in fitted}
+            ingest = IngestOptions(names, place, force=getattr(options, "force", False))
+            self._job = ImagesJob(replace(ingest, **defaults | given))
+            self.reads = list(names)
+            settings, files = self._job.destination.settings, self._job.destination.inputs
+        if {fitted.get("log"), settings["log"]} == {True, False}:
+            word = "with" if fitted["log"] else "without"
+            raise InputError(f"{like} was fitted on images read {word} `log=True`; read these {word} it too")
+        self.fingerprint = digest(settings, files)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the user gave a store, so that nothing is written at `place`."""
+        return self._job is None
+
+    def plan(self, chain: Chain | None = None) -> Images:
+        """Refuse files that cannot be ingested. Return the images for planning: they cannot yet be read."""
+        if self._job is None:
+            assert self._store is not None
+            return StoredImages(self._store)
+        destination = self._job.destination
+        if chain is None:
+            destination.overwrite = destination.keeps_same = True
+        if (destination.check() if chain is None else chain.check_stage(self._job)) is not None:
+            return StoredImages(open_store(str(destination), KIND))
+        plan_job(self._job)
+        return self._job.outline()
+
+    def open(self, chain: Chain, directory: Directory) -> Store:
+        """Return the image store, after running `ingest` as a stage if need be."""
+        if self._job is None:
+            assert self._store is not None
+            return self._store
+        chain.run_stage(directory, self._job)
+        return open_store(str(self._job.destination), KIND)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Store]:
+        """Give the image store to a job that is no chain. One made at `place` stays only to be resumed."""
+        if self._job is None:
+            assert self._store is not None
+            yield self._store
+            return
+        destination = self._job.destination
+        destination.overwrite = destination.keeps_same = True
+        try:
+            run_job(self._job)
+        except BadFileError:  # Not any refusal: the store may be another job's.
+            destination.place.remove("")
+            raise
+        try:
+            yield open_store(str(destination), KIND)
+        except InputError:
+            destination.place.remove("")
+            raise
+        destination.place.remove("")
+
+
+def scratch_place(output: Location) -> str:
+    """Return where a job with this output keeps the images that it reads from files."""
+    parent, _, name = folder_at(output).location.rpartition("/")
+    return f"{parent}/.{name}.images.zarr"
+
+
+def _one_store(names: list[str], given: dict[str, Any]) -> Store:
+    store = open_store(names[0])
+    if store.kind != KIND:
+        raise InputError(
+            f"{store} is a {store.kind} store, which holds no whole images; "
+            "give the image files, or a store made by ingest with `images=True`"
+        )
+    if len(names) > 1:
+        raise InputError(f"{store} is a store, so it must be the only input; ingest all the images together")
+    settings = reading_of(store) | {"max_pixels": given.get("max_pixels")}
+    for name, value in given.items():
+        if settings.get(name) != value:
+            raise InputError(
+                f"`{name}` says how files are read, but {store} is ingested already; "
+                "leave it out, or give the image files"
+            )
+    return store

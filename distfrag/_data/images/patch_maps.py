@@ -1,0 +1,127 @@
+"""A value for each patch of a grid, laid out on the pixels of the images."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distfrag._data.images.maps import nodata_value
+from distfrag._data.images.sources import Sources
+from distfrag._data.images.tiling import Region
+from distfrag._data.rows.store import ORIGINS
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.passes import gather_pass
+from distfrag._runtime.sources import Computed
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+from distfrag._runtime.stores.store import Store
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Patches of `size`, every `stride` pixels from `start`, as many as fit before `stop`."""
+
+    start: int
+    stop: int
+    size: int
+    stride: int
+
+    @property
+    def count(self) -> int:
+        return max(0, (self.stop - self.start - self.size) // self.stride + 1)
+
+    def nearest(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the patch whose middle is nearest to each pixel, or -1 if it does not cover it."""
+        offsets = pixels - self.start
+        patch = np.clip((2 * offsets + 1 - self.size + self.stride) // (2 * self.stride), 0, self.count - 1)
+        inside = offsets - patch * self.stride
+        return np.where((inside >= 0) & (inside < self.size), patch, -1)
+
+
+@dataclass(frozen=True)
+class _Origins:
+    sources: Sources
+    arrays: dict[str, StoredArray]
+
+    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a rising key for each patch of a chunk, made of its image and its top, and its left."""
+        source, page, top, left = (self.arrays[name].read_chunk(index) for name in ORIGINS)
+        return self.sources.numbers(source, page) << 31 | top, left
+
+    def first_key(self, block: Block) -> int:
+        return int(self.read(block.index)[0][0])
+
+
+class PatchMaps:
+    """Gives each pixel the value of the patch whose middle is nearest, if it covers it and was kept."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._grid = store.notes.get("ingest", {})
+        if not all(each in store for each in (name, *ORIGINS, "image_height")) or "size" not in self._grid:
+            raise InputError(
+                f"{store} does not place its rows in images, so it has no maps; export its labels"
+            )
+        if self._grid["samples"]:
+            raise InputError(
+                f"the patches of {store} were drawn at random, so they form no map; "
+                "apply the model to patches cut on a grid, or to an image store"
+            )
+        self._values, self.name = store[name], name
+        label_type = np.promote_types(np.int16, np.min_scalar_type(-store.summary["n_clusters"]))
+        self.dtype = np.dtype(np.float32) if self._values.numpy_dtype.kind == "f" else label_type
+        widest = int(store["image_width"].read().max())
+        self.task_bytes = BLOCK_BYTES + 64 * widest
+        self._origins = _Origins(Sources(store), {each: store[each] for each in ORIGINS})
+        self._first_keys = np.empty(0, np.int64)
+
+    def prepare(self) -> None:
+        """Find where each chunk of patches starts."""
+        chunks = Source(self._values.n_chunks, 1)
+        self._first_keys = np.array(
+            gather_pass(chunks, self._origins.first_key, title="finding grids", minor=True)
+        )
+
+    def values(self) -> Source:
+        return Computed(self._values.read_chunk, self._values.n_chunks, 1)
+
+    def _axes(self, shape: tuple[int, int]) -> list[_Axis]:
+        frame = self._grid["frame"] or (0, 0, *shape)
+        starts, stops = np.minimum(frame[:2], shape), np.minimum(frame[2:], shape)
+        size = self._grid["size"] or np.maximum(stops - starts, 1)
+        return list(map(_Axis, starts, stops, size, self._grid["stride"] or size))
+
+    def _chunk(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return *self._origins.read(index), self._values.read_chunk(index)
+
+    def reader(self) -> Any:
+        """Return one task's function from a band of an image to its map. It keeps the last chunk."""
+        return functools.partial(self._band, functools.lru_cache(1)(self._chunk))
+
+    def _band(self, read_chunk: Any, band: Region) -> np.ndarray:
+        down, across = self._axes(band.image_shape)
+        rows, columns = down.nearest(np.arange(band.top, band.bottom)), across.nearest(np.arange(band.right))
+        if not across.count or rows.max() < 0:
+            return np.full(band.shape[1:], nodata_value(self.dtype), self.dtype)
+        first, last = rows[rows >= 0].min(), rows.max()
+        # Its extra row and column stay empty, for the pixels of patch -1.
+        grid = np.full((last - first + 2, across.count + 1), nodata_value(self.dtype), self.dtype)
+        low, high = (band.first_image << 31 | int(down.start + row * down.stride) for row in (first, last))
+        start = max(0, int(np.searchsorted(self._first_keys, low)) - 1)
+        for index in range(start, np.searchsorted(self._first_keys, high, side="right")):
+            keys, lefts, values = read_chunk(index)
+            mine = (keys >= low) & (keys <= high)
+            row, off_row = np.divmod(keys[mine] - low, down.stride)
+            column, off_column = np.divmod(lefts[mine] - across.start, across.stride)
+            if (
+                off_row.any()
+                or off_column.any()
+                or column.min(initial=0) < 0
+                or column.max(initial=0) >= across.count
+            ):
+                raise InputError(
+                    "these patches were cut on several grids, so they form no maps; "
+                    "apply the model to each store, and export those results"
+                )
+            grid[row, column] = values[mine]
+        return grid.take(np.where(rows < 0, -1, rows - first), axis=0).take(columns, axis=1)

@@ -1,0 +1,157 @@
+"""Writing a value for each pixel, and a row for each image, into a result store."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distfrag._data.images.collection import Images, Tiles
+from distfrag._data.images.maps import PerImage, tile_map
+from distfrag._data.images.store import StoredMaps, TiledArray, reading_of
+from distfrag._data.images.tiles import Tile
+from distfrag._data.images.tiling import Tiling
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.errors import StoreError
+from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.arrays import (
+    Record,
+    StoredArray,
+    pack_record,
+    read_sealed,
+    rows_per_block,
+    seal,
+    unpack_record,
+)
+from distfrag._runtime.stores.folder import WORK, Folder
+from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import Store
+
+PICTURE = "picture"  # The dimension that counts images; "image" counts the rows of their table.
+_BLOCKS_PER_CHUNK = 256  # Of rows: one task reads the results of so many.
+
+
+def carry_sources(images: Images, output: Output) -> None:
+    """Copy the images' files, sizes and placements, so that a result store stands alone."""
+    if images.store is None:
+        heights, widths = images.tiling.stack_shapes.T
+        for name, column in {"pages": images.tiling.stack_counts, "height": heights, "width": widths}.items():
+            output.put(f"image_{name}", column, ["image"])
+        return
+    for name, array in images.store.arrays.items():
+        if array.dims[0] in ("file", "image", "list"):
+            output.put(name, array.read(), array.dims)
+    output.note(ingest=reading_of(images.store))
+
+
+class MapArray(TiledArray):
+    def write_block(self, index: int, tiles: Sequence[Tile], values: Sequence[np.ndarray]) -> None:
+        """Write the values (image, y, x) of each tile's core. Nodata is marked here."""
+        self.write(index, [tile_map(*pair, self.array.dtype) for pair in zip(tiles, values, strict=True)])
+
+
+def declare_maps(output: Output, images: Images, name: str, dtype: Any) -> MapArray:
+    """Declare a map of a signed or floating type, for a pass over ``images.tiles()`` to write."""
+    carry_sources(images, output)
+    return MapArray(TiledArray.declare(output, name, images.tiling, dtype).array)
+
+
+def open_maps(store: Store, name: str) -> Images:
+    return StoredMaps(store, name)
+
+
+@dataclass(frozen=True)
+class _BlockRows:
+    """Each block's rows, or a tile's share of its image's, kept until the store is complete."""
+
+    folder: Folder
+    tiling: Tiling
+    rows: Mapping[str, PerImage]
+
+    def _file(self, index: int) -> str:
+        return f"{WORK}/checkpoints/{'-'.join(self.rows)}.rows/{index}"
+
+    def has_block(self, index: int) -> bool:
+        try:
+            return bool(read_sealed(self.folder, self._file(index)))
+        except StoreError:
+            return False
+
+    def write(self, index: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
+        record = {name: np.concatenate([each[name] for each in results]) for name in self.rows}
+        if self.tiling.regions(index)[0].is_whole:
+            record = {name: row.rows(record[name]) for name, row in self.rows.items()}
+        self.folder.write(self._file(index), seal(pack_record(record)))
+
+    def _records(self, group: int) -> Iterator[Record]:
+        for index in self.tiling.blocks_of(group):
+            yield unpack_record(read_sealed(self.folder, self._file(index)))
+
+    def _group_rows(self, name: str, group: int) -> np.ndarray:
+        row = self.rows[name]
+        joined = row.join(record[name] for record in self._records(group))
+        return row.rows(joined) if len(self.tiling.blocks_of(group)) > 1 else joined
+
+    def write_chunk(self, array: StoredArray, chunk: Block) -> None:
+        if array.has_chunk(chunk.index):
+            return
+        starts, parts = self.tiling.group_starts, []
+        first, last = np.searchsorted(starts, [chunk.start, chunk.stop - 1], side="right") - 1
+        for group in range(first, last + 1):
+            wanted = slice(max(0, chunk.start - starts[group]), chunk.stop - starts[group])
+            parts.append(self._group_rows(array.name, group)[wanted])
+        array.write_chunk(chunk.index, np.concatenate(parts))
+
+
+@dataclass(frozen=True)
+class _Writer:
+    work: Callable[[Tile], Mapping[str, np.ndarray]]
+    maps: Mapping[str, MapArray]
+    rows: _BlockRows | None
+
+    def __call__(self, block: Block) -> None:
+        if all(each.has_block(block.index) for each in (*self.maps.values(), self.rows) if each is not None):
+            return
+        results = [self.work(tile) for tile in block.data]
+        for name, array in self.maps.items():
+            array.write_block(block.index, block.data, [each[name] for each in results])
+        if self.rows is not None:
+            self.rows.write(block.index, results)
+
+
+def _declare_rows(output: Output, tiling: Tiling, name: str, row: PerImage) -> StoredArray:
+    most = max(1, tiling.n_images * _BLOCKS_PER_CHUNK // tiling.n_blocks)
+    dims = [PICTURE, *(f"{name}_{axis}" for axis in range(len(row.shape)))]
+    chunk_rows = min(most, rows_per_block(row.shape, row.dtype))
+    return output.declare(name, (tiling.n_images, *row.shape), row.dtype, dims, chunk_rows)
+
+
+def write_results(
+    output: Output,
+    tiles: Tiles,
+    work: Callable[[Tile], Mapping[str, np.ndarray]],
+    *,
+    maps: Mapping[str, Any] | None = None,
+    rows: Mapping[str, PerImage] | None = None,
+    title: str,
+    plan: MemoryPlan | None = None,
+) -> None:
+    """Fill arrays of a store in one pass over the images, which resumes where it stopped.
+
+    ``work(tile)`` returns an array for each name: what `map_pixels` takes for those in `maps`, which
+    gives their types, and what `map_images` takes for those in `rows`.
+    """
+    tiling = tiles.images.tiling
+    carry_sources(tiles.images, output)
+    map_arrays = {
+        name: MapArray(TiledArray.declare(output, name, tiling, dtype).array)
+        for name, dtype in (maps or {}).items()
+    }
+    row_arrays = [_declare_rows(output, tiling, name, row) for name, row in (rows or {}).items()]
+    block_rows = _BlockRows(output.folder, tiling, rows or {})
+    run_pass(tiles, _Writer(work, map_arrays, block_rows if rows else None), title=title, plan=plan)
+    for array in row_arrays:
+        write = functools.partial(block_rows.write_chunk, array)
+        run_pass(Source(tiling.n_images, array.chunk_rows), write, title=title, plan=plan, minor=True)

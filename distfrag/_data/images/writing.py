@@ -1,0 +1,96 @@
+"""The pass that fills an image store."""
+
+import bisect
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distfrag._data.files.pixels import may_have_holes
+from distfrag._data.images.reading import RegionReader, span_shape
+from distfrag._data.images.store import TiledArray
+from distfrag._data.images.tiling import Tiling, tile_side
+from distfrag._data.patches.layout import Layout, Run
+from distfrag._data.patches.write import thread_total
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.output import Output
+
+_TASKS_PER_THREAD = 4
+_LONG_RUN = 64  # Blocks.
+
+
+def tiling_of(layout: Layout) -> Tiling:
+    heights, widths = zip(*(run.header.shape for run in layout.runs), strict=True)
+    return Tiling([run.n_pages for run in layout.runs], heights, widths, tile_side(layout.n_channels))
+
+
+class _Spans:
+    """Which blocks are cut from one decoding of a part of a file."""
+
+    def __init__(self, runs: Sequence[Run], tiling: Tiling) -> None:
+        self._runs, self._tiling = runs, tiling
+        self._stops = list(itertools.accumulate(run.n_pages for run in runs))
+
+    def first_block(self, block: int, *, in_row: bool = False) -> int:
+        """Return the first block of the span that holds this one, or of its whole row of spans."""
+        region, side = self._tiling.regions(block)[0], self._tiling.side
+        height, width = span_shape(self._runs[bisect.bisect(self._stops, region.first_image)].header, side)
+        left = 0 if in_row and height > side else region.left // width * width
+        return int(self._tiling.blocks_at(region.first_image, region.top // height * height, left))
+
+    def runs(self, n_threads: int) -> list[int]:
+        """Return where each task starts. No chunk depends on it, so it may suit the workers."""
+        n_blocks = self._tiling.n_blocks
+        length = min(
+            max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // (_TASKS_PER_THREAD * n_threads))
+        )
+        return sorted({self.first_block(block, in_row=True) for block in range(0, n_blocks, length)})
+
+
+@dataclass(frozen=True)
+class _Writer:
+    layout: Layout
+    tiling: Tiling
+    spans: _Spans
+    edges: list[int]
+    pixels: TiledArray
+    valid: TiledArray | None
+    resumed: bool
+
+    def __call__(self, task: Block) -> int:
+        """Write a run of blocks, and return how many of their pixels have no data."""
+        blocks = sorted(range(*self.edges[task.index : task.index + 2]), key=self.spans.first_block)
+        with RegionReader(self.layout, self.tiling.side) as reader:
+            return sum(self._write_block(reader, index) for index in blocks)
+
+    def _write_block(self, reader: RegionReader, index: int) -> int:
+        regions = self.tiling.regions(index)
+        if self.resumed and all(array.has_block(index) for array in (self.pixels, self.valid) if array):
+            masks = self.valid.read(index, regions) if self.valid else []
+        else:
+            tiles, masks = [reader.read(region) for region in regions], []
+            if self.valid:
+                masks = [~np.isnan(tile).any(axis=3) for tile in tiles]
+                tiles = [
+                    t if m.all() else np.where(m[..., None], t, 0) for t, m in zip(tiles, masks, strict=True)
+                ]
+                self.valid.write(index, masks)
+            self.pixels.write(index, tiles)
+        return sum(mask.size - int(np.count_nonzero(mask)) for mask in masks)
+
+
+def write_tiles(output: Output, layout: Layout, tiling: Tiling, plan: MemoryPlan) -> int:
+    """Write all pixels and their mask, and return the number that have no data."""
+    pixels = TiledArray.declare(output, "pixels", tiling, layout.dtype, layout.n_channels)
+    has_mask = any(may_have_holes(header, layout.settings) for header in layout.kinds)
+    valid = TiledArray.declare(output, "valid", tiling, bool) if has_mask else None
+    spans = _Spans(layout.runs, tiling)
+    edges = [*spans.runs(thread_total(plan)), tiling.n_blocks]
+    writer = _Writer(layout, tiling, spans, edges, pixels, valid, output.resumed)
+    tasks = Source(len(edges) - 1, 1)
+    return run_pass(tasks, writer, operator.add, title="writing tiles", plan=plan, blocks_per_task=1)

@@ -1,0 +1,252 @@
+"""Writing patches, or the images that they make up, as PNG or TIFF files."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from distfrag._data.files.access import MEMBER_SEPARATOR
+from distfrag._data.patches.assemble import Chunks, Grid, NoGridError, assemble_bands, grids_starting_in
+from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.store import ORIGINS
+from distfrag._runtime.blocks import Block, Source
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.job import Job, Needs
+from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.options import Summary
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+from distfrag._runtime.stores.folder import Location
+from distfrag._runtime.stores.folder_destination import Files, FolderDestination
+from distfrag._runtime.stores.store import Store
+
+_LEAST_FILE_BYTES = 4096  # A block of the file system.
+_FILES_PER_FOLDER = 10_000
+_TILE = 256
+_BIG_TIFF_BYTES = 2**32 - 2**28
+
+
+class _Grids(NamedTuple):
+    """Of some assembled images: how many, the largest area and width, and how many lack an edge."""
+
+    n_images: int = 0
+    largest: int = 0
+    widest: int = 0
+    cropped: int = 0
+
+    def merged(self, other: "_Grids") -> "_Grids":
+        return _Grids(
+            self.n_images + other.n_images,
+            max(self.largest, other.largest),
+            max(self.widest, other.widest),
+            self.cropped + other.cropped,
+        )
+
+
+class ImageFilesJob(Job):
+    """Write each of `rows` as a file in the folder `output`, or with `assemble` each source image.
+
+    The store gives their origins. Values are written as they are. An assembled image is the rectangle that
+    its grid of patches covers.
+    """
+
+    def __init__(
+        self, store: Store, rows: Rows, output: Location, *, format: str, assemble: bool, overwrite: bool
+    ) -> None:
+        _check_format(rows, format)
+        if assemble and not all(name in store for name in (*ORIGINS, "files")):
+            raise InputError(f"{store} does not record where its patches came from; leave out `assemble`")
+        self._store, self._rows, self._format, self._assemble = store, rows, format, assemble
+        work = {"input": store.fingerprint, "format": format, "assemble": assemble}
+        self.destination = FolderDestination(output, work, overwrite=overwrite, reads=[store])
+
+    def plan(self) -> Needs:
+        rows, is_png = self._rows, self._format == "png"
+        self._counts = {"n_patches": rows.n_rows, "n_files": rows.n_rows}
+        task_bytes = 8 * max(BLOCK_BYTES, rows.block_bytes)
+        if self._assemble:
+            grids, value_bytes = _measure(self._store, rows), rows.n_channels * rows.dtype.itemsize
+            task_bytes += grids.widest * (
+                32 * rows.patch_shape[0] * rows.n_channels + 3 * _TILE * value_bytes
+            )
+            task_bytes += 3 * grids.largest * value_bytes if is_png else 0
+            self._counts |= {"n_files": grids.n_images, "cropped": grids.cropped}
+        cure = "use `format='tiff'`" if is_png else ""
+        self._plan = plan_memory("writing images", task_bytes=task_bytes, cure=cure)
+        n_files = self._counts["n_files"]
+        return Needs(
+            bytes=_LEAST_FILE_BYTES * n_files, files=n_files, cure="write a store with `format='zarr'`"
+        )
+
+    def work(self, output: Files) -> Summary:
+        store, rows, writer = self._store, self._rows, _Writer(output, self._format, self._rows)
+        work: Callable[[Block], None] = writer.write_patches
+        if self._assemble:
+            work = functools.partial(
+                writer.write_assembled, [store[name] for name in ORIGINS], source_stems(store)
+            )
+        block_rows = store["source"].chunk_rows if self._assemble else rows.block_rows
+        run_pass(Source(rows.n_rows, block_rows), work, title="writing images", plan=self._plan)
+        return {**self._counts, "format": self._format, "output": str(self.destination)}
+
+
+def fits_png(rows: Rows) -> bool:
+    return rows.dtype in (np.uint8, np.uint16) and rows.n_channels <= 4
+
+
+def _check_format(rows: Rows, format: str) -> None:
+    if len(rows.patch_shape) < 2:
+        raise InputError(
+            "these patches are flat rows, with no height and width; write them with `format='zarr'`"
+        )
+    if format == "png" and not fits_png(rows):
+        raise InputError(
+            f"PNG cannot hold {rows.n_channels}-channel {rows.dtype} pixels unchanged; use `format='tiff'`"
+        )
+
+
+def source_stems(store: Store) -> list[tuple[str, bool]]:
+    """Return for each source a name that is safe and unlike the others, and whether it has pages."""
+    stems = []
+    for name in store["files"].read():
+        base = name.replace(MEMBER_SEPARATOR, "/").rpartition("/")[2].removesuffix(".gz")
+        stem = re.sub(r"(\.ome)?\.\w+$", "", base)
+        stems.append(
+            re.sub(r"[^\w-]+", "_", stem).strip("_-").encode()[:150].decode(errors="ignore") or "image"
+        )
+    # No stem has a dot, so a number after one cannot collide with another file's name.
+    uses = Counter(stem.casefold() for stem in stems)
+    stems = [stem if uses[stem.casefold()] == 1 else f"{stem}.{index}" for index, stem in enumerate(stems)]
+    pages = np.bincount(store["image_source"].read(), store["image_pages"].read(), len(stems))
+    return list(zip(stems, (pages > 1).tolist(), strict=True))
+
+
+def _measure(store: Store, rows: Rows) -> _Grids:
+    """Check that every image's patches form a grid."""
+    origins = [store[name] for name in ORIGINS]
+    source, page, heights, widths = (
+        store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
+    )
+    work = functools.partial(
+        _measure_block, origins, rows.patch_shape[:2], source << 32 | page, heights, widths
+    )
+    try:
+        return run_pass(
+            Source(rows.n_rows, origins[0].chunk_rows), work, _Grids.merged, title="finding grids", minor=True
+        )
+    except NoGridError as error:
+        raise InputError(
+            f"the patches of {store['files'].take(error.args)[0]} do not form a grid without gaps; "
+            "leave out `assemble`, or ingest a full grid with a stride of at most the size, "
+            "filling any holes with `nodata=VALUE` rather than dropping them"
+        ) from None
+
+
+def _measure_block(
+    origins: list[StoredArray],
+    size: Any,
+    keys: np.ndarray,
+    heights: np.ndarray,
+    widths: np.ndarray,
+    block: Block,
+) -> _Grids:
+    total = _Grids()
+    for grid in grids_starting_in(block, origins, size):
+        stack = np.searchsorted(keys, grid.source << 32 | grid.page, side="right") - 1
+        height, width = grid.shape
+        total = total.merged(
+            _Grids(1, height * width, width, int((height, width) != (heights[stack], widths[stack])))
+        )
+    return total
+
+
+@dataclass(frozen=True)
+class _Writer:
+    files: Files
+    format: str
+    rows: Rows
+
+    def write_patches(self, block: Block) -> None:
+        digits, n_rows = len(str(self.rows.n_rows - 1)), self.rows.n_rows
+        stems = [f"patch-{row:0{digits}}" for row in range(block.start, block.stop)]
+        if n_rows > _FILES_PER_FOLDER:
+            stems = [
+                f"{row - row % _FILES_PER_FOLDER:0{digits}}/{stem}"
+                for row, stem in enumerate(stems, block.start)
+            ]
+        if missing := self._missing(block, stems):
+            height, width = self.rows.patch_shape[:2]
+            patches = self.rows.read(block.index).reshape(len(block), height, width, -1)
+            for index, name in missing:
+                self._write(name, (height, width), [patches[index]])
+
+    def write_assembled(
+        self, origins: list[StoredArray], names: list[tuple[str, bool]], block: Block
+    ) -> None:
+        def stem(grid: Grid) -> str:
+            name, has_pages = names[grid.source]
+            return f"{name}.page{grid.page:05}" if has_pages else name
+
+        height, width = self.rows.patch_shape[:2]
+        grids = list(grids_starting_in(block, origins, (height, width)))
+        patches = Chunks(self.rows.read, self.rows.block_rows)
+        for index, name in self._missing(block, list(map(stem, grids))):
+            bands = assemble_bands(grids[index], patches, self.rows.n_channels, self.rows.dtype)
+            self._write(name, grids[index].shape, bands)
+
+    def _missing(self, block: Block, stems: list[str]) -> list[tuple[int, str]]:
+        """Record the names as this export's, and return those that are still to be written."""
+        names = [f"{stem}.{self.format[:3]}" for stem in stems]
+        missing = set(self.files.missing(block.index, names))
+        return [(index, name) for index, name in enumerate(names) if name in missing]
+
+    def _write(self, name: str, shape: tuple[int, int], bands: Iterable[np.ndarray]) -> None:
+        with self.files.folder.writing(name) as path:
+            if self.format == "png":
+                Path(path).write_bytes(imagecodecs.png_encode(np.concatenate(list(bands))))
+            else:
+                _write_tiff(path, (*shape, self.rows.n_channels), self.rows.dtype, bands)
+
+
+def _write_tiff(path: str, shape: tuple[int, int, int], dtype: np.dtype, bands: Iterable[np.ndarray]) -> None:
+    is_large = max(shape[:2]) > 4 * _TILE
+    tifffile.imwrite(
+        path,
+        _tiles(bands)
+        if is_large
+        else np.concatenate(list(bands)).reshape(shape if shape[2] > 1 else shape[:2]),
+        shape=shape if shape[2] > 1 else shape[:2],
+        dtype=dtype,
+        tile=(_TILE, _TILE) if is_large else None,
+        photometric="rgb" if shape[2] == 3 else "minisblack",
+        planarconfig="contig" if shape[2] > 1 else None,
+        extrasamples=["unspecified"] * (shape[2] - 1) if shape[2] not in (1, 3) else None,
+        compression="zlib",
+        bigtiff=shape[0] * shape[1] * shape[2] * dtype.itemsize > _BIG_TIFF_BYTES,
+        metadata=None,
+        maxworkers=1,
+    )
+
+
+def _tiles(bands: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def across(rows: np.ndarray) -> Iterator[np.ndarray]:
+        return (rows[:, left : left + _TILE] for left in range(0, rows.shape[1], _TILE))
+
+    waiting: list[np.ndarray] = []
+    for band in bands:
+        waiting.append(band)
+        if sum(map(len, waiting)) >= _TILE:
+            rows = np.concatenate(waiting)
+            full = len(rows) - len(rows) % _TILE
+            for top in range(0, full, _TILE):
+                yield from across(rows[top : top + _TILE])
+            waiting = [rows[full:].copy()]
+    if sum(map(len, waiting)):
+        yield from across(np.concatenate(waiting))

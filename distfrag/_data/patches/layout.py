@@ -1,0 +1,207 @@
+"""Numbering every window of every image without listing them, and choosing among them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._data.files.access import Entry
+from distfrag._data.files.cells import CELL_PIXELS, framed
+from distfrag._data.files.failures import printable
+from distfrag._data.files.formats.header import Contents, Header
+from distfrag._data.files.pixels import colour_channels, count_channels, marks_holes, store_type
+from distfrag._data.files.settings import Settings
+from distfrag._runtime.errors import InputError
+
+_DRAWS_PER_STRATUM = 4096
+_HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's.
+
+
+class Run(NamedTuple):
+    """One stack of one file, or the single pages of consecutive small files that are alike."""
+
+    file: int
+    n_files: int
+    header: Header
+
+    @property
+    def n_pages(self) -> int:
+        return self.n_files * self.header.n_pages
+
+
+def is_small_picture(header: Header) -> bool:
+    is_plain = header.format in ("PNG", "JPEG") and not header.masked and header.nodata is None
+    return is_plain and header.height * header.width <= CELL_PIXELS // 4
+
+
+def group_runs(contents: Sequence[Contents]) -> list[Run]:
+    runs, start = [], 0
+    while start < len(contents):
+        headers, stop = contents[start].headers, start + 1
+        if is_small_picture(headers[0]):
+            while stop < len(contents) and contents[stop].headers == headers:
+                stop += 1
+        runs += [Run(start, stop - start, header) for header in headers]
+        start = stop
+    return runs
+
+
+class Windows(NamedTuple):
+    """Where some patches lie. `page` counts from the start of the run."""
+
+    run: np.ndarray
+    page: np.ndarray
+    top: np.ndarray
+    left: np.ndarray
+
+
+class Layout:
+    """The windows of all runs that have room for a patch, numbered by file, page, row and column."""
+
+    def __init__(self, entries: Sequence[Entry], runs: Sequence[Run], settings: Settings) -> None:
+        self.entries, self.settings = entries, settings
+        frames = np.array([framed(run.header, settings) for run in runs], np.int64)
+        extents = frames[:, 2:] - frames[:, :2]
+        fits = np.asarray((extents >= (settings.size or 1)).all(axis=1))
+        if not fits.any():
+            raise self._nothing_fits(runs, extents)
+        self.runs = [run for run, fit in zip(runs, fits, strict=True) if fit]
+        self.too_small = sum(run.n_pages for run, fit in zip(runs, fits, strict=True) if not fit)
+        self.kinds = {run.header: run for run in reversed(self.runs)}  # Each with its first run.
+        if not settings.size:
+            self._check_same(
+                "sizes", self._framed_size, "pass `size` to cut patches of one size, or `resize`"
+            )
+
+        frames, extents, header = frames[fits], extents[fits], self.runs[0].header
+        self.size = settings.size or tuple(extents[0].tolist())
+        self.n_channels, self.dtype = count_channels(header, settings), store_type(header, settings)
+        self._stride = np.array(settings.stride or (1, 1))
+        self._corners = frames[:, :2]
+        self._grids = (extents - self.size) // self._stride + 1
+        pages = np.array([run.n_pages for run in self.runs], np.int64)
+        self._starts = np.concatenate([[0], np.cumsum(pages * self._grids.prod(axis=1))])
+        self.n_images, self.n_windows = int(pages.sum()), int(self._starts[-1])
+        self._draws = (
+            Draws.plan(self.n_windows, settings.samples, settings.seed) if settings.samples else None
+        )
+        self.n_chosen = settings.samples or self.n_windows
+
+    @property
+    def patch_shape(self) -> tuple[int, ...]:
+        return (*self.size, self.n_channels) if self.n_channels > 1 else self.size
+
+    def locate(self, start: int, stop: int) -> Windows:
+        """Return the chosen windows from number `start` to `stop`."""
+        numbers = self._draws.take(start, stop) if self._draws else np.arange(start, stop)
+        run = np.searchsorted(self._starts, numbers, side="right") - 1
+        line, column = np.divmod(numbers - self._starts[run], self._grids[run, 1])
+        page, row = np.divmod(line, self._grids[run, 0])
+        top = self._corners[run, 0] + row * self._stride[0]
+        return Windows(run, page, top, self._corners[run, 1] + column * self._stride[1])
+
+    def _name(self, run: Run) -> str:
+        page = f" (page {run.header.first_page})" if run.header.first_page else ""
+        return printable(self.entries[run.file].name) + page
+
+    def _nothing_fits(self, runs: Sequence[Run], extents: np.ndarray) -> InputError:
+        largest = runs[int(np.argmax(extents.min(axis=1) * 2**20 + extents.max(axis=1) // 2**12))]
+        example = "the largest is {}, {}x{}".format(self._name(largest), *largest.header.shape)
+        if not self.settings.size:
+            return InputError(f"the frame lies outside every image ({example}); change `frame`")
+        where, cure = (" within the frame", " or change `frame`") if self.settings.frame else ("", "")
+        patch = "{}x{}".format(*self.settings.size)
+        return InputError(
+            f"a patch of {patch} is larger than every image{where} ({example}); lower `size`{cure}"
+        )
+
+    def check_pixels(self) -> None:
+        """Raise unless the pixels of all images can go into one array as the settings ask."""
+        settings = self.settings
+        if not settings.depth:
+            cure = "pass `depth='uint8'`, uint16 or float32 to rescale them all"
+            self._check_same("bit depths", lambda header: header.depth, cure)
+        cure = "pass `channels='grey'` or `channels='rgb'`"
+        self._check_same("channels", lambda header: f"{count_channels(header, settings)}-channel", cure)
+        for header, run in self.kinds.items():
+            is_scaled = settings.log or settings.depth
+            if is_scaled and header.dtype[0] != "f" and header.bits > 16:
+                raise InputError(
+                    f"{self._name(run)} is {header.depth}, which does not say what value is white, as "
+                    f"{'`log`' if settings.log else '`depth`'} needs; "
+                    "save it as uint8, uint16 or floats from 0 to 1"
+                )
+            if settings.channels == "rgb" and (bands := len(colour_channels(header))) not in (1, 3):
+                raise InputError(
+                    f"{self._name(run)} has {bands} bands, none marked as red, green or blue; "
+                    "pass `channels='keep'` or `channels='grey'`"
+                )
+            if not isinstance(settings.nodata, str) and not _can_fill(header, settings, settings.nodata):
+                raise InputError(
+                    f"`nodata={settings.nodata:g}` is not a value of {self._name(run)}, which is "
+                    f"{header.depth}; choose one that is"
+                )
+
+    def _framed_size(self, header: Header) -> str:
+        top, left, bottom, right = framed(header, self.settings)
+        return f"{bottom - top}x{right - left}"
+
+    def _check_same(self, what: str, describe: Callable[[Header], Any], cure: str) -> None:
+        first = self.runs[0]
+        expected = describe(first.header)
+        if differing := [run for header, run in self.kinds.items() if describe(header) != expected]:
+            other = min(differing, key=lambda run: (run.file, run.header.first_page))
+            raise InputError(
+                f"the images have mixed {what}: {self._name(first)} is {expected} and "
+                f"{self._name(other)} is {describe(other.header)}; {cure}"
+            )
+
+
+def _can_fill(header: Header, settings: Settings, value: float) -> bool:
+    if header.dtype[0] == "f":
+        return abs(value) <= float(np.finfo(header.dtype).max)
+    limits = np.iinfo(header.dtype)
+    return not marks_holes(header, settings) or (value.is_integer() and limits.min <= value <= limits.max)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A sorted uniform sample without replacement, of which any part can be drawn alone.
+
+    The range is cut into strata. Only the number of draws that fall in each is kept.
+    """
+
+    edges: np.ndarray
+    starts: np.ndarray
+    seed: int
+
+    @classmethod
+    def plan(cls, population: int, count: int, seed: int) -> "Draws":
+        if count > population:
+            raise InputError(
+                f"`samples={count}` is more than the {population} different patches there are; lower it"
+            )
+        n_strata = -(-count // _DRAWS_PER_STRATUM)
+        edges = np.array([population * index // n_strata for index in range(n_strata + 1)], np.int64)
+        sizes, rng = np.diff(edges), np.random.default_rng(seed)
+        if population < _HYPERGEOMETRIC_LIMIT:
+            counts = rng.multivariate_hypergeometric(sizes, count)
+        else:
+            counts = np.zeros(n_strata, np.int64)
+            while missing := count - int(counts.sum()):
+                room = sizes - counts
+                counts += np.minimum(room, rng.multinomial(missing, room / room.sum()))
+        return cls(edges, np.concatenate([[0], np.cumsum(counts)]), seed)
+
+    def take(self, start: int, stop: int) -> np.ndarray:
+        first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
+        drawn = np.concatenate([self._stratum(index) for index in range(first, last + 1)])
+        return drawn[start - self.starts[first] : stop - self.starts[first]]
+
+    def _stratum(self, index: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, index + 1])
+        low, high = self.edges[index : index + 2]
+        return low + np.sort(
+            rng.choice(high - low, self.starts[index + 1] - self.starts[index], replace=False)
+        )

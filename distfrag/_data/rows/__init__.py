@@ -1,0 +1,1 @@
+"""Rows, whatever holds them, with their origins and a fingerprint."""

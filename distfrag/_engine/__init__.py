@@ -1,1 +1,0 @@
-"""Passes over blocks, clusters, the memory plan and progress."""

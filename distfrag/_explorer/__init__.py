@@ -1,1 +1,0 @@
-"""Showing what was found: the page that `report` writes, and the figures of `plot`."""

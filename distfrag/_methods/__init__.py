@@ -1,0 +1,1 @@
+"""The published methods: k-means, fragments, syntax, and their statistics."""

@@ -1,0 +1,160 @@
+"""The loop that all k-means share: restarts, steps, and a checkpoint after each step."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.progress import Progress
+from distfrag._runtime.stores.output import Output
+
+Assigner: TypeAlias = Callable[[Block], tuple[np.ndarray, np.ndarray]]  # Gives int32 labels and losses.
+
+OVERFLOW = "the values are so large that their squares overflow; scale them down"
+
+_MOST_MOMENTUM = 0.8
+_STALL_STEPS = 5
+
+_log = logging.getLogger("distfrag")
+
+
+class Step(NamedTuple):
+    centers: np.ndarray
+    criterion: float  # Of the centres that went in.
+    converged: bool
+    has_empty: bool = False  # Some cluster had no rows.
+
+
+class Descent(ABC):
+    """One loss on one set of rows.
+
+    `scale` is the width of a robust loss. If it is None, the first `seed` may set it; it then stays
+    for all restarts, so that they compare. Only it and the centres are restored on a resume, so a
+    step's result may depend on nothing else.
+
+    A descent that sets `least_gain` can be hastened: see `Run.hasten`.
+    """
+
+    scale: float | None = None
+    least_gain: float | None = None
+
+    @abstractmethod
+    def seed(self, rng: np.random.Generator) -> np.ndarray:
+        """Return float64 starting centres (k, d)."""
+
+    @abstractmethod
+    def step(self, centers: np.ndarray) -> Step:
+        """Assign every row and return the new centres."""
+
+    @abstractmethod
+    def assigner(self, centers: np.ndarray) -> Assigner:
+        """Return a picklable function of a block of these rows."""
+
+    def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+        """Bring extrapolated centres, in place, to where centres may lie."""
+        return centers
+
+
+@dataclass
+class Run:
+    """One start's progress. `history` has the criterion before each step."""
+
+    centers: np.ndarray
+    history: list[float] = field(default_factory=list)
+    converged: bool = False
+    criterion: float = math.inf
+    velocity: np.ndarray = field(default_factory=lambda: np.empty(0))  # The last change of the centres.
+    streak: int = 0  # The steps since momentum last failed.
+
+    def arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return {prefix + name: np.asarray(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def restore(cls, saved: dict[str, np.ndarray], prefix: str) -> "Run | None":
+        if prefix + "centers" not in saved:
+            return None
+        rest = (saved[prefix + name].tolist() for name in ("history", "converged", "criterion"))
+        run = cls(saved[prefix + "centers"], *rest)
+        if prefix + "streak" in saved:
+            run.velocity, run.streak = saved[prefix + "velocity"], int(saved[prefix + "streak"])
+        return run
+
+    def _take(self, step: Step) -> None:
+        if not math.isfinite(step.criterion):
+            raise InputError(OVERFLOW)
+        self.centers, self.converged = step.centers, step.converged
+        self.history.append(step.criterion)
+
+    def advance(self, descent: Descent) -> None:
+        self._take(descent.step(self.centers))
+
+    def hasten(self, descent: Descent) -> None:
+        """Take a step from ahead of the centres (Nesterov's momentum), unless the criterion is higher there.
+
+        The run also ends when its last few steps together have gained under `least_gain` of the criterion.
+        """
+        step = None
+        if self.streak > 1:  # The first step leaves the start, and says nothing of the way on.
+            ahead = self.velocity * min(_MOST_MOMENTUM, 1 - 1 / self.streak)
+            ahead += self.centers
+            step = descent.step(descent.allowed(ahead, self.centers))
+        if step is not None and (step.has_empty or not step.criterion <= self.history[-1]):
+            step, self.streak = None, 0
+        step = step or descent.step(self.centers)
+        self.velocity, self.streak = step.centers - self.centers, 0 if step.has_empty else self.streak + 1
+        self._take(step)
+        if descent.least_gain and len(self.history) > _STALL_STEPS:
+            gain = self.history[-1 - _STALL_STEPS] - step.criterion
+            self.converged |= gain < descent.least_gain * step.criterion
+
+
+def descend(
+    descent: Descent, n_init: int, max_iter: int, seed: int, output: Output | None, *, hasten: bool = False
+) -> tuple[Run, int]:
+    """Return the best of `n_init` runs, and the number of steps that `output` had already saved."""
+    saved = (output.load_checkpoint("descent") if output is not None else None) or {}
+    best, run = Run.restore(saved, "best_"), Run.restore(saved, "run_")
+    first, resumed_from = (int(saved.get(name, 0)) for name in ("start", "steps"))
+    steps = resumed_from
+    advance = Run.hasten if hasten and descent.least_gain is not None else Run.advance
+    if "scale" in saved:
+        descent.scale = float(saved["scale"])
+    if saved:
+        _log.info("k-means resumes after step %d", steps)
+
+    def save(start: int, run: Run) -> None:
+        if output is not None:
+            scale = {} if descent.scale is None else {"scale": descent.scale}
+            earlier = {} if best is None else best.arrays("best_")
+            output.save_checkpoint(
+                "descent", start=start, steps=steps, **scale, **earlier, **run.arrays("run_")
+            )
+
+    for start in range(first, n_init):
+        if run is None:
+            run = Run(descent.seed(np.random.default_rng([seed, 1, start])))
+            save(start, run)
+        with Progress(
+            "k-means" if n_init == 1 else f"k-means, start {start + 1}", max_iter, "steps"
+        ) as progress:
+            progress.advance(len(run.history))
+            while len(run.history) < max_iter and not run.converged:
+                advance(run, descent)
+                steps += 1
+                save(start, run)
+                progress.advance(note=f"criterion {run.history[-1]:.6g}")
+        if n_init > 1:
+            run.criterion = descent.step(run.centers).criterion
+        run.velocity, run.streak = np.empty(0), 0
+        # Starts that differ by rounding alone are one solution, and the first of them stands.
+        if best is None or run.criterion < best.criterion * (1 - 1e-12):
+            best = run
+        run = None
+    assert best is not None
+    return best, resumed_from

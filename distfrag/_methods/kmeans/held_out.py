@@ -1,0 +1,104 @@
+"""Distances in which a fitted row is no evidence for its own centre.
+
+An outlier that has a centre to itself lies at distance 0. So a fit notes the few rows that have much of
+their cluster's pull, and a ranking measures them against where the centres would be without them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._neighbours.kernels.tables import TwoNearest
+
+_LEAST_SHARE = 1 / 16  # A row with less shortens its distance by at most so much. It bounds those kept.
+_SAME = 1e-9  # Dense and sparse copies of a row give divergences that differ by rounding.
+
+
+def without_own_pull(losses: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the losses of rows to where their centres would be without their `shares` of the pull.
+
+    It is exact for a squared distance to a mean. A row that is all of its cluster gets infinity.
+    """
+    rest = np.square(1 - shares)
+    # Beyond this share the row's loss tells more of the last step's length than of the other rows.
+    return np.divide(losses, rest, out=np.full(len(losses), np.inf), where=shares < 0.9)
+
+
+class Influential(NamedTuple):
+    """Fitted rows that have much of their cluster's pull. A label and a loss are enough to know one again."""
+
+    labels: np.ndarray
+    losses: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Influential":
+        return cls(np.empty(0, np.int32), np.empty(0), np.empty(0))
+
+
+class Pulls(NamedTuple):
+    """Each cluster's total pull so far, and the rows that may yet prove influential."""
+
+    totals: np.ndarray
+    labels: np.ndarray
+    losses: np.ndarray
+    pulls: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, losses: np.ndarray, pulls: np.ndarray, k: int) -> "Pulls":
+        return cls(np.bincount(labels, pulls, k), labels, losses, pulls)._sifted()
+
+    def _sifted(self) -> "Pulls":
+        kept = np.flatnonzero(self.pulls > _LEAST_SHARE * self.totals[self.labels])
+        return Pulls(self.totals, self.labels[kept], self.losses[kept], self.pulls[kept])
+
+    def merged(self, other: "Pulls") -> "Pulls":
+        return Pulls(
+            self.totals + other.totals,
+            np.concatenate([self.labels, other.labels]),
+            np.concatenate([self.losses, other.losses]),
+            np.concatenate([self.pulls, other.pulls]),
+        )._sifted()
+
+    def influential(self) -> Influential:
+        order = np.lexsort((self.losses, self.labels))
+        return Influential(
+            self.labels[order], self.losses[order], (self.pulls / self.totals[self.labels])[order]
+        )
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """`distance` turns losses into distances, and `two_nearest` searches the centres for some rows."""
+
+    influential: Influential
+    typical_loss: float
+    distance: Callable[[Any], np.ndarray]
+    two_nearest: Callable[[Any], TwoNearest]
+
+    def _shares(self, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """Return the share of the pull that each row had: 0, unless it is an influential one."""
+        known, shares = self.influential, np.zeros(len(labels))
+        if len(rows := np.flatnonzero(np.isin(labels, known.labels))):
+            keys = known.labels + 1j * self.distance(known.losses)  # They sort by label, then by distance.
+            sought = labels[rows] + 1j * distances[rows]
+            slack = _SAME * (distances[rows] + self.distance(self.typical_loss))
+            places = np.minimum(np.searchsorted(keys, sought - 1j * slack), len(keys) - 1)
+            is_known = (known.labels[places] == labels[rows]) & (abs(keys[places] - sought) <= slack)
+            shares[rows[is_known]] = known.shares[places[is_known]]
+        return shares
+
+    def __call__(self, labels: np.ndarray, distances: np.ndarray, read: Callable[[], Any]) -> np.ndarray:
+        """Return a block's held-out distances. Its rows are `read` only if some are influential."""
+        shares = self._shares(labels, distances)
+        if not len(rows := np.flatnonzero(shares)):
+            return distances
+        stretch = self.distance(without_own_pull(np.ones(len(rows)), shares[rows]))
+        to_own = np.multiply(distances[rows], stretch, out=stretch, where=np.isfinite(stretch))
+        found = self.two_nearest(read()[rows])
+        to_other = self.distance(np.where(found.labels == labels[rows], found.second_losses, found.losses))
+        nearest, held_out = np.minimum(to_own, to_other), distances.copy()
+        held_out[rows] = np.where(np.isfinite(nearest), np.maximum(nearest, distances[rows]), distances[rows])
+        return held_out

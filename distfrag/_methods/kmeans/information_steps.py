@@ -1,0 +1,144 @@
+"""Seeding and Lloyd's step under the Kullback divergence."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans.descent import Assigner, Descent, Step
+from distfrag._methods.kmeans.histograms import Divergences, Logs
+from distfrag._methods.kmeans.kernels import divergences as portable_divergences
+from distfrag._methods.kmeans.robust import ShiftedSums
+from distfrag._methods.kmeans.seeding_sample import PIECE_VALUES, SeedingSample, map_on_threads
+from distfrag._methods.kmeans.weights import weights_of
+from distfrag._neighbours.reading import read_only
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.passes import add_each, fold_pass
+
+_ROUNDING = 1e-12  # A divergence is a difference of sums of logs, so below this it is noise.
+
+
+class _PlainSums(NamedTuple):
+    """As `ShiftedSums`, with every robust weight 1."""
+
+    sums: np.ndarray
+    totals: np.ndarray
+    loss: np.ndarray
+
+    def weigh(self, labels: np.ndarray, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        self.loss[:] += (weights * losses).sum()
+        return weights
+
+    def merged(self, other: "_PlainSums") -> "_PlainSums":
+        return _PlainSums(*add_each(self, other))
+
+    def criterion(self) -> float:
+        return float(self.loss[0] / self.totals.sum())
+
+
+def _no_sums(tau: float | None, k: int, d: int) -> Any:
+    return (
+        _PlainSums(np.zeros((k, d)), np.zeros(k), np.zeros(1))
+        if tau is None
+        else ShiftedSums.empty(tau, k, d)
+    )
+
+
+def _add_block(divergences: Divergences, tau: float | None, total: Any, block: Block) -> Any:
+    total, weights = total or _no_sums(tau, *divergences.shape), weights_of(block)
+    for rows, logs in divergences.pieces(block.data):
+        labels, losses = divergences.nearest(logs)
+        logs.add_to(total.sums, total.totals, labels, total.weigh(labels, losses, weights[rows]))
+    return total
+
+
+def _merge(a: Any, b: Any) -> Any:
+    return a.merged(b)
+
+
+def _geometric_means(total: Any, previous: np.ndarray, crossed: np.ndarray) -> np.ndarray:
+    """Return each cluster's normalised geometric mean, and set its `crossed`, unless it has no weight."""
+    centers = previous.copy()
+    sums, totals, previous = map(read_only, (total.sums, total.totals, previous))
+    portable_divergences.take_geometric_means(sums, totals, previous, centers, crossed)
+    return centers
+
+
+class HistogramSample(SeedingSample):
+    """The loss is a divergence, and its width is tau. The values are those of `Logs`."""
+
+    width_in_medians = 2
+
+    def __init__(self, counts: Any, weights: np.ndarray | None, smoothing: float) -> None:
+        values, self._floor = Logs.of(counts, smoothing)
+        super().__init__(values, weights)
+
+    def of_centers(self, centers: np.ndarray) -> "HistogramSample":
+        return HistogramSample(centers, None, 0)
+
+    def as_centers(self, rows: np.ndarray) -> np.ndarray:
+        return Logs(self.values[rows], self._floor).probabilities()
+
+    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        divergences = Divergences(centers, smoothing=0)  # These logs are smoothed already.
+        return lambda rows: divergences.padded_table(Logs(self.values[rows], self._floor))
+
+    def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        divergences, step = Divergences(centers, smoothing=0), self.piece_rows(len(centers))
+        parts = [Logs(self.values[first : first + step], self._floor) for first in range(0, len(self), step)]
+        return self._joined(map_on_threads(divergences.nearest, parts), centers)
+
+    def piece_rows(self, n_centers: int) -> int:
+        is_sparse = sparse.issparse(self.values)
+        return max(1, PIECE_VALUES // n_centers) if is_sparse else super().piece_rows(n_centers)
+
+    def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        total = _no_sums(None, *previous.shape)
+        Logs(self.values, self._floor).add_to(total.sums, total.totals, labels, pulls)
+        return _geometric_means(total, previous, np.empty(len(previous)))
+
+    def rounding(self, centers: np.ndarray) -> np.ndarray:
+        return np.full(len(centers), _ROUNDING)
+
+
+class InformationDescent(Descent):
+    """`seeder(rng, tau)` returns centres and tau, which stays None for the plain loss."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        pass_options: dict[str, Any],
+        smoothing: float,
+        tol: float,
+        tau: float | None,
+        seeder: Callable[[np.random.Generator, float | None], tuple[np.ndarray, float | None]],
+    ) -> None:
+        self._rows, self._pass_options, self._smoothing = rows, pass_options, smoothing
+        self._tol, self.scale, self._seeder = tol, tau, seeder
+        self.least_gain = tol
+
+    def seed(self, rng: np.random.Generator) -> np.ndarray:
+        centers, self.scale = self._seeder(rng, self.scale)
+        return centers
+
+    def step(self, centers: np.ndarray) -> Step:
+        divergences = Divergences(centers, self._smoothing)
+        fold = functools.partial(_add_block, divergences, self.scale)
+        total = fold_pass(self._rows, fold, _merge, title="k-means step", minor=True, **self._pass_options)
+        crossed = divergences.negentropy.copy()
+        following, criterion = _geometric_means(total, centers, crossed), total.criterion()
+        shift = (divergences.negentropy - crossed).max()
+        is_still = shift <= self._tol * criterion + _ROUNDING / 100 or np.array_equal(following, centers)
+        return Step(following, criterion, bool(is_still), not total.totals.all())
+
+    def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+        """Keep each bin at half of what it was, or more, so that a centre stays a distribution."""
+        np.maximum(centers, fallback / 2, out=centers)
+        centers /= centers.sum(axis=1, keepdims=True)
+        return centers
+
+    def assigner(self, centers: np.ndarray) -> Assigner:
+        return Divergences(centers, self._smoothing).assign

@@ -1,0 +1,171 @@
+"""The jobs of `kmeans`, which resumes step by step, and of `apply` with centres."""
+
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+
+from distfrag._data.images.windows import open_patches, open_patches_like
+from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.joined import join_stores, parts_of, paths_in
+from distfrag._data.rows.relatives import made_from
+from distfrag._data.rows.store import (
+    carry_origins,
+    naming_zero_vectors,
+    require_same_tone,
+    require_same_words,
+)
+from distfrag._methods.kmeans.base import BaseKMeans
+from distfrag._methods.kmeans.labelling import Sink, write_block
+from distfrag._methods.kmeans.loading import ESTIMATORS, load_model
+from distfrag._methods.kmeans.options import KMeansOptions
+from distfrag._methods.kmeans.store import KIND, model_settings, model_summary, write_model, write_ranking
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.job import Job
+from distfrag._runtime.options import ApplyOptions, Summary
+from distfrag._runtime.parameters import one_of, seed_from
+from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import Store, open_store
+from distfrag._runtime.stores.store_destination import StoreDestination
+
+_FAR_WORSE = 10
+_ERRORS = ("mse", "divergence")
+
+_log = logging.getLogger("distfrag")
+
+
+def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
+    assert rows.store is not None
+    labels = output.declare("labels", (rows.n_rows,), "int32", ("patch",), rows.block_rows)
+    distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
+    origins = carry_origins(rows.store, output)
+    output.note(ingest=rows.store.settings)
+    histograms = model.cluster_centers_ if model._loss == "kl" else None
+    return functools.partial(write_block, labels, distance, origins, type(model)._distance, histograms)
+
+
+def _start_from(start: Store, options: KMeansOptions) -> dict[str, Any]:
+    centers = start["centers"].read()
+    if options.n_clusters not in (None, len(centers)):
+        raise InputError(
+            f"{start} has {len(centers)} centres, not {options.n_clusters}; leave out `n_clusters`"
+        )
+    if (start.settings["loss"] == "kl") != (options.loss == "kl"):
+        raise InputError(
+            f"{start} was fitted with `loss={start.settings['loss']!r}`, whose centres are of another "
+            "kind; use that"
+        )
+    metric = options.metric or start.settings.get("metric") or "euclidean"
+    return {"n_clusters": len(centers), "init": centers.reshape(len(centers), -1), "metric": metric}
+
+
+def _fitting_rows(saved: Store, model: BaseKMeans, patches: Store) -> Rows:
+    """Return the rows of `patches`, if they are like those that a stored model was fitted on."""
+    require_same_tone(saved, patches)
+    require_same_words(saved, saved.notes.get("ingest", {}), patches)
+    rows, fitted = model._new_rows(patches), np.dtype(model._dtype)
+    if model._loss != "kl" and fitted != rows.dtype and "f" not in (fitted.kind, rows.dtype.kind):
+        raise InputError(f"the model is for {fitted} pixels, not {rows.dtype}; ingest with the same `depth`")
+    return rows
+
+
+def make_model(options: KMeansOptions) -> BaseKMeans:
+    """Return the checked estimator for a command's options, of which None means the default."""
+    given = {name: value for name, value in options.recorded().items() if value is not None}
+    if options.init is not None:
+        given |= _start_from(open_store(options.init, KIND), options)
+    if "n_clusters" not in given:
+        raise InputError("give `n_clusters`, or a model to start from with `init`")
+    if given.get("metric") == "euclidean":  # The default, which `loss="kl"` does not know.
+        del given["metric"]
+    estimator, seed = ESTIMATORS[one_of("loss", given.pop("loss"), ESTIMATORS)], given.pop("seed")
+    for name in given.keys() - estimator().get_params().keys():
+        raise InputError(f"`{name}` does not apply to `loss={options.loss!r}`; leave it out")
+    model = estimator(random_state=seed_from(seed), **given)
+    model._check_parameters()
+    return model
+
+
+class KMeansJob(Job):
+    destination: StoreDestination
+
+    def __init__(self, options: KMeansOptions) -> None:
+        self._model = make_model(options)
+        patches = join_stores(
+            [open_patches(each, options.size, options.stride) for each in paths_in(options.input)]
+        )
+        self._patches, self._rows = patches, self._model._rows(patches)
+        inputs, reads = {"patches": patches.fingerprint}, list(parts_of(patches))
+        if options.init is not None:
+            start = open_store(options.init, KIND)
+            _fitting_rows(start, load_model(start), patches)
+            inputs["init"] = start.fingerprint
+            reads.append(start)
+        self.destination = StoreDestination(
+            options.output,
+            KIND,
+            settings=model_settings(self._model),
+            inputs=inputs,
+            overwrite=options.overwrite,
+            reads=reads,
+        )
+
+    def plan(self) -> None:
+        self._model._check_fit(self._rows)
+
+    def work(self, output: Output) -> Summary:
+        model, rows = self._model, self._rows
+        with naming_zero_vectors(self._patches, output):
+            tally = model._fit_rows(rows, None, output, functools.partial(_sink, model, rows, output))
+        for warning in model._warnings():
+            _log.warning("%s", warning)
+        write_ranking(model, rows, output)
+        write_model(model, output, tally.sizes)
+        sampling = {"sample": min(model.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size_}
+        summary = model_summary(model, rows.n_rows, tally)
+        return summary | sampling | made_from(self._patches, self.destination.place)
+
+    def conclude(self, summary: Summary) -> Summary:
+        return {**summary, "resumed_from_step": getattr(self._model, "_resumed_from", summary["n_iter"])}
+
+
+class ApplyJob(Job):
+    """Label a patch store with saved centres."""
+
+    destination: StoreDestination
+
+    def __init__(self, options: ApplyOptions) -> None:
+        saved = open_store(options.model, KIND)
+        patches = open_patches_like(saved, saved["centers"].shape[1:], options.input, options.stride)
+        self._saved, self._patches, self._model = saved, patches, load_model(saved)
+        self._rows = _fitting_rows(saved, self._model, patches)
+        self.destination = StoreDestination(
+            options.output,
+            KIND,
+            settings=saved.settings,
+            inputs={"model": saved.fingerprint, "patches": patches.fingerprint},
+            overwrite=options.overwrite,
+            reads=[saved, patches],
+        )
+
+    def work(self, output: Output) -> Summary:
+        model, rows = self._model, self._rows
+        with naming_zero_vectors(self._patches, output):
+            tally = model._tally(rows, None, sink=_sink(model, rows, output))
+        fitted_loss, loss = model.inertia_ / model._n_rows, tally.loss / rows.n_rows
+        if 0 < _FAR_WORSE * fitted_loss < loss:
+            _log.warning(
+                "these patches fit the centres %.0f times worse than the model's own did; "
+                "check that they were ingested with the same `log` and `depth`",
+                loss / fitted_loss,
+            )
+        write_ranking(model, rows, output)
+        write_model(model, output, tally.sizes)
+        summary: Summary = {}
+        for name, value in model_summary(model, rows.n_rows, tally).items():
+            summary[name] = value
+            if name in _ERRORS:  # A model that was itself applied has passed its training error on.
+                fitted = self._saved.summary
+                summary[f"training_{name}"] = fitted.get(f"training_{name}", fitted.get(name))
+        return summary | made_from(self._patches, self.destination.place)

@@ -1,0 +1,88 @@
+"""Sums of rows by cluster, and the centres that they give."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._runtime.kernels.jit import lean_kernel
+from distfrag._runtime.kernels.simd import convert, intrinsic, lane_sum, load, splat, store
+
+
+@lean_kernel
+def add_rows(
+    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray, totals: np.ndarray
+) -> None:
+    """Add weighted rows, in order, to float64 `sums` (k, d), and their weights to `totals` (k,)."""
+    d = rows.shape[1]
+    for i in range(len(rows)):
+        j, weight = labels[i], weights[i]
+        if weight == 0:
+            continue
+        totals[j] += weight
+        for s in range(0, d - 15, 16):
+            values = convert(load(rows, i * d + s, 16), np.float64)
+            store(sums, j * d + s, load(sums, j * d + s, 16) + values * splat(weight, 16))
+        for s in range(d - d % 16, d):
+            sums[j, s] += weight * rows[i, s]
+
+
+@lean_kernel
+def lower_least(labels: np.ndarray, squared: np.ndarray, weights: np.ndarray, least: np.ndarray) -> None:
+    """Lower `least` (k,) to each cluster's smallest squared distance among rows of positive weight."""
+    for i in range(len(labels)):
+        if weights[i] > 0:
+            least[labels[i]] = min(least[labels[i]], squared[i])
+
+
+@lean_kernel
+def average(sums: np.ndarray, totals: np.ndarray, previous: np.ndarray, centers: np.ndarray) -> None:
+    """Fill `centers` with the clusters' means; a cluster without weight keeps its previous centre."""
+    for j in range(len(sums)):
+        total = np.float64(totals[j])
+        for s in range(sums.shape[1]):
+            centers[j, s] = sums[j, s] / total if total > 0 else previous[j, s]
+
+
+@intrinsic
+def _quotient(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, _, args: builder.fdiv(*args)
+
+
+class Recentering(NamedTuple):
+    """What `recenter` fills."""
+
+    means: np.ndarray  # (k, d)
+    shifts: np.ndarray  # (k,) from each centre to its mean, squared
+
+
+@lean_kernel
+def recenter(
+    sums: np.ndarray,
+    unit: float,
+    totals: np.ndarray,
+    centers: np.ndarray,
+    origin: np.ndarray,
+    out: Recentering,
+) -> float:
+    """Find the means of clusters whose rows add up to sums * unit. One without weight keeps its centre.
+
+    Return by how much the rows' squared distances to `centers` fall short of those to `origin`.
+    """
+    d = len(origin)
+    explained, lanes = 0.0, splat(0.0, 16)
+    for j in range(len(sums)):
+        total, squares = np.float64(totals[j]), splat(0.0, 16)
+        for s in range(0, d - 15, 16):
+            center, base = load(centers, j * d + s, 16), load(origin, s, 16)
+            summed = convert(load(sums, j * d + s, 16), np.float64) * splat(unit, 16)
+            lanes = lanes + (center - base) * (summed + summed - splat(total, 16) * (center + base))
+            mean = _quotient(summed, splat(total, 16)) if total > 0 else center
+            squares = squares + (mean - center) * (mean - center)
+            store(out.means, j * d + s, mean)
+        out.shifts[j] = lane_sum(squares)
+        for s in range(d - d % 16, d):
+            value, old = sums[j, s] * unit, centers[j, s]
+            explained += (old - origin[s]) * (2.0 * value - total * (old + origin[s]))
+            out.means[j, s] = value / total if total > 0 else old
+            out.shifts[j] += (out.means[j, s] - old) ** 2
+    return explained + lane_sum(lanes)

@@ -1,0 +1,234 @@
+"""A step's sums of rows by cluster: exact ones, which rows enter and leave, and those of the robust loss."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._neighbours.kernels.bounds import unsigned
+from distfrag._neighbours.kernels.codes import FullRows
+from distfrag._neighbours.kernels.distances import (
+    exact_squared,
+    factor_of,
+    prefetch_row,
+    rows_ahead,
+    value_at,
+)
+from distfrag._neighbours.kernels.fine import FineCenters, fine_squared
+from distfrag._runtime.kernels.jit import inline, lean_kernel
+from distfrag._runtime.kernels.simd import (
+    convert,
+    fused,
+    lane,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    rounded,
+    splat,
+    store,
+)
+
+SAFE_WIDTHS = 30  # A cluster with a loss below so many widths needs no shift, which spares much rescaling.
+_NEGLIGIBLE = 600.0  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
+_CHUNK = 16
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_INVERSE_FACTORIALS = tuple(float(1 / np.prod(np.arange(1, n + 1))) for n in range(13, 0, -1))
+
+
+class Sums(NamedTuple):
+    sums: np.ndarray  # (k, d)
+    totals: np.ndarray  # (k,)
+
+
+@inline
+def _whole(values: Any, scale: float) -> Any:
+    return convert(rounded(convert(values, np.float64) * splat(scale, 16)), np.int64)
+
+
+@inline
+def _move_row(rows: np.ndarray, i: int, scale: float, sums: np.ndarray, left: int, joined: int) -> None:
+    d = rows.shape[1]
+    for s in range(0, d - 15, 16):
+        values = _whole(load(rows, i * d + s, 16), scale)
+        store(sums, joined * d + s, load(sums, joined * d + s, 16) + values)
+        if left >= 0:
+            store(sums, left * d + s, load(sums, left * d + s, 16) - values)
+    for s in range(d - d % 16, d):
+        value = np.int64(np.rint(value_at(rows, i * d + s) * scale))
+        sums[joined, s] += value
+        if left >= 0:
+            sums[left, s] -= value
+
+
+@lean_kernel
+def move_rows(
+    rows: FullRows, scale: float, moved: np.ndarray, old: np.ndarray, new: np.ndarray, total: Sums
+) -> None:
+    """Move rows from cluster `old` (-1 for none) to `new`. The int64 sums are of rint(row * scale)."""
+    for turn in range(len(moved)):
+        i = moved[turn]
+        prefetch_row(rows.values, moved[min(turn + 3, len(moved) - 1)])
+        _move_row(rows.values, i, scale * factor_of(rows.factors, i), total.sums, old[i], new[i])
+        total.totals[new[i]] += 1
+        total.totals[max(old[i], 0)] -= old[i] >= 0
+
+
+@lean_kernel
+def sort_by_label(labels: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    """Fill `order` with the rows of each cluster in turn. `starts` is (k + 1,) zeros, as scratch."""
+    for label in labels:
+        starts[unsigned(label + 1)] += 1
+    for j in range(1, len(starts)):
+        starts[j] += starts[j - 1]
+    for i in range(len(labels)):
+        label = unsigned(labels[i])
+        order[unsigned(starts[label])] = i
+        starts[label] += 1
+
+
+@inline
+def _decay(exponents: Any) -> Any:
+    """Return exp(-x) and 1 - exp(-x) of 16 lanes, by operations that round alike on every processor."""
+    one, x = splat(1.0, 16), minimum(exponents, splat(700.0, 16))
+    halvings = rounded(x * splat(1.4426950408889634, 16))
+    rest = halvings * splat(_LN2_HIGH, 16) - x + halvings * splat(_LN2_LOW, 16)
+    series = splat(0.0, 16)
+    for coefficient in _INVERSE_FACTORIALS:
+        series = fused(series, rest, splat(coefficient, 16))
+    biased = reinterpret(splat(2.0**52 + 1023, 16) - halvings, np.int64)
+    power = reinterpret(biased * splat(1 << 52, 16), np.float64)
+    part = power * series * rest
+    return power + part, one - power - part
+
+
+@inline
+def _add_members(rows: np.ndarray, coming: np.ndarray, pulls: np.ndarray, sums: np.ndarray, j: int) -> None:
+    """Add the first rows of `coming`, one for each pull, to a cluster's sum, and fetch later ones.
+
+    It takes a stretch of the sum at a time, which meanwhile stays in registers.
+    """
+    d, members = rows.shape[1], coming[: len(pulls)]
+    later = coming[min(_CHUNK, len(coming) - len(pulls)) :]
+    for at in range(len(members)):
+        prefetch(rows, later[at] * d + d - 1)
+    for s in range(0, d - 31, 32):
+        wide = load(sums, j * d + s, 32)
+        for at in range(len(members)):
+            prefetch(rows, later[at] * d + s)
+            prefetch(rows, later[at] * d + s + 16)
+            wide = fused(convert(load(rows, members[at] * d + s, 32), np.float64), splat(pulls[at], 32), wide)
+        store(sums, j * d + s, wide)
+    for s in range(d - d % 32, d - 15, 16):
+        narrow = load(sums, j * d + s, 16)
+        for at in range(len(members)):
+            narrow = fused(
+                convert(load(rows, members[at] * d + s, 16), np.float64), splat(pulls[at], 16), narrow
+            )
+        store(sums, j * d + s, narrow)
+    for s in range(d - d % 16, d):
+        value = sums[j, s]
+        for at in range(len(members)):
+            value += value_at(rows, members[at] * d + s) * pulls[at]
+        sums[j, s] = value
+
+
+class Members(NamedTuple):
+    """The rows of positive weight, cluster by cluster, with the labels and sample weights of all rows."""
+
+    order: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray  # Empty for weights of one.
+
+
+class Chunk(NamedTuple):
+    """Scratch for the few rows that `pull` has in hand."""
+
+    losses: np.ndarray
+    shifts: np.ndarray
+    weights: np.ndarray
+    pulls: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "Chunk":
+        return cls._make(np.zeros((4, _CHUNK)))
+
+
+@inline
+def _lower_reference(total: Any, j: int, loss: float) -> None:
+    least = 0.0 if loss < SAFE_WIDTHS * total.width else loss
+    if total.totals[j] > 0:
+        fading = lane(_decay(splat((total.least[j] - least) / total.width, 16))[0], 0)
+        total.totals[j] *= fading
+        for s in range(total.sums.shape[1]):
+            total.sums[j, s] *= fading
+    total.least[j] = least
+
+
+@lean_kernel
+def pull(
+    rows: FullRows, centers: np.ndarray, fine: FineCenters, members: Members, total: Any, chunk: Chunk
+) -> None:
+    """Add rows to a `ShiftedSums`, each with the weight exp(-squared distance / width).
+
+    Distances are to the `fine` centres, unless there are none. In this order a cluster's centre and sum stay
+    in cache, and so does a row between its two uses.
+    """
+    values, order, labels = rows.values, members.order, members.labels
+    per_width, ahead = splat(1 / total.width, 16), rows_ahead(values)
+    summed = lost = splat(0.0, 16)
+    for first in range(0, len(order), _CHUNK):
+        some = order[first : first + _CHUNK]
+        store(chunk.weights, 0, splat(0.0, 16))
+        for at in range(len(some)):
+            i = unsigned(some[at])
+            j = unsigned(labels[i])
+            if values.itemsize == 1 and len(fine.squares):
+                loss = fine_squared(values, i, rows.squares[i], fine, j)
+            else:
+                later = order[min(first + at + ahead, len(order) - 1)]
+                loss = exact_squared(values, i, centers, j, factor_of(rows.factors, i), later)
+            chunk.losses[at], chunk.weights[at] = loss, factor_of(members.weights, i)
+            if loss < total.least[j]:
+                _lower_reference(total, j, loss)
+        is_shifted = False
+        for at in range(len(some)):
+            chunk.shifts[at] = shift = total.least[unsigned(labels[unsigned(some[at])])]
+            is_shifted |= shift != 0
+        losses, weights = load(chunk.losses, 0, 16), load(chunk.weights, 0, 16)
+        exponents = losses * per_width
+        kept, taken = _decay(exponents)
+        summed, lost = summed + weights, lost + weights * taken
+        if is_shifted:
+            exponents = maximum(losses - load(chunk.shifts, 0, 16), splat(0.0, 16)) * per_width
+            kept = _decay(exponents)[0]
+        store(chunk.pulls, 0, weights * kept)
+        store(chunk.losses, 0, exponents)
+        start = 0
+        while start < len(some):
+            j, stop, pulled = unsigned(labels[unsigned(some[start])]), start, 0.0
+            while stop < len(some) and labels[unsigned(some[stop])] == j:
+                weight = chunk.pulls[stop] if chunk.losses[stop] < _NEGLIGIBLE else 0.0
+                chunk.pulls[stop], pulled = weight * factor_of(rows.factors, some[stop]), pulled + weight
+                stop += 1
+            total.totals[j] += pulled
+            _add_members(values, order[first + start :], chunk.pulls[start:stop], total.sums, j)
+            start = stop
+    total.plain[0] += lane_sum(summed)
+    total.plain[1] += lane_sum(lost)
+
+
+@lean_kernel
+def add_members(rows: FullRows, members: Members, total: Sums, chunk: Chunk) -> None:
+    """Add weighted rows to float64 sums."""
+    order, labels, start = members.order, members.labels, 0
+    while start < len(order):
+        j, stop = labels[order[start]], start
+        while stop < min(len(order), start + _CHUNK) and labels[order[stop]] == j:
+            weight = factor_of(members.weights, order[stop])
+            chunk.pulls[stop - start] = weight * factor_of(rows.factors, order[stop])
+            total.totals[j] += weight
+            stop += 1
+        _add_members(rows.values, order[start:], chunk.pulls[: stop - start], total.sums, j)
+        start = stop

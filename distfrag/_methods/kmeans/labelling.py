@@ -1,0 +1,126 @@
+"""What tasks do with a fitted model. It stands apart so that workers need not import scikit-learn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from distfrag._data.rows.store import copy_origins
+from distfrag._methods.kmeans.descent import Assigner
+from distfrag._methods.kmeans.held_out import HeldOut, Pulls
+from distfrag._methods.kmeans.weights import weights_of
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.stores.arrays import StoredArray
+
+# From a block's rows to their labels and losses.
+Labeller: TypeAlias = Callable[[Any], tuple[np.ndarray, np.ndarray]]
+# Stores a block's labels and losses, and returns its squared error.
+Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], float]
+
+IGNORED_WIDTHS = 4.5  # A row beyond 3 sigma has about 1% of the pull of one at the centre.
+
+
+class Tally(NamedTuple):
+    """Totals over rows. `loss` and `risk`, its robust form, are weighted; `sizes` counts rows."""
+
+    weight: float
+    loss: float
+    risk: float
+    squared_error: float  # As a `Sink` reports it.
+    largest: float
+    sizes: np.ndarray
+    labels: list[np.ndarray]
+    ignored_weight: float  # Of the rows that a robust loss all but ignores.
+    pulls: Pulls
+
+    @property
+    def ignored_share(self) -> float:
+        return self.ignored_weight / self.weight
+
+    def merged(self, other: "Tally") -> "Tally":
+        return Tally(
+            weight=self.weight + other.weight,
+            loss=self.loss + other.loss,
+            risk=self.risk + other.risk,
+            squared_error=self.squared_error + other.squared_error,
+            largest=max(self.largest, other.largest),
+            sizes=self.sizes + other.sizes,
+            labels=self.labels + other.labels,
+            ignored_weight=self.ignored_weight + other.ignored_weight,
+            pulls=self.pulls.merged(other.pulls),
+        )
+
+
+@dataclass(frozen=True)
+class TallyBlock:
+    assign: Assigner
+    n_clusters: int
+    width: float | None
+    keep_labels: bool
+    sink: Sink | None
+
+    def __call__(self, block: Block) -> Tally:
+        (labels, losses), weights = self.assign(block), weights_of(block)
+        error = 0.0 if self.sink is None else self.sink(block, labels, losses)
+        risks, pulls, ignored = losses, weights, 0.0
+        if self.width is not None:
+            risks = -self.width * portable_math.expm1(losses / -self.width)
+            pulls = weights * portable_math.exp(losses / -self.width)
+            ignored = float(weights[losses > IGNORED_WIDTHS * self.width].sum())
+        return Tally(
+            weight=float(weights.sum()),
+            loss=float((weights * losses).sum()),
+            risk=float((weights * risks).sum()),
+            squared_error=error,
+            largest=float(losses.max()),
+            sizes=np.bincount(labels, minlength=self.n_clusters),
+            labels=[labels] if self.keep_labels else [],
+            ignored_weight=ignored,
+            pulls=Pulls.of(labels, losses, pulls, self.n_clusters),
+        )
+
+
+def assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    return label(block.data)
+
+
+def labels_only(label: Labeller, rows: Any) -> np.ndarray:
+    return label(rows)[0]
+
+
+def typicality(label: Labeller, held_out: HeldOut, rows: Any) -> np.ndarray:
+    labels, losses = label(rows)
+    return -held_out(labels, held_out.distance(losses), lambda: rows)
+
+
+def write_held_out(
+    held_out: HeldOut, labels: StoredArray, distance: StoredArray, written: StoredArray, block: Block
+) -> None:
+    if not written.has_chunk(block.index):
+        found = held_out(labels.read_chunk(block.index), distance.read_chunk(block.index), lambda: block.data)
+        written.write_chunk(block.index, found)
+
+
+def write_block(
+    labels_array: StoredArray,
+    distance_array: StoredArray,
+    origins: Sequence[tuple[StoredArray, StoredArray]],
+    distance: Callable[[np.ndarray], np.ndarray],
+    histograms: np.ndarray | None,
+    block: Block,
+    labels: np.ndarray,
+    losses: np.ndarray,
+) -> float:
+    copy_origins(origins, block.index)
+    for array, values in ((labels_array, labels), (distance_array, distance(losses))):
+        if not array.has_chunk(block.index):
+            array.write_chunk(block.index, values)
+    if histograms is None:
+        return float(losses.sum())
+    # Centres that are histograms have no brightness, so each patch lends its own.
+    gaps = histograms[labels]
+    gaps *= block.data.sum(axis=1, keepdims=True, dtype=np.float64)
+    gaps -= block.data
+    return float(np.square(gaps, out=gaps).sum())

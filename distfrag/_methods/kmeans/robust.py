@@ -1,0 +1,126 @@
+"""The robust step of Catoni 2021: each row pulls its centre with weight exp(-D / (2 sigma^2))."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from distfrag._methods.kmeans.descent import Assigner, Step
+from distfrag._methods.kmeans.kernels import cluster_sums
+from distfrag._methods.kmeans.kernels import step_sums as nearest_sums
+from distfrag._methods.kmeans.kernels.step_sums import SAFE_WIDTHS, Chunk
+from distfrag._methods.kmeans.lloyd import EuclideanDescent, Workspace, members_of, rounding_of
+from distfrag._methods.kmeans.weights import weights_of
+from distfrag._neighbours.search import NO_FINE_CENTERS, BlockSearch
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.kernels.buffers import aligned_zeros
+from distfrag._runtime.passes import add_each, fold_pass, run_pass
+
+_NEGLIGIBLE = 600  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
+
+
+class ShiftedSums(NamedTuple):
+    """Weighted sums by cluster. Weights are relative to that of the `least` loss, so none underflows.
+
+    `width` is the loss at which a weight falls to 1/e: 2 sigma^2 for squared distances.
+    """
+
+    width: float
+    least: np.ndarray
+    sums: np.ndarray
+    totals: np.ndarray
+    plain: np.ndarray  # The sample weights' sum, and its part that the robust weights take away.
+
+    @classmethod
+    def empty(cls, width: float, k: int, d: int) -> "ShiftedSums":
+        return cls(width, np.full(k, np.inf), aligned_zeros((k, d)), np.zeros(k), np.zeros(2))
+
+    def _fading(self, least: np.ndarray) -> np.ndarray:
+        gap = np.subtract(least, self.least, out=np.zeros(len(least)), where=np.isfinite(self.least))
+        return portable_math.exp(gap / self.width) if gap.any() else gap + 1
+
+    def weigh(self, labels: np.ndarray, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Make room for new rows, in place, and return the weights with which to add them."""
+        least = self.least.copy()
+        cluster_sums.lower_least(labels, losses, weights, least)
+        least[least < SAFE_WIDTHS * self.width] = 0
+        fading = self._fading(least)
+        faded = np.flatnonzero(fading < 1)
+        self.sums[faded] *= fading[faded, None]
+        self.totals[:] *= fading
+        self.least[:] = least
+        self.plain[:] += weights.sum(), -(weights * portable_math.expm1(losses / -self.width)).sum()
+        exponents = np.minimum(least[labels] - losses, 0) / self.width
+        return np.where(exponents > -_NEGLIGIBLE, weights * portable_math.exp(exponents), 0)
+
+    def merged(self, other: "ShiftedSums") -> "ShiftedSums":
+        least = np.minimum(self.least, other.least)
+        mine, theirs = self._fading(least), other._fading(least)
+        sums = self.sums + other.sums
+        faded = np.flatnonzero((mine < 1) | (theirs < 1))
+        sums[faded] = self.sums[faded] * mine[faded, None] + other.sums[faded] * theirs[faded, None]
+        totals = self.totals * mine + other.totals * theirs
+        return ShiftedSums(self.width, least, sums, totals, self.plain + other.plain)
+
+    def criterion(self) -> float:
+        """Return -width * log(average weight), by whichever route keeps its digits."""
+        total, lost = self.plain
+        if lost < total / 2:
+            return -self.width * portable_math.log1p(-lost / total)
+        used = self.totals > 0
+        logs = portable_math.log(self.totals[used] / total) - self.least[used] / self.width
+        summed = portable_math.exp(logs - logs.max()).sum(keepdims=True)
+        return float(-self.width * (logs.max() + portable_math.log(summed)[0]))
+
+
+def _add_block(finder: BlockSearch, width: float, total: ShiftedSums | None, block: Block) -> ShiftedSums:
+    found, centers = finder.find(block), finder.search.centers
+    total = total or ShiftedSums.empty(width, *centers.shape)
+    members = members_of(block, found.labels, len(centers))
+    # A narrow width would magnify the rounding of the fine centres.
+    fine = finder.search.fine_centers() if width >= centers.shape[1] else NO_FINE_CENTERS
+    nearest_sums.pull(found.rows, centers, fine, members, total, Chunk.empty())
+    return total
+
+
+def _sum_positive(assign: Assigner, block: Block) -> tuple[float, float]:
+    squared, weights = assign(block)[1], weights_of(block)
+    return float((weights * squared).sum()), float(weights[squared > 0].sum())
+
+
+class RobustDescent(EuclideanDescent):
+    """`seeder(rng, sigma)` returns centres and a sigma, which is None if its sample fits them exactly."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        tol: float,
+        sigma: float | None,
+        seeder: Callable[[np.random.Generator, float | None], tuple[np.ndarray, float | None]],
+    ):
+        super().__init__(space, tol)
+        self.scale, self._seeder, self.least_gain = sigma, seeder, 100 * tol
+
+    def seed(self, rng: np.random.Generator) -> np.ndarray:
+        centers, self.scale = self._seeder(rng, self.scale)
+        centers = self._placed(centers)
+        if self.scale is None:
+            work = functools.partial(_sum_positive, self.assigner(centers))
+            squares, count = run_pass(self._space.rows, work, add_each, **self._space.pass_options)
+            self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
+        return centers
+
+    def step(self, centers: np.ndarray) -> Step:
+        assert self.scale is not None
+        fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
+        total = fold_pass(
+            self._space.rows, fold, ShiftedSums.merged, **self._space.step_options(len(centers))
+        )
+        moved = self._advance(centers, total.sums, total.totals)
+        criterion, rounding = total.criterion(), rounding_of(centers)
+        # Beside a wide sigma every shift looks small, and beside an exact fit's criterion none does.
+        limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
+        return Step(moved.centers, criterion, bool((moved.shifts <= limits).all()), not total.totals.all())

@@ -1,0 +1,211 @@
+"""The rows among which a start is chosen. The driver holds them, and works on them with its threads."""
+
+import copy
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import dask.threaded
+import numpy as np
+from dask.task_spec import Task
+
+from distfrag._methods.kmeans.kernels import cluster_sums
+from distfrag._neighbours.kernels import tables as portable_tables
+from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
+from distfrag._neighbours.reading import for_kernels
+from distfrag._neighbours.search import Search
+from distfrag._neighbours.sketching import Basis
+from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.limits import thread_count
+
+T = TypeVar("T")
+
+PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
+_FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
+_SEARCH_VALUES = 1 << 20
+_LEAST_PIXELS = 8  # In fewer, a level cannot be told from content.
+
+
+class Cell(NamedTuple):
+    """Rows of the sample, and the centres near them, which are all that they are compared with."""
+
+    rows: np.ndarray
+    centers: np.ndarray
+
+
+def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return [function(item) for item in items]
+
+
+def map_on_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Return the function of each item, in order."""
+    threads = thread_count()
+    if threads == 1 or len(items) < 4:
+        return _each(function, items)
+    step = -(-len(items) // (2 * threads))
+    runs = {
+        ("seeding", first): functools.partial(_each, function, items[first : first + step])
+        for first in range(0, len(items), step)
+    }
+    graph = {key: Task(key, run) for key, run in runs.items()}
+    # Dask's standing pool has no threads in a forked process, which would wait for ever.
+    with ThreadPoolExecutor(threads, "distfrag") as pool:
+        return [result for run in dask.threaded.get(graph, list(graph), pool=pool) for result in run]
+
+
+def pieces(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[first : first + max(1, size)] for first in range(0, len(rows), max(1, size))]
+
+
+class SeedingSample(ABC):
+    """Weighted rows under some loss. Methods take and give the numbers of rows in the sample."""
+
+    # The default width of the robust loss, as a multiple of the median loss.
+    width_in_medians: ClassVar[float]
+
+    def __init__(self, values: Any, weights: np.ndarray | None) -> None:
+        self.values = values
+        self.weights = np.ones(values.shape[0]) if weights is None else weights
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_values(self) -> int:
+        return int(self.values.shape[1])
+
+    def subset(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        part = copy.copy(self)
+        part.values, part.weights = self.values[rows], self.weights[rows] if weights is None else weights
+        return part
+
+    @abstractmethod
+    def of_centers(self, centers: np.ndarray) -> "SeedingSample":
+        """Return a sample whose rows are these centres."""
+
+    @abstractmethod
+    def as_centers(self, rows: np.ndarray) -> np.ndarray:
+        """Return float64 centres that lie on these rows."""
+
+    @abstractmethod
+    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from rows to their losses to the centres, perhaps followed by spare columns."""
+
+    @abstractmethod
+    def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """Return the centres of rows weighted by `pulls`. A cluster without any keeps its `previous` one."""
+
+    @abstractmethod
+    def rounding(self, centers: np.ndarray) -> np.ndarray:
+        """Return the loss to each centre that rounding alone could explain."""
+
+    def piece_rows(self, n_centers: int) -> int:
+        return max(16, PIECE_VALUES // max(n_centers, self.n_values))
+
+    def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell] | None = None) -> TwoNearest:
+        """Find each row's two nearest among the centres of its cell, or among all."""
+        found = TwoNearest.empty(len(self))
+
+        def search(cell: Cell) -> None:
+            table = self.table_to(centers[cell.centers])
+            for rows in pieces(cell.rows, self.piece_rows(len(cell.centers))):
+                near = portable_tables.two_nearest(table(rows), len(cell.centers))
+                found.labels[rows], found.second_labels[rows] = cell.centers[
+                    [near.labels, near.second_labels]
+                ]
+                found.losses[rows], found.second_losses[rows] = near.losses, near.second_losses
+
+        parts = [
+            Cell(rows, cell.centers)
+            for cell in cells or [Cell(np.arange(len(self)), np.arange(len(centers)))]
+            for rows in pieces(cell.rows, 4 * self.piece_rows(len(cell.centers)))
+        ]
+        map_on_threads(search, parts)
+        found.losses[found.losses <= self.rounding(centers)[found.labels]] = 0
+        return found
+
+    def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's nearest centre among all, and its loss."""
+        found = self.two_nearest(centers)
+        return found.labels, found.losses
+
+    def _joined(
+        self, found: Sequence[tuple[np.ndarray, np.ndarray]], centers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        labels, losses = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        losses[losses <= self.rounding(centers)[labels]] = 0
+        return labels, losses
+
+    def noise_gain(self, k: int) -> float:
+        """Return by how much k centres lower the log of the loss of rows that have no structure."""
+        return 2 * float(portable_math.log(k)) / self.n_values
+
+    def losses_beside_level(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return these rows' losses to their mean, each channel's level apart, if rows have levels."""
+        return None
+
+
+def table_type(rows: np.ndarray) -> np.dtype:
+    """Return float32 where it holds the rows exactly and their squares are within its range."""
+    if rows.dtype == np.float32 and not 1e-6 < max(-float(rows.min()), float(rows.max())) < 1e14:
+        return np.dtype(np.float64)
+    return np.result_type(rows.dtype, np.float32)
+
+
+def squared_table(packed: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    table = np.empty((len(rows), len(packed) * DISTANCE_LANES), packed.dtype)
+    portable_tables.fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
+    return table
+
+
+class EuclideanSample(SeedingSample):
+    """The loss is a squared distance, and its width is 2 sigma^2."""
+
+    width_in_medians = 8
+
+    def __init__(
+        self, rows: np.ndarray, weights: np.ndarray | None, basis: Basis, n_channels: int = 1
+    ) -> None:
+        super().__init__(for_kernels(rows), weights)
+        self._n_channels = n_channels
+        self._basis, self._real = basis, table_type(self.values)
+
+    def of_centers(self, centers: np.ndarray) -> "EuclideanSample":
+        sample = EuclideanSample(centers.astype(self._real), None, self._basis)
+        sample._real = self._real
+        return sample
+
+    def as_centers(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.values[rows], np.float64)
+
+    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        packed = portable_tables.in_lanes(centers, DISTANCE_LANES, self._real)
+        return lambda rows: squared_table(packed, self.values[rows])
+
+    def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        sums, totals = np.zeros(previous.shape), np.zeros(len(previous))
+        cluster_sums.add_rows(for_kernels(self.values), labels, pulls, sums, totals)
+        cluster_sums.average(sums, totals, previous, sums)
+        return sums
+
+    def rounding(self, centers: np.ndarray) -> np.ndarray:
+        return np.asarray(1e-26 * np.einsum("ij,ij->i", centers, centers))
+
+    def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(centers) <= _FEW_CENTERS:
+            return super().nearest(centers)
+        search, step = Search(centers, self.values.dtype, self._basis), -(-_SEARCH_VALUES // self.n_values)
+        found = map_on_threads(
+            search, [self.values[first : first + step] for first in range(0, len(self), step)]
+        )
+        return self._joined(found, centers)
+
+    def losses_beside_level(self, rows: np.ndarray) -> np.ndarray | None:
+        if self.n_values < _LEAST_PIXELS * self._n_channels:
+            return None
+        values = self.as_centers(rows).reshape(len(rows), -1, self._n_channels)
+        values -= values.mean(axis=1, keepdims=True)
+        values -= values.mean(axis=0)
+        return np.asarray(np.square(values).sum(axis=(1, 2)))

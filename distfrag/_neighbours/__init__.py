@@ -1,0 +1,1 @@
+"""The exact search for the nearest members of a set."""

@@ -1,0 +1,91 @@
+"""Lower bounds on distances, from the sketches of a row and of sixteen centres or boxes at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._runtime.kernels.jit import inline
+from distfrag._runtime.kernels.simd import (
+    load,
+    maximum,
+    minimum,
+    paired_products,
+    reinterpret,
+    splat,
+)
+
+GROUP = 16
+BOX_PAIRS = 4  # Boxes span the first eight coordinates.
+FAR = 2**31 - 2
+
+
+class SketchedCenters(NamedTuple):
+    """Centres' sketches in groups, with pairs of coordinates adjacent, as int16 products want."""
+
+    table: np.ndarray  # (groups, 1 + m / 2, GROUP, 2) int16: int32 squared lengths, then -2 sketches
+    members: np.ndarray  # (groups * GROUP,) the centre in each place
+    in_use: np.ndarray  # (groups,) uint64: a mask of each group's places that are not padding
+    places: np.ndarray  # (k,) the place of each centre
+    low: np.ndarray  # (groups / GROUP, BOX_PAIRS, GROUP, 2) int16: corners of the groups' boxes
+    high: np.ndarray
+    slack: float
+
+
+class RowState(NamedTuple):
+    """What is known of each row of a block."""
+
+    pairs: np.ndarray  # (n, m / 2) int32: the sketches, two coordinates to a word
+    lengths: np.ndarray  # (n,) int32: their squared lengths
+    slack: np.ndarray  # (n,) float32
+    squares: np.ndarray  # (n,) squared lengths, for 8-bit rows only
+    labels: np.ndarray  # (n,) int32; -1 if there is no guess
+    upper: np.ndarray  # (n,) float32: at least the distance to the row's centre
+    lower: np.ndarray  # (n,) float32: at most the distance to any other
+    factors: np.ndarray  # As `factor_of` reads them
+
+
+@inline
+def unsigned(index: int | np.int64) -> Any:
+    """Tell the compiler that an index is not negative, which saves it a test at each use."""
+    return np.int64(np.uint32(index))
+
+
+@inline
+def _pair(pairs: np.ndarray, i: int, p: int) -> Any:
+    return reinterpret(splat(pairs[i, unsigned(p)], GROUP), np.int16)
+
+
+@inline
+def group_bounds(state: RowState, i: int, table: np.ndarray, group: int) -> Any:
+    """Return the squared distances, exact in int32, from row i's sketch to those of a group."""
+    pairs, n_pairs = state.pairs, state.pairs.shape[1]
+    at = group * (n_pairs + 1) * 32
+    total = reinterpret(load(table, at, 32), np.int32) + splat(state.lengths[i], GROUP)
+    for quad in range(n_pairs >> 2):
+        for p in range(4):
+            at += 32
+            total = total + paired_products(load(table, at, 32), _pair(pairs, i, 4 * quad + p))
+    return total
+
+
+@inline
+def box_bounds(pairs: np.ndarray, i: int, sketched: SketchedCenters, shelf: int) -> Any:
+    """Return the squared distances from row i's sketch to the boxes of GROUP groups."""
+    total = splat(np.int32(0), GROUP)
+    for p in range(BOX_PAIRS):
+        at, x = (shelf * BOX_PAIRS + p) * 32, _pair(pairs, i, p)
+        gap = x - minimum(maximum(x, load(sketched.low, at, 32)), load(sketched.high, at, 32))
+        total = total + paired_products(gap, gap)
+    return total
+
+
+@inline
+def first_lanes(count: int) -> Any:
+    """Return a mask of the lanes that are in use when `count` items are left."""
+    return np.uint64((1 << min(count, GROUP)) - 1)
+
+
+@inline
+def squared_limit(reach: float) -> Any:
+    squared = reach * reach + 1
+    return np.int32(squared if squared < FAR else FAR)

@@ -1,0 +1,202 @@
+"""Codes: rows and centres rounded to a byte a value, each with a step of its own and a known error.
+
+By the triangle inequality, the distance between a row and a centre is within the sum of their two
+errors of the distance between their codes. Lengths are in the units of a `Frame`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distfrag._neighbours.kernels.bounds import unsigned
+from distfrag._neighbours.kernels.distances import (
+    RoughCenters,
+    exact_squared,
+    factor_of,
+    prefetch_row,
+    rough_squared,
+    rows_ahead,
+)
+from distfrag._neighbours.kernels.instructions import centers_reach
+from distfrag._neighbours.kernels.projection import Frame, center_row
+from distfrag._runtime.kernels.jit import inline, lean_kernel
+from distfrag._runtime.kernels.simd import (
+    convert,
+    lane_min,
+    lane_sum,
+    load,
+    magnitude,
+    maximum,
+    multiply_add,
+    negated,
+    paired_products,
+    rounded,
+    splat,
+    store,
+)
+
+WORD = 64  # Codes are padded to so many values, and centres to so many: the bits of a mask.
+ZERO_CODE = 128
+# The fields of a code's facts. A centre's OFFSET is an int32: minus its product with the origin's code.
+STEP, SQUARE, ERROR, OFFSET = range(4)
+# A squared distance in float32 is off by under 7 * 2^-24 of the two squared lengths, so a distance by
+# under the root of that of the lengths. The rest of this share covers all later rounding.
+_ROUNDING = 7e-4
+_FEW = 16  # Rows that `decide` takes through one short loop after another.
+
+
+class Codes(NamedTuple):
+    values: np.ndarray  # (n, width) uint8
+    facts: np.ndarray  # (n, 4) float32
+
+
+class Rivals(NamedTuple):
+    """Pairs of a row and a centre that may be nearer than the row's label. A row's pairs are adjacent."""
+
+    rows: np.ndarray
+    centers: np.ndarray
+
+
+@lean_kernel
+def encode(
+    rows: np.ndarray, factors: np.ndarray, frame: Frame, are_centers: bool, codes: Codes, line: np.ndarray
+) -> None:
+    """Round rows to ZERO_CODE plus or minus 127 at most. `line` is (width,) float32 zeros, as scratch."""
+    width, facts = len(line), codes.facts
+    levels = min(127, 2**31 // (256 * rows.shape[1])) if are_centers else 127  # Products must fit an int32.
+    for i in range(len(rows)):
+        if not center_row(rows, i, factor_of(factors, i), frame, line, 0) < 1e30:
+            codes.values[i], facts[i, STEP], facts[i, SQUARE], facts[i, ERROR] = ZERO_CODE, 0, 0, np.inf
+            continue
+        largest = splat(np.float32(1e-12), 32)
+        for s in range(0, width, 32):
+            values = load(line, s, 32)
+            largest = maximum(centers_reach(values) if are_centers else magnitude(values), largest)
+        step = np.float32(-lane_min(negated(largest)) / levels)
+        per_step, lost, squares = (
+            splat(np.float32(1 / step), 32),
+            splat(np.float32(0), 32),
+            splat(np.int32(0), 32),
+        )
+        for s in range(0, width, 32):
+            values = load(line, s, 32)
+            steps = rounded(values * per_step)
+            gap, whole = multiply_add(steps, splat(-step, 32), values), convert(steps, np.int32)
+            lost, squares = multiply_add(gap, gap, lost), squares + whole * whole
+            store(codes.values, i * width + s, convert(whole + splat(np.int32(ZERO_CODE), 32), np.uint8))
+        square = np.float64(step) ** 2 * lane_sum(convert(squares, np.int64))
+        facts[i, STEP], facts[i, SQUARE] = step, square
+        facts[i, ERROR] = 1.01 * np.sqrt(lane_sum(lost)) + _ROUNDING * np.sqrt(square) + 1e-10
+
+
+@lean_kernel
+def copy_bytes(rows: np.ndarray, origin: np.ndarray, step: float, codes: Codes) -> None:
+    """Take uint8 rows as their own codes, about a whole `origin`. That is int16, and padded with zeros."""
+    d, width = rows.shape[1], len(origin)
+    for i in range(len(rows)):
+        prefetch_row(rows, i + 4)
+        for s in range(0, d - 15, 16):
+            store(codes.values, i * width + s, load(rows, i * d + s, 16))
+        for s in range(d - d % 16, d):
+            codes.values[i, s] = rows[i, s]
+    for i in range(len(rows)):
+        squares = splat(np.int32(0), 16)
+        for s in range(0, width, 32):
+            gap = convert(load(codes.values, i * width + s, 32), np.int16) - load(origin, s, 32)
+            squares = squares + paired_products(gap, gap)
+        square = step * step * lane_sum(convert(squares, np.int64))
+        codes.facts[i, STEP], codes.facts[i, SQUARE] = step, square
+        codes.facts[i, ERROR] = _ROUNDING * np.sqrt(square) + 1e-10
+
+
+@lean_kernel
+def lay_out(codes: Codes, origin_code: np.ndarray, panels: np.ndarray) -> None:
+    """Make centres' codes signed, in place, note their offsets, and copy them to int32 `panels`."""
+    width, (_, n_quads, panel) = len(origin_code), panels.shape
+    quads, offsets = codes.values.view(np.int32), codes.facts.view(np.int32)
+    for j in range(len(codes.values)):
+        total = splat(np.int32(0), 16)
+        for s in range(0, width, 32):
+            signed = convert(load(codes.values, j * width + s, 32), np.int16) - splat(np.int16(ZERO_CODE), 32)
+            total = total + paired_products(signed, load(origin_code, s, 32))
+            store(codes.values, j * width + s, convert(signed, np.uint8))
+        offsets[j, OFFSET] = -lane_sum(total)
+        for quad in range(n_quads):
+            panels[j // panel, quad, j % panel] = quads[j, quad]
+
+
+class FullRows(NamedTuple):
+    """A block as the full distances read it."""
+
+    values: np.ndarray
+    factors: np.ndarray
+    squares: np.ndarray  # Squared lengths, for 8-bit rows only.
+
+
+class Contest(NamedTuple):
+    """Scratch for `decide`."""
+
+    starts: np.ndarray  # Where each row's pairs start: one longer than the rivals
+    least: np.ndarray  # For each of a few rows, the two least squared distances so far
+    second: np.ndarray
+    best: np.ndarray
+
+    @classmethod
+    def empty(cls, n_rivals: int) -> "Contest":
+        return cls(np.empty(n_rivals + 1, np.int32), np.zeros(_FEW), np.zeros(_FEW), np.zeros(_FEW, np.int32))
+
+
+@inline
+def _exactly_nearest(rows: FullRows, i: int, centers: np.ndarray, own: int, rivals: np.ndarray) -> int:
+    best, least = own, np.inf
+    for at in range(-1, len(rivals)):
+        j = own if at < 0 else rivals[at]
+        squared = exact_squared(rows.values, i, centers, j, factor_of(rows.factors, i))
+        if at < 0 or squared < least or (squared == least and j < best):
+            best, least = j, squared
+    return best
+
+
+@inline
+def _roughly(rows: FullRows, i: int, rough: RoughCenters, j: int) -> float:
+    factor = factor_of(rows.factors, i)
+    return rough_squared(rows.values, i, rows.squares, rough.values, rough.squares, j, factor)
+
+
+@lean_kernel
+def decide(
+    rows: FullRows,
+    centers: np.ndarray,
+    rough: RoughCenters,
+    rivals: Rivals,
+    labels: np.ndarray,
+    work: Contest,
+) -> None:
+    """Give each row the nearest of its label and its rivals: by rough distances, or else by exact ones."""
+    grow, shrink = (1 + rough.relative) * rough.scale, (1 - rough.relative) * rough.scale
+    starts, least, second, best = work
+    n_rows, last, ahead = 0, -1, rows_ahead(rows.values)
+    for at in range(len(rivals.rows)):
+        starts[unsigned(n_rows)] = at
+        n_rows, last = n_rows + (rivals.rows[at] != last), rivals.rows[at]
+    starts[n_rows] = len(rivals.rows)
+    for first in range(0, n_rows, _FEW):
+        size, turn, last = min(_FEW, n_rows - first), -1, -1
+        for at in range(size):
+            prefetch_row(rows.values, rivals.rows[unsigned(starts[min(first + at + ahead, n_rows - 1)])])
+            i = unsigned(rivals.rows[unsigned(starts[unsigned(first + at)])])
+            least[at], second[at], best[at] = _roughly(rows, i, rough, unsigned(labels[i])), np.inf, labels[i]
+        for at in range(starts[first], starts[first + size]):
+            i, j = unsigned(rivals.rows[unsigned(at)]), unsigned(rivals.centers[unsigned(at)])
+            turn, last, squared = unsigned(turn + (i != last)), i, _roughly(rows, i, rough, j)
+            best[turn] += (j - best[turn]) * (squared < least[turn])
+            second[turn] = min(second[turn], max(least[turn], squared))
+            least[turn] = min(least[turn], squared)
+        for at in range(_FEW):
+            least[at], second[at] = np.sqrt(least[at]) * grow, np.sqrt(second[at]) * shrink
+        for at in range(size):
+            start, stop = starts[unsigned(first + at)], starts[unsigned(first + at + 1)]
+            i = unsigned(rivals.rows[unsigned(start)])
+            if not np.inf > second[at] > least[at] + 2 * rough.absolute:
+                best[at] = _exactly_nearest(rows, i, centers, labels[i], rivals.centers[start:stop])
+            labels[i] = best[at]

@@ -1,1 +1,0 @@
-"""The stores of a folder taken together, and their exports."""

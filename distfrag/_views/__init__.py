@@ -1,0 +1,1 @@
+"""Showing what was found: the report, tables and maps."""

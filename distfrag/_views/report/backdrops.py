@@ -1,0 +1,177 @@
+"""Pictures of the source images: from their image store or, failing that, from their files."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distfrag._data.files.sources import read_source
+from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import KIND, StoredImages, reading_of
+from distfrag._data.rows.joined import parts_of
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.memory import spare_bytes
+from distfrag._runtime.passes import gather_pass
+from distfrag._runtime.stores.store import Store, is_finished, open_store
+from distfrag._views.report.display import Bands, Tone, tone_of
+from distfrag._views.report.found import made_from
+from distfrag._views.report.frames import Frame, Part, mean_colours, plan_frames, read_frames
+from distfrag._views.report.summary import shorten
+
+MAX_FILE_PIXELS = 150_000_000
+
+_FILE_PIXELS_IN_ALL = 1_000_000_000  # Decoded for one page, which bounds the time.
+_DECODED_COPIES = 3
+_BATCH_CELLS = 6_000_000
+_TONE_BLOCKS, _TONE_PIXELS = 32, 200_000
+_SAME_PIXELS = ("channels", "log", "depth", "transparency", "resize", "axes", "nodata", "frame")
+
+
+class Backdrop(NamedTuple):
+    """A frame's eight-bit pixels, or why there are none."""
+
+    pixels: np.ndarray | None
+    reason: str = ""
+
+
+class Origin(NamedTuple):
+    """`page` is None for the only image of a file."""
+
+    file: str
+    page: int | None
+
+    @property
+    def short_name(self) -> str:
+        name = shorten(self.file.rpartition("/")[2], 24)
+        return name if self.page is None else f"{name}, page {self.page}"
+
+
+def _is_source(images: Store, result: Store) -> bool:
+    if made_from(result, images):
+        return True
+    if result.kind != "patches" or len(parts_of(result)) > 1 or "top" not in result:
+        return False
+    reading = reading_of(images)
+    return result.folder == images.folder or (
+        result.inputs == images.inputs
+        and all(result.settings.get(name) == reading.get(name) for name in _SAME_PIXELS)
+        and len(Sources(result)) == len(Sources(images))
+    )
+
+
+def _find_images(result: Store, nearby: Sequence[Store]) -> StoredImages | None:
+    """Return the image store that a result came from: by its fingerprint, whatever its name."""
+    places = filter(None, [result.summary.get("images"), str(result.folder)])
+    for store in itertools.chain(nearby, map(open_store, filter(is_finished, places))):
+        if store.kind == KIND and _is_source(store, result):
+            return StoredImages(store)
+    return None
+
+
+def _some_pixels(count: int, block: Block) -> np.ndarray:
+    parts = []
+    for tile in block.data:
+        values = tile.pixels.reshape(-1, tile.pixels.shape[-1])
+        at = np.linspace(0, len(values) - 1, -(-count // len(block.data))).astype(np.int64)
+        parts.append(values[at if tile.valid is None else at[tile.valid.ravel()[at]]])
+    return np.concatenate(parts)
+
+
+def _tone_for(images: StoredImages, bands: Bands) -> Tone:
+    blocks = np.unique(np.linspace(0, images.tiling.n_blocks - 1, _TONE_BLOCKS).astype(np.int64)).tolist()
+    count = min(_TONE_PIXELS, 4 * _TONE_PIXELS // images.n_channels) // len(blocks)
+    parts = gather_pass(
+        images.tiles(),
+        functools.partial(_some_pixels, count),
+        blocks=blocks,
+        title="choosing the display range",
+        minor=True,
+        plan=plan_frames(images),
+    )
+    return tone_of(np.concatenate(parts), images.dtype, bands)
+
+
+class Backdrops:
+    """The images that a store speaks of, numbered by file and then by page.
+
+    Without a `tone`, one is fitted to the images, which for files is when the first is read.
+    """
+
+    def __init__(self, store: Store, nearby: Sequence[Store], bands: Bands, tone: Tone | None = None) -> None:
+        self._store, self._bands, self._decoded = store, bands, 0
+        self.sources, self._stored = Sources(store), _find_images(store, nearby)
+        self._shapes = np.column_stack([store["image_height"].read(), store["image_width"].read()])
+        self.tone, self.n_channels = tone, 0
+        if self._stored is not None:
+            self.tone, self.n_channels = tone or _tone_for(self._stored, bands), self._stored.n_channels
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def whole(self, image: int) -> Frame:
+        return Frame(int(image), 0, 0, *self._shapes[self.sources.stacks(image)].tolist())
+
+    def origins(self, images: Sequence[int]) -> list[Origin]:
+        numbers = np.array(images, np.int64)
+        files, pages = self.sources.origins(numbers)
+        following = self.sources.origins(np.minimum(numbers + 1, len(self) - 1))[0]
+        has_pages = (pages > 0) | ((following == files) & (numbers + 1 < len(self)))
+        return [
+            Origin(str(name), int(page) if is_paged else None)
+            for name, page, is_paged in zip(self._store["files"].take(files), pages, has_pages, strict=True)
+        ]
+
+    def read(self, frames: Sequence[Frame]) -> Iterator[Backdrop]:
+        """Yield the frames' pictures, holding few at once. Give the frames of one image in a row."""
+        if self._stored is None:
+            for image, some in itertools.groupby(frames, lambda frame: frame.image):
+                yield from self._from_file(image, list(some))
+            return
+        assert self.tone is not None
+        totals = itertools.accumulate(frame.n_cells for frame in frames)
+        for _, batch in itertools.groupby(
+            zip(totals, frames, strict=True), lambda pair: pair[0] // _BATCH_CELLS
+        ):
+            shrink = functools.partial(mean_colours, self.tone)
+            yield from map(Backdrop, read_frames(self._stored, [frame for _, frame in batch], shrink))
+
+    def _obstacle(self, n_pixels: int) -> str:
+        if self._store.kind != "patches" and "ingest" not in self._store.notes:
+            return "its patch store was not found"
+        if n_pixels > MAX_FILE_PIXELS:
+            return "it is too large to read from its file (an image store has no such limit)"
+        if self._decoded + n_pixels > _FILE_PIXELS_IN_ALL:
+            return "a report decodes at most a billion pixels of files"
+        rows = self._store.arrays.get("patches")
+        channels = 4 if rows is None else max(4, (*rows.shape, 1, 1)[3])
+        itemsize = 2 if rows is None else rows.numpy_dtype.itemsize
+        if _DECODED_COPIES * n_pixels * channels * itemsize > spare_bytes() // 2:
+            return "it did not fit in the memory allowed"
+        return ""
+
+    def _from_file(self, image: int, frames: list[Frame]) -> list[Backdrop]:
+        n_pixels = self.whole(image).n_cells
+        if reason := self._obstacle(n_pixels):
+            return [Backdrop(None, reason)] * len(frames)
+        reading = self._store.settings if self._store.kind == "patches" else reading_of(self._store)
+        reading = {name: value for name, value in reading.items() if name != "words"}
+        file, page = map(int, self.sources.origins(np.int64(image)))
+        try:
+            pixels = np.atleast_3d(
+                read_source(dataclasses.replace(self._store, settings=reading), file, page)
+            )
+        except (InputError, OSError):
+            return [Backdrop(None, "it has gone or changed since it was ingested")] * len(frames)
+        self._decoded, self.n_channels = self._decoded + n_pixels, pixels.shape[2]
+        if self.tone is None:
+            values = pixels.reshape(-1, self.n_channels)[:: -(-n_pixels // _TONE_PIXELS)]
+            self.tone = tone_of(values[np.isfinite(values).all(axis=1)], pixels.dtype, self._bands)
+        parts = (
+            Part.of(pixels[top : top + height, left : left + width], None, 0, 0, step)
+            for _, top, left, height, width, step in frames
+        )
+        return [Backdrop(mean_colours(self.tone, part)) for part in parts]

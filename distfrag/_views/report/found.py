@@ -1,0 +1,153 @@
+"""Everything that a folder holds and the explorer can show."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from distfrag._answers.curation.found import find_copies
+from distfrag._data.rows.relatives import stores_in
+from distfrag._kinds import KINDS
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.stores.folder import Folder, Location, folder_at
+from distfrag._runtime.stores.store import Store, digest, is_store, open_store
+from distfrag._views.results import RUN_KINDS, Results, open_results
+
+IMAGE_KINDS = ("motifs", "segments", "novelty", "words")
+
+_OWN_KINDS = (*IMAGE_KINDS, "sweep")
+_ROW_KINDS = (*RUN_KINDS, "features", "duplicates")
+
+_log = logging.getLogger("distfrag")
+
+
+def store_name(store: Store) -> str:
+    return store.folder.location.rpartition("/")[2]
+
+
+def parent_of(store: Store) -> Folder:
+    return folder_at(store.folder.location.rpartition("/")[0] or "/")
+
+
+def nearby_stores(results: Results) -> list[Store]:
+    return stores_in(parent_of(next(iter(results.stores.values()))))
+
+
+def made_from(result: Store, images: Store, role: str = "images") -> bool:
+    """Say whether a result was made from an image store, by either of the fingerprints that jobs keep."""
+    return result.inputs.get(role) in (images.fingerprint, digest(images.settings, images.inputs))
+
+
+@dataclass
+class Found:
+    """`rows` are the stores about patches or vectors, and `copies` the place of their near copies.
+
+    `others` are the results for whole images, and sweeps. `nearby` is where their images may be.
+    """
+
+    folder: Folder
+    rows: Results | None = None
+    copies: str | None = None
+    others: list[Store] = field(default_factory=list)
+    nearby: list[Store] = field(default_factory=list)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [*(self.rows.stores.values() if self.rows else ()), *self.others]
+
+    def of_kind(self, kind: str) -> list[Store]:
+        return [store for store in self.others if store.kind == kind]
+
+    def one(self, kind: str) -> Store:
+        """Return the store that is named after its kind, or the only one of that kind."""
+        stores = self.of_kind(kind)
+        if not stores:
+            raise InputError(
+                f"there is no {kind}.zarr in {self.folder}; give a folder that has one, "
+                f"or make it with `distfrag {KINDS[kind].maker}`"
+            )
+        if len(stores) > 1 and store_name(stores[0]) != f"{kind}.zarr":
+            listed = ", ".join(map(store_name, stores[:5]))
+            raise InputError(f"{self.folder} holds several {kind} stores ({listed}); give the one meant")
+        return stores[0]
+
+
+@contextlib.contextmanager
+def _left_out_if_bad(lenient: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not lenient:
+            raise
+        _log.warning("part of the folder is left out of the report: %s", error)
+
+
+def _open_rows(folder: Folder, stores: list[Store]) -> Results | None:
+    # The models of a sweep differ only in k, and its table speaks for them.
+    own = [store for store in stores if "training" not in store.inputs]
+    is_named = {f"{kind}.zarr" for kind in RUN_KINDS} & set(folder.names())
+    if not is_named and not any(store.kind in (*RUN_KINDS, "features") for store in own):
+        return None
+    skips_kmeans = len(own) < len(stores) and not any(store.kind == "kmeans" for store in own)
+    return open_results(str(folder), [kind for kind in RUN_KINDS if kind != "kmeans" or not skips_kmeans])
+
+
+def _open_store(location: Location) -> Found:
+    store = open_store(location)
+    found = Found(store.folder, nearby=stores_in(parent_of(store)))
+    if store.kind in _OWN_KINDS:
+        found.others.append(store)
+    elif store.kind in _ROW_KINDS:
+        found.rows = open_results(location)
+        if found.rows.stores.pop("duplicates", None) is not None:
+            found.rows["patches"]  # Refuses copies whose rows have gone.
+            found.copies = str(store)
+    return found
+
+
+def _open_folders(folders: list[Folder], lenient: bool) -> Found:
+    """Of two stores with one name, that of the earlier folder counts."""
+    found = Found(folders[-1])
+    by_name: dict[str, Store] = {}
+    for folder in folders:
+        stores = stores_in(folder)
+        found.nearby += stores
+        by_name = {store_name(store): store for store in stores} | by_name
+        with _left_out_if_bad(lenient):
+            found.rows = found.rows or _open_rows(folder, stores)
+        for kind in _OWN_KINDS:
+            if (name := f"{kind}.zarr") not in by_name and name in folder.names():
+                with _left_out_if_bad(lenient):
+                    open_store(folder.path(name), kind)  # It says what is wrong with the store.
+    for kind in _OWN_KINDS:
+        names = sorted(by_name, key=lambda name: (name != f"{kind}.zarr", name))
+        found.others += [by_name[name] for name in names if by_name[name].kind == kind]
+    return found
+
+
+def open_found(location: Location, final: Folder | None = None) -> Found:
+    """Open a folder of results, or one store.
+
+    A command that ends with a report gives its `final` folder, of which `location` may be a draft. It
+    must not fail for what other commands left there, so their faults are only warned of.
+    """
+    if not isinstance(location, str | os.PathLike):
+        open_results(location)  # Refuses a model, and says how to save it.
+    folder = folder_at(location)
+    if is_single := is_store(location):
+        found = _open_store(location)
+    else:
+        found = _open_folders([folder] if final in (None, folder) else [folder, final], final is not None)
+    if not found.stores:
+        raise InputError(
+            f"{folder} holds none of the results that can be shown; give a folder that `distfrag run`, "
+            "`motifs`, `segment`, `novelty` or `words` wrote, or one of its stores"
+        )
+    rows = found.rows
+    if rows and found.copies is None and (rows.has_labels or "patches" in rows):
+        place = parent_of(found.stores[0]) if is_single else found.folder
+        found.copies = next(
+            iter(find_copies(place, rows["patches" if "patches" in rows else "kmeans"])), None
+        )
+    return found

@@ -1,0 +1,139 @@
+"""The view of segments: their shares, typical crops, and labels over some images."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from distfrag._data.images.results import open_maps
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.sources import chunks_of
+from distfrag._runtime.stores.store import Store
+from distfrag._views.report.backdrops import Backdrops
+from distfrag._views.report.display import segment_colours
+from distfrag._views.report.entries import (
+    LEAST_IMAGE_BYTES,
+    Entry,
+    fitted_uri,
+    image_entries,
+    map_entry,
+    size_of,
+    spread,
+)
+from distfrag._views.report.frames import Frame, first_labels, read_frames
+
+_MOST_IMAGES, _MOST_SEGMENTS, _CROPS = 48, 64, 6
+_MAP_CELLS, _SEARCH_SIDE, _GRID = 6_000_000, 256, 4
+_LARGEST_MAP_SIDE, _CLOSE_UP_SIDE, _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE = 2048, 384, 32, 128
+_MAP_SHARE, _CROP_SHARE = 0.25, 0.15
+_PIXELS_IN_ALL = 20_000_000_000  # Of the images that are shown beside the first, which bounds the time.
+
+
+class Crop(NamedTuple):
+    frame: Frame
+    segment: int
+
+
+def _largest_in(block: Block) -> np.ndarray:
+    return np.stack([block.data.max(axis=0), block.start + block.data.argmax(axis=0)])
+
+
+def _larger(early: np.ndarray, late: np.ndarray) -> np.ndarray:
+    return np.where(late[0] > early[0], late, early)
+
+
+def choose_images(store: Store, backdrops: Backdrops, count: int) -> list[int]:
+    """Return the image that has the most of each segment, and then some from all over the collection."""
+    areas, images = run_pass(
+        chunks_of(store["area"]), _largest_in, _larger, title="choosing images", minor=True
+    )
+    chosen = [*images[:_MOST_SEGMENTS][areas[:_MOST_SEGMENTS] > 0].tolist(), *spread(count, len(backdrops))]
+    chosen = list(dict.fromkeys(chosen))[:count]
+    pixels = np.cumsum([0, *(backdrops.whole(image).n_cells for image in chosen[1:])])
+    return chosen[: np.searchsorted(pixels, _PIXELS_IN_ALL, side="right")]
+
+
+def read_labels(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
+    """Return each cell's segment plus one, or 0 at nodata."""
+    return read_frames(open_maps(store, "labels"), frames, first_labels)
+
+
+def _deepest(frame: Frame, labels: np.ndarray) -> Iterator[tuple[int, float, int, int]]:
+    """Yield (segment, depth, row, column) of each segment's deepest point in each square of a grid."""
+    thin = -(-max(labels.shape) // _SEARCH_SIDE)
+    labels, step = labels[::thin, ::thin], thin * frame.step
+    is_inside = ndimage.minimum_filter(labels, 3) == ndimage.maximum_filter(labels, 3)
+    depth = step * ndimage.distance_transform_edt(np.pad(is_inside, 1))[1:-1, 1:-1].ravel()
+    rows, columns = np.indices(labels.shape).reshape(2, -1)
+    squares = _GRID * rows // len(labels) * _GRID + _GRID * columns // labels.shape[1]
+    order = np.argsort(-depth, kind="stable")
+    _, firsts = np.unique((labels.ravel() * _GRID**2 + squares)[order], return_index=True)
+    for at in order[np.sort(firsts)]:
+        yield int(labels.flat[at]) - 1, float(depth[at]), int(rows[at] * step), int(columns[at] * step)
+
+
+def typical_crops(
+    store: Store, frames: Sequence[Frame], maps: Sequence[np.ndarray], count: int
+) -> list[Crop]:
+    """Return up to `count` squares deep inside each segment, apart from each other and in many images."""
+    side = int(np.clip(store.settings["window"], _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE))
+    ranked: dict[int, list[tuple[float, float, Frame]]] = defaultdict(list)
+    for frame, labels in zip(frames, maps, strict=True):
+        taken: dict[int, list[Frame]] = defaultdict(list)
+        for segment, depth, row, column in _deepest(frame, labels):
+            crop, others = frame.around(row, column, side), taken[segment]
+            if all(max(abs(crop.top - each.top), abs(crop.left - each.left)) >= side for each in others):
+                # Crops that cross a border serve only for a thin segment. The images take turns.
+                turn = len(others) if 2 * depth >= side else math.inf
+                ranked[segment].append((turn, -depth, crop))
+                others.append(crop)
+    crops = []
+    for segment in range(_MOST_SEGMENTS):
+        best = sorted(ranked[segment])[:count]
+        inside = [each for each in best if each[0] < math.inf]
+        crops += [Crop(crop, segment) for *_, crop in inside or best]
+    return crops
+
+
+def segments_view(store: Store, backdrops: Backdrops, room: float) -> Entry:
+    shares = store.summary["shares"]
+    images = choose_images(store, backdrops, max(1, min(_MOST_IMAGES, int(room / 4 / LEAST_IMAGE_BYTES))))
+    side = min(_LARGEST_MAP_SIDE, int((_MAP_CELLS / len(images)) ** 0.5))
+    frames = [backdrops.whole(image).within(side) for image in images]
+    maps = read_labels(store, frames)
+    n_listed = min(len(shares), _MOST_SEGMENTS)
+    count = min(_CROPS, int(_CROP_SHARE * room / n_listed / LEAST_IMAGE_BYTES))
+    crops = sorted(typical_crops(store, frames, maps, count), key=lambda crop: crop.frame.image)
+
+    segments: list[Entry] = [
+        {"id": number, "share": shares[number], "crops": []} for number in range(n_listed)
+    ]
+    for (frame, segment), (pixels, _) in zip(
+        crops, backdrops.read([crop.frame for crop in crops]), strict=True
+    ):
+        picture = {} if pixels is None else {"picture": fitted_uri(pixels, _CROP_SHARE * room / len(crops))}
+        segments[segment]["crops"].append({"image": frame.image, "box": frame.box, **picture})
+
+    steps = {frame.image: frame.step for frame in frames}
+    close_ups = [
+        backdrops.whole(frame.image).around(*frame.middle, _CLOSE_UP_SIDE)
+        for frame, _ in crops
+        if steps[frame.image] > 2
+    ][: _MAP_CELLS // _CLOSE_UP_SIDE**2]
+    layers = list(zip(frames + close_ups, maps + read_labels(store, close_ups), strict=True))
+    view = {
+        "segments": segments,
+        "allSegments": len(shares),
+        "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
+        "toldBy": store.summary.get("told_by"),
+        "order": sorted(images),
+        "maps": [
+            {"image": frame.image, **map_entry(frame, cells, _MAP_SHARE * room / len(layers))}
+            for frame, cells in layers
+        ],
+    }
+    return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}

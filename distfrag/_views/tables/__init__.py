@@ -1,0 +1,1 @@
+"""The labels of a run's stores as one table, and its exports."""

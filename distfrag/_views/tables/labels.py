@@ -1,0 +1,52 @@
+"""The table of labels: a row for each patch, with its origin and what each store says of it."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from distfrag._data.rows.store import origin_columns
+from distfrag._kinds import KINDS
+from distfrag._methods.kmeans.store import HELD_OUT
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.sources import Computed
+from distfrag._runtime.stores.store import Store
+from distfrag._runtime.tables import Columns
+from distfrag._views.results import Results
+
+
+def blocks_of(span: range, block_rows: int) -> range:
+    return range(span.start // block_rows, (span.stop - 1) // block_rows + 1)
+
+
+def placed_rows(origins: Store | None, span: range, block_rows: int, index: int) -> Columns:
+    """Return the numbers and origins of the patches of `span` that lie in a block."""
+    rows = np.arange(max(span.start, index * block_rows), min(span.stop, (index + 1) * block_rows))
+    return {"patch": rows, **({} if origins is None else origin_columns(origins, rows))}
+
+
+def _read_block(origins: Store | None, parts: Sequence[Source], span: range, number: int) -> Columns:
+    block_rows = parts[0].block_rows
+    index = blocks_of(span, block_rows)[number]
+    columns = placed_rows(origins, span, block_rows, index)
+    wanted = columns["patch"] - index * block_rows
+    columns |= {name: column.take(wanted) for part in parts for name, column in part.read(index).items()}
+    if HELD_OUT in columns:  # It goes last, for scripts that read the other columns by position.
+        columns[HELD_OUT] = columns.pop(HELD_OUT)
+    return columns
+
+
+def label_table(results: Results, span: range | None = None) -> Source:
+    """Return the rows of the patches in `span`, by default all."""
+    stores = results.stores.values()
+    parts = [part for store in stores if (part := KINDS[store.kind].columns(store)) is not None]
+    if not parts:
+        raise InputError(
+            f"{results.folder} holds no labels; make some with `distfrag kmeans`, `fragment` or `apply`"
+        )
+    if "syntax" in results:
+        results.analyzer  # noqa: B018  (It refuses the grammar of another codebook.)
+    span, block_rows = span or range(results.n_patches), parts[0].block_rows
+    read = functools.partial(_read_block, results.origins, parts, span)
+    return Computed(read, len(blocks_of(span, block_rows)) * block_rows, block_rows)
