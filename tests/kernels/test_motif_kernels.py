@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 
-from distfrag._answers.motifs.anchors import as_picture, find_anchors, nearest_descriptors
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
 from distfrag._answers.motifs.kernels.keys import FARTHEST_KEY, KEY, PROPOSALS, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
-from distfrag._answers.motifs.search import Searcher
+from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors, nearest_descriptors
+from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import Shape
 from distfrag._answers.motifs.units import Units
 

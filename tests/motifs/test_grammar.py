@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distfrag._answers.motifs.finding import OCCURRENCE
-from distfrag._answers.motifs.rules import learn_grammar
+from distfrag._answers.motifs.learning.rules import learn_grammar
 
 SIZES = np.full((12, 2), 10)
 

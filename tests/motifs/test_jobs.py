@@ -7,7 +7,7 @@ from PIL import Image
 
 import distfrag
 from distfrag import InputError, jobs
-from distfrag._answers.motifs import learn
+from distfrag._answers.motifs.learning import rounds as learn
 from distfrag._runtime.stores.store import open_store
 from tests.motifs.making import places_in, stamped
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
-from distfrag._answers.motifs.finding import plan_finding
 from distfrag._answers.motifs.grammar import Forest
 from distfrag._answers.motifs.model import Model
+from distfrag._answers.motifs.shape import overlap_at
 from distfrag._answers.motifs.squares import Canvas, Squares, draw_squares, fit_squares
 from distfrag._answers.motifs.units import as_type
 from distfrag._data.images.collection import Images
@@ -63,12 +63,10 @@ def _paint(model: Model, dtype: np.dtype, region: Region, placing: Placing) -> C
         np.lexsort((-leaves.motifs, ~placing.is_hidden))
     ].tolist():
         shape = model.shapes[motif]
-        there = image, slice(max(top, 0), top + shape.size[0]), slice(max(left, 0), left + shape.size[1])
-        height, width = canvas.is_painted[there].shape
-        here = slice(max(-top, 0), max(-top, 0) + height), slice(max(-left, 0), max(-left, 0) + width)
+        there, here = overlap_at(top, left, shape.size, region.shape[1:])
         support = shape.support[shape.box][here]
-        np.copyto(canvas.pixels[there], content(motif, down, across)[here], where=support[..., None])
-        canvas.is_painted[there] |= support
+        np.copyto(canvas.pixels[image][there], content(motif, down, across)[here], where=support[..., None])
+        canvas.is_painted[image][there] |= support
     return canvas
 
 
@@ -116,7 +114,7 @@ class MotifCode:
         self._model, self._tiling, self._dtype = model, images.tiling, images.dtype
         self._is_list, self._has_channel_axis = images.is_list, has_channel_axis
         more = _BYTES_PER_PIXEL + _BYTES_PER_VALUE * images.n_channels
-        self._plan = plan_finding(images, model.side, model.nbytes, more)
+        self._plan = model.plan(images, more)
         tiles, encode = images.tiles(model.finder.halo), functools.partial(_encode, model)
         self._blocks: Source = Mapped(tiles, encode)
         if images.in_memory:
@@ -132,8 +130,9 @@ class MotifCode:
 
     @functools.cached_property
     def length(self) -> int:
-        options: dict[str, Any] = {"title": "code length", "minor": True, "plan": self._plan}
-        return len(self) + run_pass(self._blocks, _block_length, operator.add, **options)
+        return len(self) + run_pass(
+            self._blocks, _block_length, operator.add, title="code length", minor=True, plan=self._plan
+        )
 
     def decode(self) -> Any:
         """Return the images that the code describes, in the form and type of the originals.
@@ -143,7 +142,7 @@ class MotifCode:
         import dask.array as da
 
         tiling, is_lazy = self._tiling, not self._blocks.in_memory
-        decode: Any = functools.partial(_decode, self._model, self._dtype, self._blocks)
+        decode = functools.partial(_decode, self._model, self._dtype, self._blocks)
         arrays: Any = da if is_lazy else np
         sent_once = dask.delayed(decode, traverse=False)
         bands: dict[int, dict[int, list[Any]]] = {}

@@ -8,13 +8,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distfrag._answers.motifs.code import MotifCode, codebook_length
-from distfrag._answers.motifs.finding import plan_finding
 from distfrag._answers.motifs.fitting import fit_model, plan_fit
+from distfrag._answers.motifs.grammar import Tree
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.overlaps import find_overlaps, overlap_table
 from distfrag._answers.motifs.pictures import symbol_picture
 from distfrag._answers.motifs.settings import check_settings
-from distfrag._answers.motifs.store import read_model, save_model
+from distfrag._answers.motifs.store import save_model
 from distfrag._answers.motifs.table import Sheets, occurrence_table
 from distfrag._data.images.collection import Images
 from distfrag._data.images.images import as_images
@@ -91,7 +91,7 @@ class MotifFinder(BaseEstimator):
         sample: int | str | None = "auto",
         distortion: float = 0.1,
         alpha: float | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
     ) -> None:
         self.max_size = max_size
         self.max_motifs = max_motifs
@@ -101,7 +101,7 @@ class MotifFinder(BaseEstimator):
         self.alpha = alpha
         self.random_state = random_state
 
-    def fit(self, images: Any, y: Any = None) -> Self:
+    def fit(self, images: object, y: object = None) -> Self:
         """Learn motifs and their grammar. `y` is ignored."""
         options = self.get_params(deep=False)
         settings, collection = check_settings(seed=options.pop("random_state"), **options), as_images(images)
@@ -110,17 +110,13 @@ class MotifFinder(BaseEstimator):
             return self._adopt(fit_model(collection, settings))
 
     def _adopt(self, model: Model) -> Self:
-        self._model, self.motifs_, self.rules_, self.classes_ = (
-            model,
-            model.motifs,
-            model.rules,
-            model.grammar.classes,
-        )
+        self._model, self.motifs_, self.rules_ = model, model.motifs, model.rules
+        self.classes_ = model.grammar.classes
         self.alpha_, self.codebook_length_ = model.alpha, codebook_length(model)
         self.sample_pixels_, self.n_channels_ = model.sample_pixels, model.n_channels
         return self
 
-    def _images(self, images: Any) -> Images:
+    def _images(self, images: object) -> Images:
         check_is_fitted(self)
         collection = as_images(images)
         self._model.check(collection)
@@ -128,22 +124,20 @@ class MotifFinder(BaseEstimator):
 
     def _found(self, images: Images) -> list[np.ndarray]:
         model = self._model
-        plan = plan_finding(images, model.side, model.nbytes)
-        tiles = images.tiles(model.finder.halo)
+        tiles, plan = images.tiles(model.finder.halo), model.plan(images)
         return gather_pass(tiles, model.finder.in_block, title="finding motifs", minor=True, plan=plan)
 
-    def predict(self, images: Any) -> Any:
+    def predict(self, images: object) -> Any:
         """Return the motif at each pixel as int32 (n, y, x), or a list for a list. -1 is none."""
         collection, model = self._images(images), self._model
-        plan = plan_finding(collection, model.side, model.nbytes)
-        tiles = collection.tiles(model.finder.halo)
+        tiles, plan = collection.tiles(model.finder.halo), model.plan(collection)
         return map_pixels(tiles, model.finder.labels, np.int32, title="finding motifs", plan=plan)
 
-    def fit_predict(self, images: Any, y: Any = None) -> Any:
+    def fit_predict(self, images: object, y: object = None) -> Any:
         """Fit, and return ``predict(images)``."""
         return self.fit(images).predict(images)
 
-    def occurrences(self, images: Any) -> Any:
+    def occurrences(self, images: object) -> Any:
         """Return a data frame with a row for each occurrence: pandas for NumPy images, else Dask.
 
         `motif` lies with its corner at `top` and `left` of `image`, which is `page` of `file`; the corner
@@ -157,21 +151,21 @@ class MotifFinder(BaseEstimator):
         sheets = Sheets(collection.tiling, Mapped(collection.tiles(finder.halo), finder.occurrences).read)
         return lazy_frame(occurrence_table(sheets, self._model.grammar, collection.store))
 
-    def forests(self, images: Any) -> list[list[dict[str, Any]]]:
+    def forests(self, images: object) -> list[list[Tree]]:
         """Return the trees of each image, in memory. A node has `symbol`, `top`, `left` and `children`.
 
         The leaves are exactly the image's occurrences. A rule lies where its first leaf does.
         """
         collection, grammar = self._images(images), self._model.grammar
         sheets = Sheets(collection.tiling, self._found(collection).__getitem__)
-        forests: list[list[dict[str, Any]]] = [[] for _ in range(len(collection))]
+        forests: list[list[Tree]] = [[] for _ in range(len(collection))]
         for index in range(sheets.n_blocks):
             forest = grammar.parse(sheets.read(index))[0]
             for image, tree in zip(forest.images.tolist(), grammar.trees(forest), strict=True):
                 forests[image].append(tree)
         return forests
 
-    def overlaps(self, images: Any) -> Any:
+    def overlaps(self, images: object) -> Any:
         """Return a pandas data frame of the images that are the same where they overlap, as crops are.
 
         The corner of `other_image` lies at `top` and `left` of `image`. They share `height` by `width`
@@ -185,11 +179,10 @@ class MotifFinder(BaseEstimator):
         )
         return _frame(overlap_table(overlaps, collection.store))
 
-    def encode(self, images: Any) -> MotifCode:
+    def encode(self, images: object) -> MotifCode:
         """Return a code, whose `decode` keeps the mean squared error of each image within `alpha_`."""
         collection = self._images(images)
-        is_listed = isinstance(images, list | tuple)
-        n_axes = np.ndim(images[0]) + 1 if is_listed else getattr(images, "ndim", 0)
+        n_axes = np.ndim(images[0]) + 1 if isinstance(images, list | tuple) else getattr(images, "ndim", 0)
         return MotifCode(self._model, collection, has_channel_axis=n_axes == 4 or collection.n_channels > 1)
 
     def picture(self, symbol: int) -> np.ndarray:
@@ -217,6 +210,6 @@ def _frame(table: Source) -> Any:
 
 
 def load_model(store: Store) -> MotifFinder:
-    model = read_model(store)
+    model = Model.read(store)
     options = dataclasses.asdict(model.settings)
     return MotifFinder(random_state=options.pop("seed"), **options)._adopt(model)

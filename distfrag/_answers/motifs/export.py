@@ -8,7 +8,7 @@ from PIL import Image
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.overlaps import overlap_table
 from distfrag._answers.motifs.pictures import symbol_picture
-from distfrag._answers.motifs.store import KIND, read_model, read_overlaps, stored_sheets
+from distfrag._answers.motifs.store import KIND, read_overlaps, stored_sheets
 from distfrag._answers.motifs.table import occurrence_table
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
@@ -52,7 +52,7 @@ class _TableJob(Job):
 
 def occurrences_job(options: ExportOptions) -> Job:
     store = _opened(options)
-    return _TableJob(occurrence_table(stored_sheets(store), read_model(store).grammar, store), store, options)
+    return _TableJob(occurrence_table(stored_sheets(store), Model.read(store).grammar, store), store, options)
 
 
 def overlaps_job(options: ExportOptions) -> Job:
@@ -95,7 +95,7 @@ class PicturesJob(Job):
         )
 
     def work(self, output: Files) -> Summary:
-        model = read_model(self._store)
+        model = Model.read(self._store)
         n_motifs, n_rules = len(model.shapes), len(model.grammar.rules)
         symbols = {
             f"{'motif' if each < n_motifs else 'rule'}{each:05}.png": each

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._answers.motifs.search import Found, Searcher
-from distfrag._answers.motifs.shape import Shape
+from distfrag._answers.motifs.searching.searcher import Found, Searcher
+from distfrag._answers.motifs.shape import Shape, sizes_of
 from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
@@ -62,7 +62,7 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
 class Finder:
     def __init__(self, shapes: Sequence[Shape], units: Units) -> None:
         self._searcher, self._units = Searcher(shapes, units), units
-        self.sizes = np.array([shape.size for shape in shapes], np.int64).reshape(-1, 2)
+        self.sizes = sizes_of(shapes)
         self.halo = halo_for(int(self.sizes.max(initial=0)))
 
     def _search(self, tile: Tile, index: int) -> Found:

@@ -6,20 +6,16 @@ import math
 import numpy as np
 
 from distfrag._answers.motifs.finding import Finder, join, plan_finding
-from distfrag._answers.motifs.learn import learn
-from distfrag._answers.motifs.model import Model
-from distfrag._answers.motifs.rules import learn_grammar
-from distfrag._answers.motifs.sample import Sample, choose_blocks
+from distfrag._answers.motifs.learning.rounds import learn
+from distfrag._answers.motifs.learning.rules import learn_grammar
+from distfrag._answers.motifs.learning.sample import Sample, choose_blocks
+from distfrag._answers.motifs.model import NOTHING_RECURS, Model
 from distfrag._answers.motifs.settings import Settings
 from distfrag._data.images.collection import Images
 from distfrag._runtime.memory import plan_all, plan_memory
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.output import Output
 
-NOTHING_RECURS = (
-    "nothing recurs often or exactly enough to be worth a motif; "
-    "motifs follow things that move, but not those that turn, change size or bend"
-)
 _BYTES_PER_SAMPLE_PIXEL = 5  # Anchors, and the map of what is covered.
 _WINDOWS_HELD = 400  # Of members, with the copies that growing a motif makes.
 

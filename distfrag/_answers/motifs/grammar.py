@@ -5,7 +5,7 @@ Motifs are the symbols from 0, and rules follow them. A symbol lies where its fi
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -22,7 +22,14 @@ _MOST_CLASSES = 300
 _SLACK = np.array([down * OFFSETS + across for down in (-1, 0, 1) for across in (-1, 0, 1)])
 
 
-def pair_keys(first: Any, second: Any, down: Any, across: Any) -> np.ndarray:
+class Tree(TypedDict):
+    symbol: int
+    top: int
+    left: int
+    children: list["Tree"]
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
     """Number pairs of symbols at an offset, so that a pixel across adds 1, and a pixel down `OFFSETS`."""
     pairs = np.asarray(first, np.int64) * MOST_SYMBOLS + second
     return np.asarray((pairs * OFFSETS + down + OFFSETS // 2) * OFFSETS + across + OFFSETS // 2)
@@ -149,7 +156,7 @@ class Grammar:
         joined = np.concatenate([np.empty((0, 3), np.int64), *leaves])
         return offsets_of([len(each) for each in leaves]), joined[:, 0], joined[:, 1:]
 
-    def spell(self, symbols: Any) -> Leaves:
+    def spell(self, symbols: np.ndarray | list[int]) -> Leaves:
         """Return the leaves of symbols that lie at the origin."""
         starts, motifs, offsets = self._spelling
         bounds, at = pick_runs(starts, np.asarray(symbols, np.int64))
@@ -172,20 +179,20 @@ class Grammar:
         leaves = self.spell(forest.symbols)
         return leaves._replace(corners=leaves.corners + forest.corners[leaves.trees] + forest.nudges)
 
-    def trees(self, forest: Forest) -> list[dict[str, Any]]:
-        """Return a forest as plain data: nodes with `symbol`, `top`, `left` and `children`."""
+    def trees(self, forest: Forest) -> list[Tree]:
+        """Return a forest as plain data. A node lies where its first leaf does."""
         corners, rules = iter(self.expand(forest).corners.tolist()), self.rules.tolist()
-        trees = [{"symbol": symbol} for symbol in forest.symbols.tolist()]
+        trees = [Tree(symbol=symbol, top=0, left=0, children=[]) for symbol in forest.symbols.tolist()]
         waiting, unplaced = trees[::-1], []
         while waiting:
             unplaced.append(node := waiting.pop())
             parts = rules[node["symbol"] - self.n_motifs][:2] if node["symbol"] >= self.n_motifs else ()
-            node["children"] = [{"symbol": symbol} for symbol in parts]
+            node["children"] = [Tree(symbol=symbol, top=0, left=0, children=[]) for symbol in parts]
             waiting += node["children"][::-1]
             if not parts:
                 top, left = next(corners)
                 for each in unplaced:
-                    each.update(top=top, left=left)
+                    each["top"], each["left"] = top, left
                 unplaced.clear()
         return trees
 

@@ -1,21 +1,33 @@
 """What a fit gives: the motifs and their grammar, as the search holds them and as users see them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from distfrag._answers.motifs.finding import Finder
-from distfrag._answers.motifs.grammar import Grammar
+from distfrag._answers.motifs.finding import Finder, plan_finding
+from distfrag._answers.motifs.grammar import RULE, Grammar
+from distfrag._answers.motifs.records import as_columns, as_structured
 from distfrag._answers.motifs.settings import Settings
-from distfrag._answers.motifs.shape import Shape
+from distfrag._answers.motifs.shape import Shape, pack_shapes, sizes_of, unpack_shapes
 from distfrag._answers.motifs.units import SPAN, Units, as_type
 from distfrag._data.images.collection import Images
 from distfrag._data.images.sampling import sample_windows
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.options import Summary
+from distfrag._runtime.stores.models import DiskForm, FittedModel
+from distfrag._runtime.stores.store import Store
 
+NOTHING_RECURS = (
+    "nothing recurs often or exactly enough to be worth a motif; "
+    "motifs follow things that move, but not those that turn, change size or bend"
+)
 _SAME_SCALE = 4  # Images of another type are on the model's scale if their peak is within this factor.
+_STORED_SETTINGS = "max_size", "max_motifs", "max_rules", "sample", "distortion", "alpha", "seed"
+_STORED_UNITS = "origin", "unit", "noise", "variance", "mix"
 _COPIES = 5  # Of a content in memory: the shape, its masks and slopes, and the search's planes.
 
 
@@ -62,7 +74,7 @@ class Rule(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(FittedModel):
     """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample."""
 
     settings: Settings
@@ -74,8 +86,48 @@ class Model:
     savings: np.ndarray
     grammar: Grammar
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out of a pickle what is cached, which is several times as large."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def disk_form(self) -> DiskForm:
+        facts = {
+            "settings": {name: getattr(self.settings, name) for name in _STORED_SETTINGS},
+            "units": {name: getattr(self.units, name) for name in _STORED_UNITS},
+            "dtype": self.dtype,
+            "sample_pixels": self.sample_pixels,
+        }
+        record = pack_shapes(self.shapes) | {"counts": self.counts, "savings": self.savings}
+        return DiskForm({"model": facts}, records={"model": record | as_columns(self.grammar.rules, "rule_")})
+
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        facts, record = store.notes["model"], store["model"].read_record(0)
+        shapes = unpack_shapes(record)
+        return cls(
+            Settings(**facts["settings"]),
+            Units(**{**facts["units"], "mix": tuple(facts["units"]["mix"])}),
+            facts["dtype"],
+            facts["sample_pixels"],
+            shapes,
+            record["counts"],
+            record["savings"],
+            Grammar(sizes_of(shapes), as_structured(record, RULE, "rule_")),
+        )
+
+    def summary(self) -> Summary:
+        return {
+            "n_motifs": len(self.shapes),
+            "n_rules": len(self.grammar.rules),
+            "n_classes": len(self.grammar.classes),
+            "sample_pixels": self.sample_pixels,
+            "saved_bits": round(math.fsum(self.savings)),
+            **({"note": NOTHING_RECURS} if not self.shapes and self.settings.max_motifs != 0 else {}),
+        }
+
+    def plan(self, images: Images, more_per_pixel: int = 0) -> MemoryPlan:
+        """Plan the memory for finding the motifs in some images."""
+        return plan_finding(images, self.side, self.nbytes, more_per_pixel)
 
     @property
     def n_channels(self) -> int:

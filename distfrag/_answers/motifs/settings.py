@@ -1,7 +1,6 @@
 """The settings of a search for motifs, checked once for the estimator and the command."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from distfrag._data.images.collection import Images
 from distfrag._runtime.errors import InputError
@@ -31,13 +30,13 @@ class Settings:
 
 def check_settings(
     *,
-    max_size: Any,
-    max_motifs: Any,
-    max_rules: Any,
-    sample: Any,
-    seed: Any,
-    distortion: Any = 0.1,
-    alpha: Any = None,
+    max_size: int,
+    max_motifs: int | None,
+    max_rules: int,
+    sample: int | str | None,
+    seed: object,
+    distortion: float = 0.1,
+    alpha: float | None = None,
 ) -> Settings:
     if whole_number("max_size", max_size, LEAST_SIZE) > GREATEST_SIZE:
         raise InputError(

@@ -9,6 +9,8 @@ import numpy as np
 
 from distfrag._answers.motifs.kernels.places import PHASES
 
+Box = tuple[slice, slice]
+
 TOLERANCE = 0.05  # Of its variance: what an occurrence may differ from a motif by, beside the usual scatter.
 MARGIN = 4  # Of context round a support, which steadies the anchors near its rim.
 _FLAW = 0.25  # Of a figure's greatest contrast with its ground.
@@ -36,13 +38,20 @@ def slopes(content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return down, across
 
 
-def box_of(mask: np.ndarray, margin: int = 0) -> tuple[slice, slice]:
+def box_of(mask: np.ndarray, margin: int = 0) -> Box:
     """Return the box round a mask that is not empty, with as much of a margin as there is room for."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     return (
         slice(max(int(rows[0]) - margin, 0), min(int(rows[-1]) + 1 + margin, mask.shape[0])),
         slice(max(int(columns[0]) - margin, 0), min(int(columns[-1]) + 1 + margin, mask.shape[1])),
     )
+
+
+def overlap_at(top: int, left: int, size: Sequence[int], image: Sequence[int]) -> tuple[Box, Box]:
+    """Return the pixels that a box at this corner shares with an image: in the image, and in the box."""
+    y, x = max(top, 0), max(left, 0)
+    bottom, right = max(min(top + size[0], image[0]), y), max(min(left + size[1], image[1]), x)
+    return np.s_[y:bottom, x:right], np.s_[y - top : bottom - top, x - left : right - left]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +81,7 @@ class Shape:
     price: float
 
     @cached_property
-    def box(self) -> tuple[slice, slice]:
+    def box(self) -> Box:
         """The support's box on the canvas. Its corner is an occurrence's place."""
         return box_of(self.support)
 
@@ -125,6 +134,10 @@ class Shape:
 
 _NUMBERS = ("scatter", "rate", "price")
 _PLANES = {"content": np.float32, "support": bool, "checked": bool}
+
+
+def sizes_of(shapes: Sequence[Shape]) -> np.ndarray:
+    return np.array([shape.size for shape in shapes], np.int64).reshape(-1, 2)
 
 
 def grounds_of(shapes: Sequence[Shape]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The units in which motifs are learned, so that 8-bit, 16-bit and float copies give the same ones."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class Units:
         return self.origin + self.unit * np.moveaxis(planes, 0, 2).astype(np.float64)
 
 
-def as_type(values: np.ndarray, dtype: Any) -> np.ndarray:
+def as_type(values: np.ndarray, dtype: np.dtype | str) -> np.ndarray:
     """Return the nearest values that a type has."""
     if np.dtype(dtype).kind == "f":
         return values.astype(dtype)

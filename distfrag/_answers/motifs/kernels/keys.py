@@ -19,7 +19,7 @@ KEY = np.dtype([("motif", np.int32), ("y", np.float32), ("x", np.float32)], alig
 class KeyBank(NamedTuple):
     """Keys in packs of a vector. `samples` and `weights` are (pack, sample, lane).
 
-    A pack is tried only on anchors whose level lies from its `lowest` to its `highest`.
+    A pack is tried only on anchors whose tag lies from its `lowest` to its `highest`.
     """
 
     keys: np.ndarray
@@ -80,16 +80,16 @@ def _try_pack(
 
 @lean_kernel
 def match_keys(
-    bank: KeyBank, descriptors: np.ndarray, levels: np.ndarray, allowed: np.ndarray, matches: Matches
+    bank: KeyBank, descriptors: np.ndarray, tags: np.ndarray, allowed: np.ndarray, matches: Matches
 ) -> None:
     """Find each anchor's nearest key among those of `allowed` motifs, and its rivals."""
-    for anchor in range(len(levels)):
-        limit, level = np.float32(FARTHEST_KEY), splat(levels[anchor], LANES)
+    for anchor in range(len(tags)):
+        limit, tag = np.float32(FARTHEST_KEY), splat(tags[anchor], LANES)
         for place in range(PROPOSALS):
             matches.keys[anchor, place], matches.distances[anchor, place] = -1, limit
         for first in range(0, len(bank.lowest), LANES):
-            packs = at_most(load(bank.lowest, first, LANES), level)
-            packs &= at_most(level, load(bank.highest, first, LANES))
+            packs = at_most(load(bank.lowest, first, LANES), tag)
+            packs &= at_most(tag, load(bank.highest, first, LANES))
             while packs:
                 limit = _try_pack(
                     bank, first + lowest_bit(packs), descriptors, anchor, allowed, matches, limit

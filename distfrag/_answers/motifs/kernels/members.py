@@ -1,6 +1,6 @@
 """Comparing the members of a motif with each other."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,9 @@ def cut(atlas: Atlas, spots: np.ndarray, windows: np.ndarray) -> None:
 
 
 @inline
-def _difference(atlas: Atlas, seed: Any, other: Any, down: int, across: int, radius: int) -> Any:
+def _difference(
+    atlas: Atlas, seed: np.record, other: np.record, down: int, across: int, radius: int
+) -> float:
     """Return the mean squared difference of two windows, or infinity if they share too few pixels."""
     height, width = atlas.heights[seed.piece], atlas.widths[seed.piece]
     other_height, other_width = atlas.heights[other.piece], atlas.widths[other.piece]

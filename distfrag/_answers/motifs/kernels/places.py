@@ -81,8 +81,8 @@ class Board(NamedTuple):
     errors: np.ndarray
 
 
-class Sheet(NamedTuple):
-    """One place under study, with a row above and below and a vector before and after.
+class Study(NamedTuple):
+    """One place that is being judged, with a row above and below and a vector before and after.
 
     `agreement` and `sight` are 1 or -1 on its checked pixels in the image, and 0 elsewhere.
     """
@@ -104,14 +104,14 @@ def _positive(values: Any) -> Any:
 
 
 @inline
-def _columns(layout: Any, left: int | np.int64, width: int) -> range:
+def _columns(layout: np.record, left: int | np.int64, width: int) -> range:
     """Return the first columns of a motif's vectors that meet a picture's rows."""
     return range(max(0, -left // LANES * LANES), min(layout.width, width - 2 * LANES - left), LANES)
 
 
 @inline
 def _cut_error(
-    picture: Picture, planes: np.ndarray, layout: Any, top: int | np.int64, left: int | np.int64
+    picture: Picture, planes: np.ndarray, layout: np.record, top: int | np.int64, left: int | np.int64
 ) -> float:
     """Return the mean squared error on some rows of a place, each pixel's as a share of a cap, 1 at most."""
     channels, height, width = picture.pixels.shape
@@ -136,7 +136,9 @@ def _cut_error(
 
 
 @inline
-def _errors(picture: Picture, planes: np.ndarray, layout: Any, place: Any, here: int, there: int) -> Any:
+def _errors(
+    picture: Picture, planes: np.ndarray, layout: np.record, place: np.record, here: int, there: int
+) -> Any:
     """Return a vector of squared errors, as means over the channels."""
     channels, height, width = picture.pixels.shape
     size, errors = layout.height * layout.width, _all(0)
@@ -155,7 +157,7 @@ def _phase(shift: float) -> int:
 
 
 @inline
-def _score(picture: Picture, bank: Bank, layout: Any, place: Any, variance: float) -> float:
+def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, variance: float) -> float:
     """Fit a place's phases by least squares, and return the energy that it explains less its errors.
 
     That is minus infinity if the pixels that agree are few, or far past the limit.
@@ -232,7 +234,7 @@ def settle(picture: Picture, bank: Bank, places: np.ndarray, variance: float) ->
 
 
 @inline
-def _free_detail(free: np.ndarray, planes: np.ndarray, layout: Any, place: Any) -> float:
+def _free_detail(free: np.ndarray, planes: np.ndarray, layout: np.record, place: np.record) -> float:
     height, width = free.shape
     total = _all(0)
     for column in _columns(layout, place.left, width):
@@ -247,13 +249,13 @@ def _free_detail(free: np.ndarray, planes: np.ndarray, layout: Any, place: Any) 
 
 
 @inline
-def _compare(picture: Picture, planes: np.ndarray, layout: Any, place: Any, sheet: Sheet) -> None:
-    """Fill the sheet's errors and agreement."""
+def _compare(picture: Picture, planes: np.ndarray, layout: np.record, place: np.record, study: Study) -> None:
+    """Fill the study's errors and agreement."""
     height, width = picture.valid.shape
     size, stride = layout.height * layout.width, layout.width + 2 * LANES
     for at in range(0, (layout.height + 2) * stride, LANES):
-        store(sheet.agreement, at, _all(0))
-        store(sheet.sight, at, _all(0))
+        store(study.agreement, at, _all(0))
+        store(study.sight, at, _all(0))
     for column in _columns(layout, place.left, width):
         for row in range(max(0, -place.top), min(layout.height, height - place.top)):
             here = (place.top + row) * width + place.left + column + LANES
@@ -261,12 +263,12 @@ def _compare(picture: Picture, planes: np.ndarray, layout: Any, place: Any, shee
             errors = _errors(picture, planes, layout, place, here, there)
             agrees = _positive(load(planes, there + PIXEL_LIMIT * size, LANES) - errors)
             weights = load(planes, there, LANES) * load(picture.valid, here, LANES)
-            store(sheet.errors, at, errors)
-            store(sheet.agreement, at, weights * (agrees + agrees - _all(1)))
+            store(study.errors, at, errors)
+            store(study.agreement, at, weights * (agrees + agrees - _all(1)))
 
 
 @inline
-def _judge(free: np.ndarray, planes: np.ndarray, layout: Any, place: Any, sheet: Sheet) -> bool:
+def _judge(free: np.ndarray, planes: np.ndarray, layout: np.record, place: np.record, study: Study) -> bool:
     """Say whether the free pixels in sight keep the limit on the error, and pay for their place.
 
     A pixel is hidden where most of the pixels round it disagree. Outside figures, whose strokes may be a
@@ -281,19 +283,19 @@ def _judge(free: np.ndarray, planes: np.ndarray, layout: Any, place: Any, sheet:
             there, at = layout.start + row * layout.width + column, (row + 1) * stride + column + LANES
             votes = _all(0.5)
             for near in range(9):
-                votes = votes + load(sheet.agreement, at + (near // 3 - 1) * stride + near % 3 - 1, LANES)
-            own = load(sheet.agreement, at, LANES)
+                votes = votes + load(study.agreement, at + (near // 3 - 1) * stride + near % 3 - 1, LANES)
+            own = load(study.agreement, at, LANES)
             weights = own * own
             in_sight = weights * _positive(votes + own_votes * minimum(own, _all(0)))
             sight = in_sight + in_sight - weights
-            store(sheet.sight, at, sight)
+            store(study.sight, at, sight)
             is_free = load(free, (place.top + row) * width + place.left + column + LANES, LANES)
             for back in (1, stride):
-                edges = edges - is_free * minimum(sight * load(sheet.sight, at - back, LANES), _all(0))
+                edges = edges - is_free * minimum(sight * load(study.sight, at - back, LANES), _all(0))
             counted, content = in_sight * is_free, load(planes, there + CONTENT * size, LANES)
             inside, shown = inside + weights, shown + in_sight
             unclaimed, used = unclaimed + weights * is_free, used + counted
-            error = error + counted * load(sheet.errors, at, LANES)
+            error = error + counted * load(study.errors, at, LANES)
             detail = detail + counted * load(planes, there + DETAIL * size, LANES)
             total, squares = total + counted * content, squares + counted * content * content
     count = lane_sum(used)
@@ -312,7 +314,9 @@ def _judge(free: np.ndarray, planes: np.ndarray, layout: Any, place: Any, sheet:
 
 
 @inline
-def _paint(board: Board, planes: np.ndarray, layout: Any, place: Any, sheet: Sheet, owner: int) -> None:
+def _paint(
+    board: Board, planes: np.ndarray, layout: np.record, place: np.record, study: Study, owner: int
+) -> None:
     """Give a place its pixels. It takes those that others own if its error on them all is the smaller."""
     height, width = board.free.shape
     size, stride = layout.height * layout.width, layout.width + 2 * LANES
@@ -324,7 +328,7 @@ def _paint(board: Board, planes: np.ndarray, layout: Any, place: Any, sheet: She
             for row in range(max(0, -place.top), min(layout.height, height - place.top)):
                 here = (place.top + row) * width + place.left + column + LANES
                 there, at = layout.start + row * layout.width + column, (row + 1) * stride + column + LANES
-                sight, errors = load(sheet.sight, at, LANES), load(sheet.errors, at, LANES)
+                sight, errors = load(study.sight, at, LANES), load(study.errors, at, LANES)
                 support = load(planes, there + SUPPORT * size, LANES) * sight * sight
                 owners, others = load(board.owners, here, LANES), load(board.errors, here, LANES)
                 owned = minimum(owners, _all(1))
@@ -341,7 +345,7 @@ def _paint(board: Board, planes: np.ndarray, layout: Any, place: Any, sheet: She
 
 
 @lean_kernel
-def claim(picture: Picture, bank: Bank, places: np.ndarray, board: Board, sheet: Sheet) -> None:
+def claim(picture: Picture, bank: Bank, places: np.ndarray, board: Board, study: Study) -> None:
     """Take the places in order. Those that hold are painted on the board, and get a `visible` above zero."""
     planes, count = bank.planes, 0
     for i in range(len(places)):
@@ -350,7 +354,7 @@ def claim(picture: Picture, bank: Bank, places: np.ndarray, board: Board, sheet:
         share = _free_detail(board.free, planes, layout, place)
         least = _LEAST_FREE_OF_FIGURE if layout.is_figure else _LEAST_FREE
         if share > 0.75 or (share > least and layout.rate * share * share > layout.price):
-            _compare(picture, planes, layout, place, sheet)
-            if _judge(board.free, planes, layout, place, sheet):
-                _paint(board, planes, layout, place, sheet, count + 1)
+            _compare(picture, planes, layout, place, study)
+            if _judge(board.free, planes, layout, place, study):
+                _paint(board, planes, layout, place, study, count + 1)
                 count += place.visible > 0

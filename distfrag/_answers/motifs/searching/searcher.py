@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from distfrag._answers.motifs.anchors import Anchors, as_picture, find_anchors, whole_vectors
 from distfrag._answers.motifs.kernels.anchors import LANES
 from distfrag._answers.motifs.kernels.places import (
     CONTENT,
@@ -15,11 +14,12 @@ from distfrag._answers.motifs.kernels.places import (
     Bank,
     Board,
     Picture,
-    Sheet,
+    Study,
     claim,
     settle,
 )
-from distfrag._answers.motifs.keys import Keys, Proposer, choose_keys, place_names
+from distfrag._answers.motifs.searching.anchors import Anchors, as_picture, find_anchors, whole_vectors
+from distfrag._answers.motifs.searching.keys import Keys, Proposer, choose_keys, place_names
 from distfrag._answers.motifs.shape import TOLERANCE, Shape, box_of, grounds_of, slopes, softened
 from distfrag._answers.motifs.units import Units
 from distfrag._runtime.kernels.buffers import aligned_copy, aligned_empty
@@ -78,7 +78,7 @@ class Searcher:
         self._flaws = np.array([shape.flaw for shape in shapes])
         self._insets = np.array(list(map(_inset, shapes)), int).reshape(-1, 2)
         layouts = self._bank.layouts
-        self._sheet_size = ((layouts["height"] + 2) * (layouts["width"] + 2 * LANES)).max(initial=0)
+        self._study_size = ((layouts["height"] + 2) * (layouts["width"] + 2 * LANES)).max(initial=0)
 
     @property
     def least(self) -> np.ndarray:
@@ -131,10 +131,12 @@ class Searcher:
         places = self._proposer.propose(anchors, allowed)
         settle(picture, self._bank, places, self.units.variance)
         rows = np.flatnonzero(np.isfinite(places["score"]))
-        rows = rows[np.unique(place_names(places)[rows], return_index=True)[1]]
+        rows = rows[
+            np.unique(place_names(places["motif"], places["top"], places["left"])[rows], return_index=True)[1]
+        ]
         places = places.take(rows[np.argsort(-places["score"][rows], kind="stable")])
         board = Board(picture.valid.copy(), *np.zeros((2, *picture.valid.shape), np.float32))
-        claim(picture, self._bank, places, board, Sheet(*aligned_empty((3, self._sheet_size), np.float32)))
+        claim(picture, self._bank, places, board, Study(*aligned_empty((3, self._study_size), np.float32)))
         places = places.compress(places["visible"] > 0)
         places["top"] += self._insets[places["motif"], 0]
         places["left"] += self._insets[places["motif"], 1]

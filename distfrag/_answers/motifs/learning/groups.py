@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distfrag._answers.motifs.decide import Candidate
-from distfrag._answers.motifs.grow import Grower, Grown, Members
-from distfrag._answers.motifs.sample import Sample
-from distfrag._answers.motifs.seeds import Seed, spots_at
+from distfrag._answers.motifs.learning.decide import Candidate
+from distfrag._answers.motifs.learning.grow import Grower, Grown, Members
+from distfrag._answers.motifs.learning.sample import Sample
+from distfrag._answers.motifs.learning.seeds import Seed, spots_at
 from distfrag._answers.motifs.shape import MARGIN
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import gather_pass

@@ -1,11 +1,14 @@
 """Keys: the anchors by which a motif is recognised, and the places that they propose in an image."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._answers.motifs.anchors import (
+from distfrag._answers.motifs.kernels.anchors import DESCRIPTOR, LANES
+from distfrag._answers.motifs.kernels.keys import KEY, PROPOSALS, KeyBank, Matches, match_keys
+from distfrag._answers.motifs.kernels.places import PLACE
+from distfrag._answers.motifs.searching.anchors import (
     BLURRED_NOISE,
     CENTRE,
     N_SCALES,
@@ -17,9 +20,6 @@ from distfrag._answers.motifs.anchors import (
     sample_grids,
     whole_vectors,
 )
-from distfrag._answers.motifs.kernels.anchors import DESCRIPTOR, LANES
-from distfrag._answers.motifs.kernels.keys import KEY, PROPOSALS, KeyBank, Matches, match_keys
-from distfrag._answers.motifs.kernels.places import PLACE
 from distfrag._answers.motifs.shape import Shape, box_of
 from distfrag._answers.motifs.units import Units
 
@@ -28,8 +28,8 @@ _KEYS_PER_CELL = 2
 _LEAST_KEYS = 6
 _MANY_KEYS = 10  # That lie wholly on the motif.
 _FAINT_KEY = 0.4  # Of a figure's strongest response.
-_LEVEL_SLACK = 0.7  # Of a key's standard deviation.
-_KIND_STEP = 4096  # Added to levels for each scale and sign, so that only like anchors meet.
+_BRIGHTNESS_SLACK = 0.7  # Of a key's standard deviation.
+_KIND_STEP = 4096  # Added to the brightness for each scale and sign, so that only like anchors meet.
 _ROW = 1 << 20  # More than a tile is wide.
 
 
@@ -71,9 +71,9 @@ def choose_keys(shape: Shape, units: Units) -> Keys:
     return Keys(anchors[chosen].moved(-rows.start, -columns.start), masks[chosen])
 
 
-def _levels(anchors: Anchors) -> np.ndarray:
-    """Return the mean of the middle samples, set apart by scale and sign."""
-    return np.asarray(anchors.levels + _KIND_STEP * anchors.kinds, np.float32)
+def _tags(anchors: Anchors) -> np.ndarray:
+    """Return a number for each anchor that only anchors of its kind and about its brightness come near."""
+    return np.asarray(anchors.brightness + _KIND_STEP * anchors.kinds, np.float32)
 
 
 def _bank(anchors: Anchors, masks: np.ndarray, motifs: np.ndarray, noise: float) -> KeyBank:
@@ -81,11 +81,11 @@ def _bank(anchors: Anchors, masks: np.ndarray, motifs: np.ndarray, noise: float)
     contrast = (masks * values**2).sum(axis=1) - (masks * values).sum(axis=1) ** 2 / counts
     contrast += counts * (6 * (noise * np.array(BLURRED_NOISE)[anchors.scale]) ** 2 + 1)
     is_centred = masks[:, :CENTRE].all(axis=1)
-    slack, levels = (
-        np.where(is_centred, _LEVEL_SLACK * np.sqrt(contrast / counts), _KIND_STEP / 4),
-        _levels(anchors),
+    slack, tags = (
+        np.where(is_centred, _BRIGHTNESS_SLACK * np.sqrt(contrast / counts), _KIND_STEP / 4),
+        _tags(anchors),
     )
-    order = np.lexsort((levels, np.frexp(slack)[1], anchors.kinds))
+    order = np.lexsort((tags, np.frexp(slack)[1], anchors.kinds))
     # A pack holds keys of one kind, so each kind is padded with keys that match nothing.
     parts = [order[anchors.kinds[order] == kind] for kind in range(2 * N_SCALES)]
     order = np.concatenate([np.pad(part, (0, -len(part) % LANES), constant_values=-1) for part in parts])
@@ -96,14 +96,17 @@ def _bank(anchors: Anchors, masks: np.ndarray, motifs: np.ndarray, noise: float)
 
     keys = np.zeros(len(order), KEY)
     keys["motif"], keys["y"], keys["x"] = motifs[order], anchors.y[order], anchors.x[order]
-    lowest, highest = packs(levels - slack, np.inf).min(axis=1), packs(levels + slack, -np.inf).max(axis=1)
+    lowest, highest = packs(tags - slack, np.inf).min(axis=1), packs(tags + slack, -np.inf).max(axis=1)
     extra = 0, whole_vectors(len(lowest)) - len(lowest)
     bounds = (np.pad(each, extra, constant_values=np.nan) for each in (lowest, highest))
     return KeyBank(keys, packs(values, 1e6), packs(masks / contrast[:, None], 1), *bounds)
 
 
-def place_names(places: Any) -> np.ndarray:
-    return np.asarray((places["motif"].astype(np.int64) * _ROW + places["top"]) * _ROW + places["left"])
+def place_names(motifs: np.ndarray, tops: np.ndarray, lefts: np.ndarray) -> np.ndarray:
+    """Number places, so that a pixel across adds 1 and a pixel down adds `_ROW`."""
+    return np.asarray(
+        (motifs.astype(np.int64) * _ROW + tops.astype(np.int64)) * _ROW + lefts.astype(np.int64)
+    )
 
 
 class Proposer:
@@ -123,15 +126,13 @@ class Proposer:
         """Return distinct places, without those that only one of a motif's many keys proposes."""
         allowed = np.ones(len(self._has_many_keys), bool) if allowed is None else allowed
         matches = Matches(*(np.empty((len(anchors), PROPOSALS), each) for each in (np.int32, np.float32)))
-        match_keys(self._bank, anchors.descriptors, _levels(anchors), allowed, matches)
+        match_keys(self._bank, anchors.descriptors, _tags(anchors), allowed, matches)
         hits = np.flatnonzero(matches.keys >= 0)
         anchor, keys = hits // PROPOSALS, self._bank.keys[matches.keys.ravel()[hits]]
         tops, lefts = (
             np.rint(each[anchor] - keys[name]) for each, name in ((anchors.y, "y"), (anchors.x, "x"))
         )
-        proposed = {"motif": keys["motif"], "top": tops.astype(np.int64), "left": lefts.astype(np.int64)}
-        names = np.sort(place_names(proposed))
-        chosen = self._seconded(names)
+        chosen = self._seconded(np.sort(place_names(keys["motif"], tops, lefts)))
         places = np.zeros(len(chosen), PLACE)
         rest, places["left"] = _split(chosen)
         places["motif"], places["top"] = _split(rest)

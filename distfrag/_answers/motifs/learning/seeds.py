@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distfrag._answers.motifs.anchors import nearest_descriptors, reach
 from distfrag._answers.motifs.kernels.members import SPOT, align
-from distfrag._answers.motifs.sample import Sample
+from distfrag._answers.motifs.learning.sample import Sample
+from distfrag._answers.motifs.searching.anchors import nearest_descriptors, reach
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import gather_pass
 

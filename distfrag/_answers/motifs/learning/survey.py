@@ -5,10 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._answers.motifs.anchors import N_SCALES, Anchors, as_picture, find_anchors, least_responses
-from distfrag._answers.motifs.sample import Sample
-from distfrag._answers.motifs.search import Searcher
-from distfrag._answers.motifs.seeds import Pool, spots_at
+from distfrag._answers.motifs.learning.sample import Sample
+from distfrag._answers.motifs.learning.seeds import Pool, spots_at
+from distfrag._answers.motifs.searching.anchors import (
+    N_SCALES,
+    Anchors,
+    as_picture,
+    find_anchors,
+    least_responses,
+)
+from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import gather_pass
 
@@ -46,7 +52,7 @@ def _unexplained(anchors: Anchors, explained: np.ndarray, ground: float) -> Anch
     if np.isnan(ground):
         return anchors[~explained[y, x]]
     # The gaps between figures have anchors too, which would only give those figures again.
-    chosen = (anchors.levels - ground) / anchors.response > 1
+    chosen = (anchors.brightness - ground) / anchors.response > 1
     step = 1 << anchors.scale
     for down, across in ((0, 0), (-step, 0), (step, 0), (0, -step), (0, step)):
         chosen &= ~explained[

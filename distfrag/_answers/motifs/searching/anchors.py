@@ -55,7 +55,7 @@ class Anchors:
         return 2 * self.scale + (self.response > 0)
 
     @property
-    def levels(self) -> np.ndarray:
+    def brightness(self) -> np.ndarray:
         """The mean of the samples that surround each."""
         return np.asarray(sum(self.descriptors[:, sample] for sample in range(CENTRE)) / CENTRE)
 

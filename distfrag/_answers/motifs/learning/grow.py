@@ -7,9 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from distfrag._answers.motifs.kernels.members import innovation
-from distfrag._answers.motifs.keys import Keys, choose_keys
-from distfrag._answers.motifs.shape import MARGIN, Shape, box_of, slopes, softened
-from distfrag._answers.motifs.support import (
+from distfrag._answers.motifs.learning.support import (
     EIGHT,
     LEAST_AREA,
     body_of,
@@ -20,6 +18,8 @@ from distfrag._answers.motifs.support import (
     with_ground,
     within,
 )
+from distfrag._answers.motifs.searching.keys import Keys, choose_keys
+from distfrag._answers.motifs.shape import MARGIN, Shape, box_of, slopes, softened
 from distfrag._answers.motifs.units import LEAST_NOISE, Units
 
 _AGREEING_SHARE = 0.7

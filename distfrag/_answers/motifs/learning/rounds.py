@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distfrag._answers.motifs.decide import Candidate, decide
-from distfrag._answers.motifs.groups import grow_candidates, motif_group, seed_group
 from distfrag._answers.motifs.kernels.members import SPOT
-from distfrag._answers.motifs.keys import choose_keys
-from distfrag._answers.motifs.sample import Sample
-from distfrag._answers.motifs.search import Searcher
-from distfrag._answers.motifs.seeds import choose_seeds, spots_at
+from distfrag._answers.motifs.learning.decide import Candidate, decide
+from distfrag._answers.motifs.learning.groups import grow_candidates, motif_group, seed_group
+from distfrag._answers.motifs.learning.sample import Sample
+from distfrag._answers.motifs.learning.seeds import choose_seeds, spots_at
+from distfrag._answers.motifs.learning.survey import survey
+from distfrag._answers.motifs.searching.keys import choose_keys
+from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import pack_shapes, unpack_shapes
-from distfrag._answers.motifs.survey import survey
 from distfrag._answers.motifs.units import Units
 from distfrag._runtime.stores.arrays import Record
 from distfrag._runtime.stores.output import Output

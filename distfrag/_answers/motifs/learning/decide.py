@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from distfrag._answers.motifs.anchors import as_picture, find_anchors, least_responses
-from distfrag._answers.motifs.keys import Keys, choose_keys
-from distfrag._answers.motifs.sample import Sample
-from distfrag._answers.motifs.search import APART, Searcher
-from distfrag._answers.motifs.shape import TOLERANCE, Shape, softened
-from distfrag._answers.motifs.support import EIGHT, LEAST_AREA, part_on
+from distfrag._answers.motifs.learning.sample import Sample
+from distfrag._answers.motifs.learning.support import EIGHT, LEAST_AREA, part_on
+from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors, least_responses
+from distfrag._answers.motifs.searching.keys import Keys, choose_keys
+from distfrag._answers.motifs.searching.searcher import APART, Searcher
+from distfrag._answers.motifs.shape import TOLERANCE, Box, Shape, overlap_at, softened
 from distfrag._answers.motifs.units import Units
 
 _TAKEN_SHARE = 0.6
@@ -42,16 +42,14 @@ class _Cover:
     """The pixels of the sample that the motifs kept so far lie on."""
 
     def __init__(self, sample: Sample) -> None:
-        self._sizes = list(zip(sample.atlas.heights.tolist(), sample.atlas.widths.tolist(), strict=True))
-        self._maps = [np.zeros(size, bool) for size in self._sizes]
+        self._maps = [
+            np.zeros(size, bool) for size in zip(sample.atlas.heights, sample.atlas.widths, strict=True)
+        ]
 
-    def _overlaps(
-        self, spots: np.ndarray, shape: tuple[int, ...]
-    ) -> Iterator[tuple[np.ndarray, tuple[slice, slice]]]:
+    def _overlaps(self, spots: np.ndarray, size: tuple[int, ...]) -> Iterator[tuple[np.ndarray, Box]]:
         for piece, y, x in spots.tolist():
-            top, left = max(y, 0), max(x, 0)
-            part = self._maps[piece][top : max(y + shape[0], 0), left : max(x + shape[1], 0)]
-            yield part, (slice(top - y, top - y + part.shape[0]), slice(left - x, left - x + part.shape[1]))
+            there, here = overlap_at(y, x, size, self._maps[piece].shape)
+            yield self._maps[piece][there], here
 
     def taken(self, candidate: Candidate) -> np.ndarray:
         """Return the pixels of its canvas that are covered in most of its members."""
@@ -100,7 +98,10 @@ def _is_reproduced(shape: Shape, searcher: Searcher, allowed: np.ndarray) -> boo
 
 
 def _standing(candidate: Candidate) -> tuple[float, float]:
-    """Of two that reproduce each other the lesser goes, as a thing with one of its backgrounds should."""
+    """Return a key by which the first of two motifs that reproduce each other is the one to drop.
+
+    Among motifs on no ground that is the rarer or the larger: a thing joined with one of its backgrounds.
+    """
     if candidate.shape.is_figure:
         return 0, candidate.saving
     return len(candidate.spots), -int(candidate.shape.support.sum())

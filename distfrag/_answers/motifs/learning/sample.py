@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -61,10 +61,10 @@ def _ground(piece: np.ndarray, noise: float) -> np.ndarray:
     span = int(_GROUND_SHARE * colours.shape[1])
     if not span:
         return none
-    levels = np.sort(colours, axis=1)
-    widths = levels[:, span:] - levels[:, :-span]
-    is_flat = widths.min(axis=1).max() <= 0.8 * noise + 0.01 * np.ptp(levels, axis=1).max()
-    return levels[np.arange(len(piece)), widths.argmin(axis=1) + span // 2, None, None] if is_flat else none
+    ordered = np.sort(colours, axis=1)
+    widths = ordered[:, span:] - ordered[:, :-span]
+    is_flat = widths.min(axis=1).max() <= 0.8 * noise + 0.01 * np.ptp(ordered, axis=1).max()
+    return ordered[np.arange(len(piece)), widths.argmin(axis=1) + span // 2, None, None] if is_flat else none
 
 
 class Sample(Source):
@@ -115,7 +115,7 @@ class Sample(Source):
         values = atlas.values[atlas.starts[number] : atlas.starts[number + 1]]
         return values.reshape(atlas.n_channels, atlas.heights[number], atlas.widths[number])
 
-    def read(self, index: int) -> Any:
+    def read(self, index: int) -> dict[int, np.ndarray]:
         return {number: self.piece(number) for number in range(*self._firsts[index : index + 2])}
 
     def windows(self, spots: np.ndarray, height: int, width: int) -> np.ndarray:

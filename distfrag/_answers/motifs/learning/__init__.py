@@ -1,0 +1,1 @@
+"""Learning motifs and their grammar on a sample. `rounds` runs the other steps."""
