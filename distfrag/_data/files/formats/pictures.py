@@ -134,6 +134,23 @@ class JpegReader:
             pixels = with_holes(pixels, bits.reshape(header.height, header.width, 1) == 0)
         return pixels[None, rows, columns]
 
+    def read_reduced(self, header: Header, side: int) -> np.ndarray:
+        """Return (y, x, channel) at a half, a quarter or an eighth of the size, if that leaves `side`.
+
+        A header of one channel asks for the luma alone.
+        """
+        self._file.seek(0)
+        data = self._file.read()
+        _check_jpeg_end(data)
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+        mode = "RGB" if header.is_rgb else "L"
+        image.draft(mode, (side, side))
+        image.decodermaxblock = len(data)  # In one call, which releases the GIL.
+        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        if (pixels[-1, -1] == 128).all() and _ends_early(data, imagecodecs.jpeg8_decode(data)):
+            raise damaged()
+        return pixels
+
 
 def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
     """Read the segments before the first scan, and leave the file there."""
@@ -152,6 +169,13 @@ def _jpeg_scan_start(data: bytes) -> int:
     file = io.BytesIO(data)
     _jpeg_segments(file)
     return file.tell()
+
+
+def _check_jpeg_end(data: bytes) -> None:
+    """libjpeg paints what is missing in grey, and reports nothing."""
+    # A thumbnail has an end marker of its own, so look only after the main picture's headers.
+    if not data.endswith(_JPEG_END) and data.find(_JPEG_END, _jpeg_scan_start(data)) < 0:
+        raise damaged()
 
 
 def _ends_early(data: bytes, pixels: np.ndarray) -> bool:
@@ -192,10 +216,7 @@ def decode_page(header: Header, data: bytes) -> np.ndarray:
         finally:
             _png_log.filters.remove(_is_no_png_warning)
     else:
-        # libjpeg paints what is missing in grey and reports nothing. A thumbnail has an end
-        # marker of its own, so look only after the main picture's headers.
-        if not data.endswith(_JPEG_END) and data.find(_JPEG_END, _jpeg_scan_start(data)) < 0:
-            raise damaged()
+        _check_jpeg_end(data)
         if header.format == "CMYK JPEG":  # Pillow knows the conventions of inverted inks and of YCCK.
             pixels = cmyk_to_rgb(np.asarray(JpegImagePlugin.JpegImageFile(io.BytesIO(data))), 255)
         else:
