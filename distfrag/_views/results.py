@@ -1,14 +1,11 @@
 """The stores of one run, checked to belong together, and where their patches were cut."""
 
 import itertools
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from distfrag._data.images.windows import cut_as_for
 from distfrag._data.rows.features import as_patches
@@ -18,15 +15,11 @@ from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.stores.folder import Folder, Location, folder_at
 from distfrag._runtime.stores.store import Store, is_store, open_store
 
-RUN_KINDS = ("patches", "kmeans", "fragments", "syntax")
+if TYPE_CHECKING:
+    from distfrag._methods.fragments.estimator import Fragmenter
+    from distfrag._methods.syntax.estimator import SyntaxAnalyzer
 
-
-class SourceImage(NamedTuple):
-    source: int
-    page: int
-    file: str
-    height: int
-    width: int
+RUN_KINDS = ("patches", *(name for name, kind in KINDS.items() if kind.columns))  # The rows and their labels.
 
 
 @dataclass
@@ -68,11 +61,11 @@ class Results:
         return "kmeans" in self and "labels" in self["kmeans"]
 
     @cached_property
-    def fragmenter(self) -> Any:
+    def fragmenter(self) -> "Fragmenter":
         return MODELS["fragments"].load(self["fragments"])
 
     @cached_property
-    def analyzer(self) -> Any:
+    def analyzer(self) -> "SyntaxAnalyzer":
         analyzer = MODELS["syntax"].load(self["syntax"])
         if "fragments" in self:
             analyzer._collection(self.fragmenter.code_)  # Refuses the grammar of another codebook.
@@ -90,27 +83,10 @@ class Results:
                 return self[kind][name].shape[1:]
         return tuple(self["fragments"].notes["patch_shape"]) if "fragments" in self else ()
 
-    def images(self, places: list[tuple[int, int]]) -> list[SourceImage]:
-        """Look up the name and upright size of each (source, page)."""
-        store = self.origins
-        if store is None or not places:
-            return []
-        sources, pages = np.array(places, np.int64).T
-        if "top" not in store:  # A vector is all there is to show of its source.
-            whole = (1, math.prod(self.patch_shape))
-            return [
-                SourceImage(*place, file, *whole)
-                for place, file in zip(places, store["files"].take(sources), strict=True)
-            ]
-        stacks = store["image_source"].read().astype(np.int64) << 32 | store["image_first_page"].read()
-        rows = np.searchsorted(stacks, sources << 32 | pages, side="right") - 1
-        sizes = (store[name].take(rows).tolist() for name in ("image_height", "image_width"))
-        return list(map(SourceImage, sources.tolist(), pages.tolist(), store["files"].take(sources), *sizes))
 
-
-def _traits(store: Store) -> dict[str, Any]:
+def _traits(store: Store) -> dict[str, object]:
     """Return what a store must agree on with the others. One saved from Python does not name its input."""
-    traits: dict[str, Any] = {}
+    traits: dict[str, object] = {}
     if store.kind not in RUN_KINDS:
         return traits
     if store.kind != "kmeans" or "labels" in store:

@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from distfrag._methods.fragments.view import PRIVATE_COLOUR, Node, labels_at
 from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.chosen_rows import Node, View, labels_at
-from distfrag._views.report.display import PRIVATE_COLOUR, Tone, label_colours
-from distfrag._views.report.summary import Curve, brief, counted
+from distfrag._views.report.chosen_rows import ChosenRow
+from distfrag._views.report.display import Tone, label_colours
+from distfrag._views.report.view import Curve
+from distfrag._views.report.wording import brief, counted
 from distfrag.plot._axes import (
     MARK,
     draw_grid,
@@ -41,13 +43,13 @@ def draw_curves(curves: Sequence[Curve]) -> Figure:
     return figure
 
 
-def images_of(backdrops: Backdrops, views: Sequence[View]) -> list[int]:
-    files, pages = np.array([(view.facts["source"], view.facts["page"]) for view in views], np.int64).T
+def images_of(backdrops: Backdrops, chosen: Sequence[ChosenRow]) -> list[int]:
+    files, pages = np.array([(patch.facts["source"], patch.facts["page"]) for patch in chosen], np.int64).T
     return list(backdrops.sources.numbers(files, pages).tolist())
 
 
-def mask(view: View, leaves: Collection[int]) -> np.ndarray:
-    return np.array([False, *(leaf in leaves for leaf in view.leaves)])[view.regions]
+def mask(patch: ChosenRow, leaves: Collection[int]) -> np.ndarray:
+    return np.array([False, *(leaf in leaves for leaf in patch.leaves)])[patch.regions]
 
 
 def _faded(shown: np.ndarray, region: np.ndarray) -> np.ndarray:
@@ -56,36 +58,36 @@ def _faded(shown: np.ndarray, region: np.ndarray) -> np.ndarray:
     return np.where(region[..., None], colour, faded).round().astype(np.uint8)
 
 
-def _label_map(view: View, labels: dict[int, int]) -> np.ndarray:
-    colours = label_colours([labels[leaf] for leaf in view.leaves])
-    return np.vstack([PRIVATE_COLOUR, colours]).astype(np.uint8)[view.regions]
+def _label_map(patch: ChosenRow, labels: dict[int, int]) -> np.ndarray:
+    colours = label_colours([labels[leaf] for leaf in patch.leaves])
+    return np.vstack([PRIVATE_COLOUR, colours]).astype(np.uint8)[patch.regions]
 
 
 def draw_patches(
-    views: Sequence[View],
+    chosen: Sequence[ChosenRow],
     trees: Sequence[list[Node]],
     levels: Sequence[int],
     tone: Tone,
     largest_error: float,
 ) -> Figure:
-    columns = len(levels) + (1 if views[0].original is None else 3)
-    figure = plt.figure(figsize=(1.9 * columns + 0.2, 2.05 * len(views)), layout="constrained")
-    for view, nodes, row in zip(
-        views, trees, figure.subplots(len(views), columns, squeeze=False), strict=True
+    columns = len(levels) + (1 if chosen[0].original is None else 3)
+    figure = plt.figure(figsize=(1.9 * columns + 0.2, 2.05 * len(chosen)), layout="constrained")
+    for patch, nodes, row in zip(
+        chosen, trees, figure.subplots(len(chosen), columns, squeeze=False), strict=True
     ):
-        row[0].set_ylabel(f"patch {view.patch}", fontsize=8)
+        row[0].set_ylabel(f"patch {patch.number}", fontsize=8)
         cells = iter(row)
-        if view.original is not None:
-            show(next(cells), tone(view.original), "original")
-        show(next(cells), tone(view.decoded), "decoding")
-        if view.error is not None:
-            title = f"error (mse {brief(view.facts['mse'])})"
-            show(next(cells), view.error, title, cmap="magma", vmax=largest_error)
+        if patch.original is not None:
+            show(next(cells), tone(patch.original), "original")
+        show(next(cells), tone(patch.decoded), "decoding")
+        if patch.error is not None:
+            title = f"error (mse {brief(patch.facts['mse'])})"
+            show(next(cells), patch.error, title, cmap="magma", vmax=largest_error)
         for level, axes in zip(levels, cells, strict=True):
             labels = labels_at(nodes, level)
             count = len(set(labels.values()))
             title = f"level {level}: {counted(count, 'label')}" if level else counted(count, "fragment")
-            show(axes, _label_map(view, labels), title)
+            show(axes, _label_map(patch, labels), title)
     return figure
 
 
@@ -112,8 +114,8 @@ def _lay_out(nodes: list[Node]) -> tuple[np.ndarray, np.ndarray, list[set[int]]]
     return x, y, leaves
 
 
-def draw_forest(view: View, nodes: list[Node], tone: Tone) -> Figure:
-    title, shown = f"Syntax forest of patch {view.patch}", tone(view.pixels)
+def draw_forest(patch: ChosenRow, nodes: list[Node], tone: Tone) -> Figure:
+    title, shown = f"Syntax forest of patch {patch.number}", tone(patch.pixels)
     if not nodes:
         return draw_grid([shown], ["all its pixels are private"], title, inches=2)
     x, y, leaves = _lay_out(nodes)
@@ -125,7 +127,7 @@ def draw_forest(view: View, nodes: list[Node], tone: Tone) -> Figure:
     axes = figure.add_subplot()
     for i, node in enumerate(nodes):
         extent = x[i] - half[0], x[i] + half[0], y[i] - half[1], y[i] + half[1]
-        region = mask(view, leaves[i])
+        region = mask(patch, leaves[i])
         show(axes, _faded(shown, region), extent=extent, zorder=2, aspect="equal")
         outline(axes, edges_of(region) / region.shape[::-1] * 2 * half * (1, -1) + extent[::3], width=0.5)
         if node.kind:
@@ -150,10 +152,10 @@ def draw_forest(view: View, nodes: list[Node], tone: Tone) -> Figure:
     return figure
 
 
-def _mark_regions(axes: Any, found: list[tuple[View, np.ndarray]], shape: Sequence[int]) -> None:
+def _mark_regions(axes: Any, found: list[tuple[ChosenRow, np.ndarray]], shape: Sequence[int]) -> None:
     height, width = shape[:2]
-    for view, region in found:
-        top, left = view.facts["top"], view.facts["left"]
+    for patch, region in found:
+        top, left = patch.facts["top"], patch.facts["left"]
         axes.imshow(
             region[..., None] * np.array([*MARK, 0.6]), extent=(left, left + width, top + height, top)
         )
@@ -161,24 +163,26 @@ def _mark_regions(axes: Any, found: list[tuple[View, np.ndarray]], shape: Sequen
 
 
 def draw_label(
-    found: Sequence[tuple[View, np.ndarray]],
+    found: Sequence[tuple[ChosenRow, np.ndarray]],
     backdrops: Backdrops | None,
     shape: Sequence[int],
     tone: Tone,
     title: str,
 ) -> Figure:
     """Draw a region of each of some patches of this shape, and where they lie in their images."""
-    views, by_image = [view for view, _ in found], defaultdict(list)
-    if backdrops is not None and "top" in views[0].facts:
-        for image, pair in zip(images_of(backdrops, views), found, strict=True):
+    chosen, by_image = [patch for patch, _ in found], defaultdict(list)
+    if backdrops is not None and "top" in chosen[0].facts:
+        for image, pair in zip(images_of(backdrops, chosen), found, strict=True):
             if (frame := backdrops.whole(image)).shape != tuple(shape[:2]):
                 by_image[frame.within(_SOURCE_SIDE)].append(pair)
     frames = sorted(by_image, key=lambda frame: -len(by_image[frame]))[:_MOST_SOURCES]
     if len(by_image) > len(frames):
         title += f"; {len(frames)} of their {len(by_image)} images"
-    figure, parts = stacked(title, 11, [1.55 * math.ceil(len(views) / 8), *([3.0] if frames else [])])
-    pictures = [_faded(tone(view.pixels), region) for view, region in found]
-    all_axes = fill_grid(parts[0], pictures, [f"patch {view.patch}" for view in views], min(8, len(views)))
+    figure, parts = stacked(title, 11, [1.55 * math.ceil(len(chosen) / 8), *([3.0] if frames else [])])
+    pictures = [_faded(tone(patch.pixels), region) for patch, region in found]
+    all_axes = fill_grid(
+        parts[0], pictures, [f"patch {patch.number}" for patch in chosen], min(8, len(chosen))
+    )
     for axes, (_, region) in zip(all_axes, found, strict=True):
         outline(axes, edges_of(region) - 0.5)
     if backdrops is not None and frames:

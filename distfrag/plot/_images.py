@@ -6,19 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from distfrag._answers.motifs.store import read_model
+from distfrag._answers.motifs.model import Model
+from distfrag._answers.motifs.view import Occurrences, symbol_rgba
+from distfrag._answers.novelty.view import least_full_heat, most_unusual, read_heat
+from distfrag._answers.segments.view import choose_images, read_labels, segment_colours, typical_crops
+from distfrag._encoders.words.view import word_pictures
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import real_number, whole_number
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.display import segment_colours
 from distfrag._views.report.found import open_found
-from distfrag._views.report.motifs import Occurrences, symbol_rgba
-from distfrag._views.report.novelty import least_full_heat, most_unusual, read_heat
-from distfrag._views.report.segments import choose_images, read_labels, typical_crops
-from distfrag._views.report.summary import brief, counted
-from distfrag._views.report.words import word_pictures
+from distfrag._views.report.wording import brief, counted
 from distfrag.plot import _axes
 
 _Bands = Sequence[int] | None
@@ -52,7 +51,7 @@ def _on_paper(rgba: np.ndarray) -> np.ndarray:
 def motifs(results: Location, *, count: int = 60, bands: _Bands = None) -> Figure:
     """Draw the `count` motifs that save the most, with their numbers and how often they occur."""
     store, backdrops = _open(results, "motifs", bands)
-    model, tone = read_model(store), None if backdrops is None else backdrops.tone
+    model, tone = Model.read(store), None if backdrops is None else backdrops.tone
     if not model.shapes:
         raise InputError(f"{store} holds no motif: {store.summary.get('note', 'none was asked for')}")
     counts = store["motif_count"].read() if "motif_count" in store else model.counts
@@ -68,7 +67,7 @@ def motifs(results: Location, *, count: int = 60, bands: _Bands = None) -> Figur
 def motif(results: Location, number: int, *, count: int = 3, bands: _Bands = None) -> Figure:
     """Draw one motif, the rules that it belongs to, and its outline in up to `count` images."""
     store, backdrops = _open_with_images(results, "motifs", bands)
-    model, count = read_model(store), whole_number("count", count)
+    model, count = Model.read(store), whole_number("count", count)
     if whole_number("number", number, least=0) >= len(model.shapes):
         raise InputError(f"there is no motif {number}; {store} has {len(model.shapes)}, numbered from 0")
     rules = sorted((rule for rule in model.rules if number in rule.motifs), key=lambda rule: -rule.n_uses)

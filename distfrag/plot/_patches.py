@@ -6,38 +6,35 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from distfrag._answers.curation.view import choose_groups, copies_view
+from distfrag._methods.fragments.view import error_range, forests, labels_at
 from distfrag._methods.kmeans.extremes import find_extremes
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.stores.folder import Location
-from distfrag._views.report import summary
 from distfrag._views.report.chosen_rows import (
-    View,
+    ChosenRow,
     as_it_is,
     checked_patches,
-    error_range,
-    forests,
-    labels_at,
-    read_views,
+    read_rows,
 )
-from distfrag._views.report.copies import choose_groups
 from distfrag._views.report.display import centre_tone, choose_tone, image_shape
-from distfrag._views.report.found import nearby_stores, open_found
-from distfrag._views.report.patches import are_vectors, row_backdrops
+from distfrag._views.report.found import Found, nearby_stores, open_found
+from distfrag._views.report.listing import are_vectors, row_backdrops
 from distfrag._views.report.streams import patches_to_show
-from distfrag._views.report.summary import shorten
+from distfrag._views.report.wording import brief, shorten
 from distfrag._views.results import Results, open_results
 from distfrag.plot import _drawing
 from distfrag.plot._axes import draw_grid, show, stacked
 
 _Bands = Sequence[int] | None
-_COPIES = 6
 _SIDE = 1024  # Larger patches are thinned to this.
 
 
 def curves(results: Location) -> Figure:
     """Draw the k-means criterion by step, the code length by merge, and the rules of each syntax level."""
-    found = summary.curves(opened := open_results(results))
+    opened = open_results(results)
+    found = [curve for view in Found(opened.folder, opened).views for curve in view.curves()]
     if not found:
         raise InputError(f"{opened.folder} holds no curve to draw; run `distfrag kmeans` or `fragment` first")
     return _drawing.draw_curves(found)
@@ -52,54 +49,56 @@ def centers(results: Location, *, count: int = 256, bands: _Bands = None) -> Fig
     values = store["centers"].take(order)
     tone = centre_tone(values, bands) if store.settings["loss"] == "kl" else choose_tone(opened, bands)
     pictures = [tone(centre.reshape(image_shape(centre.shape))) for centre in values]
-    titles = [f"{number}: {summary.brief(sizes[number].item())}" for number in order]
+    titles = [f"{number}: {brief(sizes[number].item())}" for number in order]
     title = (
         f"The {len(order):,} largest of {len(sizes):,} clusters" if len(order) < len(sizes) else "Clusters"
     )
     return draw_grid(pictures, titles, f"{title} (number: size)", inches=0.85)
 
 
-def _pictured(opened: Results, numbers: Sequence[int], bands: _Bands) -> list[tuple[View, np.ndarray, str]]:
+def _pictured(
+    opened: Results, numbers: Sequence[int], bands: _Bands
+) -> list[tuple[ChosenRow, np.ndarray, str]]:
     """Return each patch with its picture and its place. The picture of an image's features is the image."""
     if "fragments" not in opened:
         opened["patches"]
-    views = read_views(opened, numbers, as_it_is, side=_SIDE, coded=False)
+    chosen = read_rows(opened, numbers, as_it_is, side=_SIDE, coded=False)
     backdrops = row_backdrops(opened, nearby_stores(opened), bands, None)
     tone = choose_tone(opened, None if are_vectors(opened) else bands)
-    pictures = [tone(view.pixels) for view in views]
+    pictures = [tone(patch.pixels) for patch in chosen]
     if backdrops is None:
         noun = "vector" if are_vectors(opened) else "patch"
-        places = [shorten(str(view.facts.get("name", f"{noun} {view.patch}")), 24) for view in views]
-        return list(zip(views, pictures, places, strict=True))
-    images = _drawing.images_of(backdrops, views)
+        places = [shorten(str(patch.facts.get("name", f"{noun} {patch.number}")), 24) for patch in chosen]
+        return list(zip(chosen, pictures, places, strict=True))
+    images = _drawing.images_of(backdrops, chosen)
     places = [origin.short_name for origin in backdrops.origins(images)]
-    if "top" in views[0].facts:
+    if "top" in chosen[0].facts:
         places = [
-            f"{name}\ntop {view.facts['top']}, left {view.facts['left']}"
-            for name, view in zip(places, views, strict=True)
+            f"{name}\ntop {patch.facts['top']}, left {patch.facts['left']}"
+            for name, patch in zip(places, chosen, strict=True)
         ]
     else:
         wholes = backdrops.read([backdrops.whole(image).within(_SIDE // 4) for image in images])
         pictures = [
             own if whole.pixels is None else whole.pixels for own, whole in zip(pictures, wholes, strict=True)
         ]
-    return list(zip(views, pictures, places, strict=True))
+    return list(zip(chosen, pictures, places, strict=True))
 
 
 def _places(opened: Results, numbers: np.ndarray, title: str, bands: _Bands) -> Figure:
     found = _pictured(opened, numbers.tolist(), bands)
-    titles = [f"{place}\ndistance {summary.brief(view.facts['distance'])}" for view, _, place in found]
+    titles = [f"{place}\ndistance {brief(patch.facts['distance'])}" for patch, _, place in found]
     return draw_grid([picture for _, picture, _ in found], titles, title, inches=1.6, columns=6)
 
 
 def copies(results: Location, *, count: int = 8, bands: _Bands = None) -> Figure:
     """Draw `count` groups of near copies, one to a row: the largest, and some of the others."""
     found = open_found(results)
-    if found.rows is None or found.copies is None:
+    if found.rows is None or (view := copies_view(found.rows, found.folder)) is None:
         raise InputError(f"{found.folder} holds no near copies; write them there with `distfrag duplicates`")
-    groups = choose_groups(found.rows, found.copies, whole_number("count", count), _COPIES).groups
+    groups = choose_groups(found.rows, view.location, whole_number("count", count)).groups
     if not groups:
-        raise InputError(f"{found.copies} lists no near copies; raise `within` to find some")
+        raise InputError(f"{view.location} lists no near copies; raise `within` to find some")
     pictured = iter(_pictured(found.rows, [each.patch for group in groups for each in group.members], bands))
     columns = max(len(group.members) for group in groups)
     figure, (part,) = stacked("Near copies", max(4, 1.7 * columns), [2.0 * len(groups)])
@@ -137,9 +136,9 @@ def _level(opened: Results, level: int | None) -> int:
     return opened.n_levels if level is None else int(level)
 
 
-def _coded(opened: Results, numbers: int | Sequence[int]) -> list[View]:
+def _coded(opened: Results, numbers: int | Sequence[int]) -> list[ChosenRow]:
     opened["fragments"]
-    return read_views(opened, checked_patches(opened, numbers).tolist(), as_it_is, side=_SIDE)
+    return read_rows(opened, checked_patches(opened, numbers).tolist(), as_it_is, side=_SIDE)
 
 
 def patches(
@@ -161,23 +160,23 @@ def patches(
     opened = open_results(results)
     if indices is None:
         indices = np.unique((2 * np.arange(4) + 1) * opened.n_patches // 8).tolist()
-    views = _coded(opened, indices)
+    chosen = _coded(opened, indices)
     shown = [_level(opened, level) for level in ([None] if levels is None else np.atleast_1d(levels))]
-    trees = forests(opened, [view.leaves for view in views])
+    trees = forests(opened, [patch.leaves for patch in chosen])
     tone, shown = choose_tone(opened, bands), [0, *filter(None, shown)]
-    return _drawing.draw_patches(views, trees, shown, tone, error_range(opened))
+    return _drawing.draw_patches(chosen, trees, shown, tone, error_range(opened))
 
 
 def tree(results: Location, index: int, *, bands: _Bands = None) -> Figure:
     """Draw a patch's syntax forest. Each node shows its region, and the level that made it."""
     opened = open_results(results)
     opened["syntax"]
-    (view,) = _coded(opened, [whole_number("index", index, least=0)])
-    return _drawing.draw_forest(view, forests(opened, [view.leaves])[0], choose_tone(opened, bands))
+    (patch,) = _coded(opened, [whole_number("index", index, least=0)])
+    return _drawing.draw_forest(patch, forests(opened, [patch.leaves])[0], choose_tone(opened, bands))
 
 
-def _areas(view: View) -> tuple[list[int], np.ndarray]:
-    return view.leaves, np.bincount(view.regions.ravel(), minlength=len(view.leaves) + 1)[1:]
+def _areas(patch: ChosenRow) -> tuple[list[int], np.ndarray]:
+    return patch.leaves, np.bincount(patch.regions.ravel(), minlength=len(patch.leaves) + 1)[1:]
 
 
 def label(
@@ -207,7 +206,7 @@ def label(
     opened["fragments"]
     level, seed = _level(opened, level), whole_number("seed", seed, least=0)
     numbers = sorted(patches_to_show(opened.n_patches, whole_number("sample", sample), seed))
-    leaves, areas = zip(*read_views(opened, numbers, _areas, side=_SIDE), strict=True)
+    leaves, areas = zip(*read_rows(opened, numbers, _areas, side=_SIDE), strict=True)
     labels = [labels_at(nodes, level) for nodes in forests(opened, leaves)]
     covered: dict[int, Counter[int]] = {}  # For each label, its pixels in each patch.
     for i, over in enumerate(labels):
@@ -220,11 +219,11 @@ def label(
             f"none of the {len(numbers):,} sampled patches has label {symbol} at level {level}; "
             "choose another, or raise sample"
         )
-    chosen = [i for i, _ in covered[symbol].most_common(count)]
-    views = _coded(opened, [numbers[i] for i in chosen])
+    largest = [i for i, _ in covered[symbol].most_common(count)]
+    chosen = _coded(opened, [numbers[i] for i in largest])
     masks = [
-        _drawing.mask(view, {leaf for leaf, over in labels[i].items() if over == symbol})
-        for i, view in zip(chosen, views, strict=True)
+        _drawing.mask(patch, {leaf for leaf, over in labels[i].items() if over == symbol})
+        for i, patch in zip(largest, chosen, strict=True)
     ]
     title = f"Label {symbol} at level {level} is in {len(covered[symbol]):,} of {len(numbers):,} patches"
     if len(numbers) < opened.n_patches:
@@ -234,5 +233,5 @@ def label(
     tone = choose_tone(opened, bands)
     backdrops = row_backdrops(opened, nearby_stores(opened), bands, tone)
     return _drawing.draw_label(
-        list(zip(views, masks, strict=True)), backdrops, opened.patch_shape, tone, title
+        list(zip(chosen, masks, strict=True)), backdrops, opened.patch_shape, tone, title
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import distfrag
-from distfrag._views.report.display import segment_colours
+from distfrag._answers.segments.view import segment_colours
 from tests.explorer.browsing import (
     ORANGE,
     PHONE,

@@ -16,12 +16,12 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import InputError, StoreError, jobs
 from distfrag._cli.app import app
+from distfrag._methods.fragments.view import flatten, labels_at
 from distfrag._methods.kmeans.extremes import find_extremes
 from distfrag._views.report import backdrops, page
-from distfrag._views.report.chosen_rows import flatten, labels_at
 from distfrag._views.report.display import tone_of
 from distfrag._views.report.found import open_found
-from distfrag._views.report.patches import choose_side
+from distfrag._views.report.sample import choose_side
 from distfrag._views.results import open_results
 from tests.report.runs import HOSTILE, data_of, picture, rows_of, run, save_scenes, scene
 

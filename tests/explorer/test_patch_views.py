@@ -8,7 +8,8 @@ import pytest
 
 import distfrag
 from distfrag import jobs
-from distfrag._views.report.display import PRIVATE_COLOUR, label_colours
+from distfrag._methods.fragments.view import PRIVATE_COLOUR
+from distfrag._views.report.display import label_colours
 from tests.explorer.browsing import (
     ORANGE,
     PHONE,
@@ -262,7 +263,7 @@ def test_file_names_are_text_and_the_terms_are_explained(visit, report):
     assert page.locator("img[onerror], img[src=x]").count() == 0
     assert page.locator("script").count() == 2
     assert page.locator("#curves polyline").count() == 3
-    assert page.locator("#terms b").all_inner_texts() == ["fragment", "private", "Alpha"]
+    assert page.locator("#terms b").all_inner_texts() == ["Fragment", "Private", "Alpha"]
 
 
 def test_long_names_keep_what_tells_them_apart(visit, tmp_path):

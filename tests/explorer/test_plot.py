@@ -7,8 +7,8 @@ import xarray
 
 import distfrag
 from distfrag import InputError, plot
-from distfrag._views.report.chosen_rows import flatten
-from distfrag._views.report.display import segment_colours
+from distfrag._answers.segments.view import segment_colours
+from distfrag._methods.fragments.view import flatten
 from tests.explorer.folders import FLAWED
 
 

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import InputError, jobs
 from distfrag._cli.app import app
+from distfrag._methods.syntax.export import forest_json
 from distfrag._runtime.tables import safe_text
-from distfrag._views.tables.export import forest_json
 
 
 def rows_of(path):

@@ -20,7 +20,7 @@ from distfrag._runtime.stores.store import Store, is_finished, open_store
 from distfrag._views.report.display import Bands, Tone, tone_of
 from distfrag._views.report.found import made_from
 from distfrag._views.report.frames import Frame, Part, mean_colours, plan_frames, read_frames
-from distfrag._views.report.summary import shorten
+from distfrag._views.report.wording import shorten
 
 MAX_FILE_PIXELS = 150_000_000
 
@@ -175,3 +175,14 @@ class Backdrops:
             for _, top, left, height, width, step in frames
         )
         return [Backdrop(mean_colours(self.tone, part)) for part in parts]
+
+
+def tone_note(store: Store | None, tone: Tone | None, n_channels: int) -> str:
+    if tone is None:
+        return ""
+    reading = {} if store is None else store.settings if store.kind == "patches" else reading_of(store)
+    return (
+        f"{tone.describe(n_channels)} Values are logarithms."
+        if reading.get("log")
+        else tone.describe(n_channels)
+    )

@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from distfrag._data.rows.arrays import as_rows
 from distfrag._data.rows.store import ORIGINS
-from distfrag._methods.kmeans.store import ranking_of
+from distfrag._kinds import KINDS
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers
@@ -22,18 +22,16 @@ from distfrag._views.results import Results
 
 T = TypeVar("T")
 
-NODE_KINDS = ("leaf", "rule", "group")
-
 
 @dataclass
-class View:
+class ChosenRow:
     """One patch. Its pictures are (y, x, channel) or (y, x), and None if their store is not there.
 
     `facts` may hold its origin, `name` (a vector's id), `cluster`, `distance` and `mse`. `regions` gives
     each pixel's place in `leaves`, the sorted fragments, counted from 1; it is 0 on private pixels.
     """
 
-    patch: int
+    number: int
     facts: dict[str, Any]
     original: Any = None
     decoded: Any = None
@@ -54,38 +52,38 @@ class _Reader:
     has_originals: bool
     codebook: Any
 
-    def views(self, patches: np.ndarray, block: Block) -> list[View]:
+    def read(self, patches: np.ndarray, block: Block) -> list[ChosenRow]:
         values = {name: array.take(patches).tolist() for name, array in self.columns.items()}
-        views = [
-            View(patch, {name: column[i] for name, column in values.items()})
+        chosen = [
+            ChosenRow(patch, {name: column[i] for name, column in values.items()})
             for i, patch in enumerate(patches.tolist())
         ]
         rows, thin = patches - block.start, (slice(None, None, self.step),) * 2
         if self.has_originals:
-            for view, row in zip(views, rows, strict=True):
-                view.original = block.data[row].reshape(self.shape)[thin].copy()
+            for each, row in zip(chosen, rows, strict=True):
+                each.original = block.data[row].reshape(self.shape)[thin].copy()
         if self.codebook is None:
-            return views
+            return chosen
         record = (block.beside if self.has_originals else block.data).take(rows)
         decoded, maps = self.codebook.decode(record), self.codebook.fragment_maps(record)
-        for i, view in enumerate(views):
+        for i, each in enumerate(chosen):
             leaves = record.labels[record.offsets[i] : record.offsets[i + 1]]
-            view.leaves, view.decoded = leaves.tolist(), decoded[i].reshape(self.shape)[thin].copy()
-            view.regions = np.searchsorted(leaves, maps[i].reshape(self.shape[:2])[thin], side="right")
+            each.leaves, each.decoded = leaves.tolist(), decoded[i].reshape(self.shape)[thin].copy()
+            each.regions = np.searchsorted(leaves, maps[i].reshape(self.shape[:2])[thin], side="right")
             if self.has_originals:
                 squares = np.subtract(block.data[rows[i]], decoded[i].ravel(), dtype=np.float64)
                 squares = np.square(squares, out=squares).reshape(self.shape)
-                view.facts["mse"], view.error = float(squares.mean()), np.sqrt(squares[thin].mean(axis=2))
-        return views
+                each.facts["mse"], each.error = float(squares.mean()), np.sqrt(squares[thin].mean(axis=2))
+        return chosen
 
 
-def _of_block(reader: _Reader, wanted: np.ndarray, reduce: Callable[[View], T], block: Block) -> list[T]:
+def _of_block(reader: _Reader, wanted: np.ndarray, reduce: Callable[[ChosenRow], T], block: Block) -> list[T]:
     first, last = np.searchsorted(wanted, [block.start, block.stop])
-    return list(map(reduce, reader.views(wanted[first:last], block)))
+    return list(map(reduce, reader.read(wanted[first:last], block)))
 
 
-def as_it_is(view: View) -> View:
-    return view
+def as_it_is(row: ChosenRow) -> ChosenRow:
+    return row
 
 
 def checked_patches(results: Results, patches: Any) -> np.ndarray:
@@ -103,8 +101,8 @@ def patch_columns(results: Results) -> dict[str, StoredArray]:
     columns = {} if origins is None else {name: origins[name] for name in ORIGINS if name in origins}
     if origins is not None and "id" in origins:
         columns["name"] = origins["id"]
-    if results.has_labels:
-        columns.update(cluster=results["kmeans"]["labels"], distance=ranking_of(results["kmeans"]))
+    for store in results.stores.values():
+        columns |= KINDS[store.kind].row_facts(store)
     return columns
 
 
@@ -114,10 +112,15 @@ def plan_views(n_values: int, codebook_values: int) -> MemoryPlan:
     return plan_memory("the report", driver_bytes=held + PAGE_MEMORY, task_bytes=task_bytes)
 
 
-def read_views(
-    results: Results, patches: Sequence[int], reduce: Callable[[View], T], *, side: int, coded: bool = True
+def read_rows(
+    results: Results,
+    patches: Sequence[int],
+    reduce: Callable[[ChosenRow], T],
+    *,
+    side: int,
+    coded: bool = True,
 ) -> list[T]:
-    """Return ``reduce(view)`` of each patch, thinned to `side` pixels. Unless `coded`, skip the fragments."""
+    """Return ``reduce(row)`` of each patch, thinned to `side` pixels. Unless `coded`, skip the fragments."""
     if not len(patches):
         return []
     shape, sources = image_shape(results.patch_shape), []
@@ -140,48 +143,3 @@ def read_views(
     )
     found = [each for part in parts for each in part]
     return [found[place] for place in places]
-
-
-def error_range(results: Results) -> float:
-    """Return the error that is drawn brightest: four times the collection's root mean square."""
-    return 4 * math.sqrt(results["fragments"].summary["distortion"]) or 1.0
-
-
-class Node(NamedTuple):
-    """A node of a forest that is listed parents first. `parent` is a place in that list, or -1."""
-
-    parent: int
-    kind: int
-    level: int
-    symbol: int
-    label: int | None
-
-
-def flatten(forest: list[dict[str, Any]]) -> list[Node]:
-    nodes: list[Node] = []
-    waiting = [(-1, root) for root in reversed(forest)]
-    while waiting:
-        parent, node = waiting.pop()
-        waiting.extend((len(nodes), child) for child in reversed(node["children"]))
-        nodes.append(
-            Node(parent, NODE_KINDS.index(node["kind"]), node["level"], node["symbol"], node["label"])
-        )
-    return nodes
-
-
-def forests(results: Results, leaves: Sequence[list[int]]) -> list[list[Node]]:
-    """Return the forest over each set of fragments. Without a grammar each fragment stands alone."""
-    if not results.n_levels or not leaves:
-        return [[Node(-1, 0, 0, leaf, leaf) for leaf in each] for each in leaves]
-    code = results.analyzer.encode(leaves)
-    return [flatten(code.tree(i)) for i in range(len(leaves))]
-
-
-def labels_at(nodes: list[Node], level: int) -> dict[int, int]:
-    """Return the label over each leaf after `level`: that of its highest ancestor by then."""
-    over: list[int | None] = []
-    for node in nodes:
-        inherited = over[node.parent] if node.parent >= 0 else None
-        over.append(node.label if inherited is None and node.level <= level else inherited)
-    leaves = zip(nodes, over, strict=True)
-    return {node.symbol: label for node, label in leaves if node.kind == 0 and label is not None}

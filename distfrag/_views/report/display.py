@@ -5,9 +5,10 @@ import functools
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from PIL import Image
 
 from distfrag._data.rows.arrays import as_rows, sample_indices
@@ -22,16 +23,17 @@ Bands = Sequence[int] | str | None
 
 PAGE_MEMORY = 120_000_000  # The page as data, as text and as bytes, and a batch that did not fit.
 LOSSLESS_SIDE = 64  # Larger pictures are JPEG.
-PRIVATE_COLOUR = (24, 26, 32)
 ERROR_RAMP = ((0, 0, 4), (81, 18, 124), (183, 55, 121), (252, 137, 97), (252, 253, 191))
-_SEGMENT_COLOURS = (
-    (0, 114, 220), (255, 170, 0), (0, 175, 110), (230, 45, 95), (150, 90, 235),
-    (80, 215, 240), (245, 235, 60), (160, 85, 30), (255, 160, 205), (150, 215, 90),
-)  # fmt: skip
 _ERROR_STEPS = 16
 _TONE_PATCHES, _TONE_SIDE = 200, 48
 _CLIPPED_PERCENT = 0.1
 _DIM_RANGE = 64  # Eight-bit data that spans less is stretched too.
+
+
+class Choices(NamedTuple):
+    sample: int
+    bands: Bands
+    seed: int
 
 
 def image_shape(patch_shape: Sequence[int]) -> tuple[int, int, int]:
@@ -88,7 +90,7 @@ def check_bands(bands: Bands, n_channels: int) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
-def tone_of(values: np.ndarray, dtype: Any, bands: Bands = None) -> Tone:
+def tone_of(values: np.ndarray, dtype: DTypeLike, bands: Bands = None) -> Tone:
     """Fit a tone to (pixels, channels) values. Colour shares one range; other bands have one each."""
     chosen = check_bands(bands, values.shape[1])
     values = values if len(values) else np.zeros((1, values.shape[1]))  # All of it was nodata.
@@ -140,8 +142,8 @@ def centre_tone(centres: np.ndarray, bands: Bands) -> Tone:
     return tone_of(centres.reshape(-1, image_shape(centres.shape[1:])[2]), centres.dtype, bands)
 
 
-def label_colours(labels: Any) -> np.ndarray:
-    """Return a fixed uint8 colour for each label. `labelColour` in assets/regions.js gives the same."""
+def label_colours(labels: ArrayLike) -> np.ndarray:
+    """Return a fixed uint8 colour for each label. `labelColour` in assets/pictures.js gives the same."""
     mixed = (np.asarray(labels, np.int64) + 1) * 0x9E3779B1 & 0xFFFFFFFF
     hue, light = mixed[..., None] / 2**32 * 12, 0.42 + 0.1 * ((mixed[..., None] >> 12) & 3)
     turns = (hue + np.array([0, 8, 4])) % 12
@@ -149,14 +151,7 @@ def label_colours(labels: Any) -> np.ndarray:
     return np.floor(255 * (light - 0.68 * np.minimum(light, 1 - light) * wave) + 0.5).astype(np.uint8)
 
 
-def segment_colours(segments: np.ndarray) -> np.ndarray:
-    """Return a uint8 colour for each segment. The first ten are chosen to be told apart."""
-    chosen = np.array(_SEGMENT_COLOURS, np.uint8)
-    is_chosen = (segments < len(chosen))[..., None]
-    return np.where(is_chosen, chosen[segments % len(chosen)], label_colours(segments))
-
-
-def _uri(image: Image.Image, kind: str, **options: Any) -> str:
+def _uri(image: Image.Image, kind: str, **options: object) -> str:
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

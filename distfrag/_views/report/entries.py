@@ -12,7 +12,7 @@ import numpy as np
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.display import picture_uri
 from distfrag._views.report.frames import Frame
-from distfrag._views.report.summary import shorten
+from distfrag._views.report.wording import shorten
 
 Entry = dict[str, Any]
 
@@ -26,12 +26,12 @@ _CLOSE_UP_SHARE = 0.5
 _OVERVIEW_PIXELS = 20_000_000_000  # Read for the whole pictures of one view, beside its first.
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     """Return JSON that is ASCII and cannot end its script element."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def size_of(value: Any) -> int:
+def size_of(value: object) -> int:
     return len(to_json(value))
 
 
@@ -49,7 +49,13 @@ def deflated(values: np.ndarray) -> str:
 def map_entry(frame: Frame, cells: np.ndarray, room: float, *, keep_greatest: bool = False) -> Entry:
     step = frame.step
     while True:
-        entry = {"box": frame.box, "step": step, "shape": cells.shape, "cells": deflated(cells)}
+        entry = {
+            "image": frame.image,
+            "box": frame.box,
+            "step": step,
+            "shape": cells.shape,
+            "cells": deflated(cells),
+        }
         if size_of(entry) <= room or cells.size == 1:
             return entry
         for axis in (0, 1):

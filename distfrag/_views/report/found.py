@@ -5,8 +5,10 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from distfrag._answers.curation.found import find_copies
+from distfrag._data.rows.features import as_patches
 from distfrag._data.rows.relatives import stores_in
 from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError
@@ -14,10 +16,10 @@ from distfrag._runtime.stores.folder import Folder, Location, folder_at
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
 from distfrag._views.results import RUN_KINDS, Results, open_results
 
-IMAGE_KINDS = ("motifs", "segments", "novelty", "words")
+if TYPE_CHECKING:
+    from distfrag._views.report.view import View
 
-_OWN_KINDS = (*IMAGE_KINDS, "sweep")
-_ROW_KINDS = (*RUN_KINDS, "features", "duplicates")
+_OWN_KINDS = [name for name, kind in KINDS.items() if kind.view]
 
 _log = logging.getLogger("distfrag")
 
@@ -26,12 +28,12 @@ def store_name(store: Store) -> str:
     return store.folder.location.rpartition("/")[2]
 
 
-def parent_of(store: Store) -> Folder:
-    return folder_at(store.folder.location.rpartition("/")[0] or "/")
+def parent_of(folder: Folder) -> Folder:
+    return folder_at(folder.location.rpartition("/")[0] or "/")
 
 
 def nearby_stores(results: Results) -> list[Store]:
-    return stores_in(parent_of(next(iter(results.stores.values()))))
+    return stores_in(parent_of(next(iter(results.stores.values())).folder))
 
 
 def made_from(result: Store, images: Store, role: str = "images") -> bool:
@@ -41,14 +43,13 @@ def made_from(result: Store, images: Store, role: str = "images") -> bool:
 
 @dataclass
 class Found:
-    """`rows` are the stores about patches or vectors, and `copies` the place of their near copies.
+    """`rows` are the stores about patches or vectors, and `others` those that each have a view of their own.
 
-    `others` are the results for whole images, and sweeps. `nearby` is where their images may be.
+    `folder` holds them or, if one store was asked for, is that store. `nearby` is where their images may be.
     """
 
     folder: Folder
     rows: Results | None = None
-    copies: str | None = None
     others: list[Store] = field(default_factory=list)
     nearby: list[Store] = field(default_factory=list)
 
@@ -56,12 +57,17 @@ class Found:
     def stores(self) -> list[Store]:
         return [*(self.rows.stores.values() if self.rows else ()), *self.others]
 
-    def of_kind(self, kind: str) -> list[Store]:
-        return [store for store in self.others if store.kind == kind]
+    @cached_property
+    def views(self) -> list["View"]:
+        views = [make(store) for store in self.others if (make := KINDS[store.kind].view)]
+        if self.rows is not None:
+            made = (kind.rows_view(self.rows, self.folder) for kind in KINDS.values() if kind.rows_view)
+            views += filter(None, made)
+        return views
 
     def one(self, kind: str) -> Store:
         """Return the store that is named after its kind, or the only one of that kind."""
-        stores = self.of_kind(kind)
+        stores = [store for store in self.others if store.kind == kind]
         if not stores:
             raise InputError(
                 f"there is no {kind}.zarr in {self.folder}; give a folder that has one, "
@@ -87,7 +93,7 @@ def _open_rows(folder: Folder, stores: list[Store]) -> Results | None:
     # The models of a sweep differ only in k, and its table speaks for them.
     own = [store for store in stores if "training" not in store.inputs]
     is_named = {f"{kind}.zarr" for kind in RUN_KINDS} & set(folder.names())
-    if not is_named and not any(store.kind in (*RUN_KINDS, "features") for store in own):
+    if not is_named and not any(as_patches(store).kind in RUN_KINDS for store in own):
         return None
     skips_kmeans = len(own) < len(stores) and not any(store.kind == "kmeans" for store in own)
     return open_results(str(folder), [kind for kind in RUN_KINDS if kind != "kmeans" or not skips_kmeans])
@@ -95,14 +101,13 @@ def _open_rows(folder: Folder, stores: list[Store]) -> Results | None:
 
 def _open_store(location: Location) -> Found:
     store = open_store(location)
-    found = Found(store.folder, nearby=stores_in(parent_of(store)))
+    found = Found(store.folder, nearby=stores_in(parent_of(store.folder)))
     if store.kind in _OWN_KINDS:
         found.others.append(store)
-    elif store.kind in _ROW_KINDS:
+    elif KINDS[as_patches(store).kind].rows_view:
         found.rows = open_results(location)
-        if found.rows.stores.pop("duplicates", None) is not None:
-            found.rows["patches"]  # Refuses copies whose rows have gone.
-            found.copies = str(store)
+        if store.kind not in RUN_KINDS:
+            found.rows["patches"]  # Refuses a result that has nothing to show once its rows have gone.
     return found
 
 
@@ -135,19 +140,14 @@ def open_found(location: Location, final: Folder | None = None) -> Found:
     if not isinstance(location, str | os.PathLike):
         open_results(location)  # Refuses a model, and says how to save it.
     folder = folder_at(location)
-    if is_single := is_store(location):
+    if is_store(location):
         found = _open_store(location)
     else:
         found = _open_folders([folder] if final in (None, folder) else [folder, final], final is not None)
     if not found.stores:
+        makers = ", ".join(f"`{KINDS[kind].maker}`" for kind in _OWN_KINDS)
         raise InputError(
             f"{folder} holds none of the results that can be shown; give a folder that `distfrag run`, "
-            "`motifs`, `segment`, `novelty` or `words` wrote, or one of its stores"
-        )
-    rows = found.rows
-    if rows and found.copies is None and (rows.has_labels or "patches" in rows):
-        place = parent_of(found.stores[0]) if is_single else found.folder
-        found.copies = next(
-            iter(find_copies(place, rows["patches" if "patches" in rows else "kmeans"])), None
+            f"{makers} wrote, or one of its stores"
         )
     return found

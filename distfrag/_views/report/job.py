@@ -2,12 +2,10 @@
 
 import json
 import time
-from typing import IO, Any
+from typing import IO
 
-import fsspec
 import numpy as np
 
-from distfrag._answers.curation.found import is_table
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import Summary
@@ -15,11 +13,12 @@ from distfrag._runtime.parameters import seed_from, whole_number
 from distfrag._runtime.stores.directory_destination import Directory
 from distfrag._runtime.stores.file_destination import FileDestination
 from distfrag._runtime.stores.folder import Folder, Location, folder_at
-from distfrag._runtime.stores.store import digest, is_store, open_store
+from distfrag._runtime.stores.store import digest, is_store
 from distfrag._version import __version__
+from distfrag._views.report.display import Choices
 from distfrag._views.report.found import Found, open_found
 from distfrag._views.report.options import ReportOptions
-from distfrag._views.report.page import Choices, make_page
+from distfrag._views.report.page import make_page
 
 MAX_BYTES = 15_000_000
 
@@ -68,7 +67,7 @@ class ReportJob(Job):
         if options.output is None and is_store(options.input):
             raise InputError(f"{folder} is a single store; give the folder that holds it, or an `output`")
         stores = [(store.fingerprint, store.summary) for store in found.stores]
-        self._work = digest(__version__, stores, _stamp_of(found.copies), self._choices)
+        self._work = digest(__version__, stores, [view.stamp() for view in found.views], self._choices)
         location = folder.path("report.html") if options.output is None else options.output
         self.destination = _ReportFile(location, found, self._work, options.overwrite)
 
@@ -85,16 +84,6 @@ class ReportJob(Job):
         return {"path": str(self.destination), **summary}
 
 
-def _stamp_of(copies: str | None) -> str | None:
-    """Return what changes when the near copies do. Their table may be edited."""
-    if copies is None:
-        return None
-    if not is_table(copies):
-        return open_store(copies).fingerprint
-    system, path = fsspec.url_to_fs(copies)
-    return str(system.ukey(path))
-
-
-def report_stage(directory: Directory, seed: Any) -> ReportJob:
+def report_stage(directory: Directory, seed: int) -> ReportJob:
     """Return the last stage of a command that fills a directory."""
     return ReportJob(ReportOptions(str(directory.folder), seed=seed), directory.final)

@@ -3,30 +3,23 @@
 import base64
 import hashlib
 import logging
+from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple
 
 import jinja2
 
-from distfrag._runtime.stores.store import Store
+from distfrag._runtime.options import Summary
 from distfrag._version import __version__
 from distfrag._views.report import summary
-from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.display import ERROR_RAMP, Bands
+from distfrag._views.report.backdrops import Backdrops, tone_note
+from distfrag._views.report.display import ERROR_RAMP, Bands, Choices
 from distfrag._views.report.entries import Entry, size_of, to_json
-from distfrag._views.report.found import IMAGE_KINDS, Found, store_name
-from distfrag._views.report.motifs import motifs_view
-from distfrag._views.report.novelty import novelty_view
-from distfrag._views.report.patches import rows_view
-from distfrag._views.report.segments import segments_view
-from distfrag._views.report.words import words_view
+from distfrag._views.report.found import Found, store_name
+from distfrag._views.report.listing import Listing
+from distfrag._views.report.view import ImagesView, RowsView, View
+from distfrag._views.report.wording import brief, counted, shorten
 
-_SCRIPTS = (
-    *("dom", "places", "pictures", "viewer", "charts"),
-    *("motifs", "segments", "novelty", "words"),
-    *("rows", "plane", "clusters", "regions", "tree", "matches", "fragments"),
-    *("search", "main"),
-)
+_SCRIPTS = ("dom", "places", "pictures", "viewer", "charts", "search", "plane", "rows", "sample")
 _VIEW_BYTES = 3000  # For the facts that a view gets after its pictures.
 _ROWS_WEIGHT = 2  # The views of patches get this many times the room of one other.
 _MOST_RESULTS = 12
@@ -35,18 +28,18 @@ _DATA_MARK = "<distfrag-data>"  # The data joins the page as bytes: as text each
 _log = logging.getLogger("distfrag")
 
 
-class Choices(NamedTuple):
-    sample: int
-    bands: Bands
-    seed: int
-
-
 def _asset(name: str) -> str:
     return (files("distfrag._views.report") / "assets" / name).read_text(encoding="utf-8")
 
 
-def _render(data: Entry, **context: Any) -> bytes:
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+def _script(views: Sequence[View]) -> str:
+    blocks = (f"{{\n{script}\n}}" for script in dict.fromkeys(view.script() for view in views) if script)
+    return "\n".join(
+        ['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS), *blocks, _asset("main.js")]
+    )
+
+
+def _render(data: Entry, script: str, **context: object) -> bytes:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -55,7 +48,7 @@ def _render(data: Entry, **context: Any) -> bytes:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
-        counted=summary.counted,
+        counted=counted,
         data=_DATA_MARK,
         **context,
     )
@@ -64,58 +57,55 @@ def _render(data: Entry, **context: Any) -> bytes:
     return b"".join([before, to_json(data).encode(), after])
 
 
-def _has_view(store: Store) -> bool:
-    """Without images, a model of segments or of novelty has nothing to draw."""
-    return store.kind in ("motifs", "words") or (store.kind in IMAGE_KINDS and "files" in store)
+def _images_entry(found: Found, view: ImagesView, bands: Bands, room: float) -> Entry | None:
+    store = view.store
+    names = {"kind": store.kind, "store": shorten(store_name(store), 60)}
+    if "files" not in store:
+        entry = view.entry_without_images(bands, room)
+        return entry and names | entry
+    backdrops = Backdrops(store, found.nearby, bands)
+    entry = view.entry(backdrops, bands, room)
+    tone = tone_note(store, backdrops.tone, backdrops.n_channels)
+    return {**names, **entry, "allImages": len(backdrops), "tone": tone}
 
 
-def _image_view(found: Found, store: Store, bands: Bands, room: float) -> Entry:
-    backdrops = Backdrops(store, found.nearby, bands) if "files" in store else None
-    if store.kind == "motifs":
-        view = motifs_view(store, backdrops, room)
-    elif store.kind == "words":
-        view = words_view(store, backdrops, bands, room)
-    else:
-        assert backdrops is not None
-        view = (segments_view if store.kind == "segments" else novelty_view)(store, backdrops, room)
-    if backdrops is not None:
-        view |= {
-            "allImages": len(backdrops),
-            "tone": summary.tone_note(store, backdrops.tone, backdrops.n_channels),
-        }
-    return {"kind": store.kind, "store": summary.shorten(store_name(store), 60), **view}
-
-
-def make_page(found: Found, choices: Choices, room: float) -> tuple[bytes, dict[str, Any]]:
-    """Return a page of at most `room` bytes, and the facts that its summary states."""
-    stores = list(filter(_has_view, found.others))
-    if len(stores) > _MOST_RESULTS:
-        left_out = summary.brief(list(map(store_name, stores[_MOST_RESULTS:])))
+def _first_few(views: list[ImagesView]) -> list[ImagesView]:
+    if left_out := [store_name(view.store) for view in views[_MOST_RESULTS:]]:
         _log.warning(
-            "a report draws %d results at most; for %s, give the store itself", _MOST_RESULTS, left_out
+            "a report draws %d results at most; for %s, give the store itself", _MOST_RESULTS, brief(left_out)
         )
-        del stores[_MOST_RESULTS:]
-    rows = found.rows
-    curves = [curve._asdict() for curve in summary.curves(rows)] if rows else []
+    return views[:_MOST_RESULTS]
+
+
+def make_page(found: Found, choices: Choices, room: float) -> tuple[bytes, Summary]:
+    """Return a page of at most `room` bytes, and the facts that its summary states."""
+    rows, views = found.rows, found.views
+    of_images = _first_few([view for view in views if isinstance(view, ImagesView)])
+    of_rows = [view for view in views if isinstance(view, RowsView) and rows and rows.patch_shape]
+    of_rows.sort(key=lambda view: view.share)
+    script = _script([*of_images, *of_rows])
+    curves = [curve._asdict() for view in views for curve in view.curves()]
     data: Entry = {"curves": curves, "ramp": ERROR_RAMP, "results": [], "rows": None}
     context = {
-        "title": summary.shorten(found.folder.location.rpartition("/")[2], 200),
-        "kinds": [store.kind for store in found.stores],
+        "title": shorten(found.folder.location.rpartition("/")[2], 200),
+        "terms": dict(term for view in views for term in view.terms),
+        "tables": [table for view in views for table in view.tables()],
         **{
-            name: getattr(summary, name)(found)
-            for name in ("headline", "inputs", "sizes", "times", "sweeps", "stages")
+            name: getattr(summary, name)(found) for name in ("headline", "inputs", "sizes", "times", "stages")
         },
     }
-    room -= len(_render(data, **context)) + _VIEW_BYTES * (len(stores) + 1)
-    has_rows = rows is not None and bool(rows.patch_shape)
-    for count, store in enumerate(stores):
-        share = room / (len(stores) - count + (_ROWS_WEIGHT if has_rows else 0))
-        data["results"].append(_image_view(found, store, choices.bands, share))
-        room -= size_of(data["results"][-1])
-    facts: dict[str, Any] = {"stores": context["kinds"]}
+    room -= len(_render(data, script, **context)) + _VIEW_BYTES * (len(of_images) + 1)
+    for count, view in enumerate(of_images):
+        share = room / (len(of_images) - count + (_ROWS_WEIGHT if of_rows else 0))
+        if entry := _images_entry(found, view, choices.bands, share):
+            data["results"].append(entry)
+            room -= size_of(entry)
+    facts: Summary = {"stores": [store.kind for store in found.stores]}
     if rows is not None:
         facts = {"n_patches": rows.n_patches, **facts, "n_shown": 0, "sample": 0}
-    if has_rows:
-        shown = data["rows"] = rows_view(found, choices.sample, choices.seed, choices.bands, room)
-        facts.update(n_shown=len(shown["patches"]), sample=shown["random"])
-    return _render(data, **context), facts
+    if rows is not None and of_rows:
+        listing = Listing(rows, found.nearby, choices, room)
+        parts = {name: value for view in of_rows for name, value in view.entry(listing).items()}
+        data["rows"] = parts | listing.entry()
+        facts.update(n_shown=len(listing.sampled), sample=parts.get("random", 0))
+    return _render(data, script, **context), facts

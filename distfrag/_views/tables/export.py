@@ -1,22 +1,16 @@
-"""The jobs of `export`: labels as a table, and trees and grammars as JSON, a few blocks at a time."""
+"""`export labels`, and what it shares with other exports of something about each patch."""
 
-import functools
-import json
 import re
-from collections.abc import Collection, Iterator
-from typing import IO, Any
+from collections.abc import Collection
+from typing import IO
 
-from distfrag._methods.syntax import trees
-from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ExportOptions, Summary
-from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.file_destination import FileDestination
-from distfrag._runtime.stores.store import Store
-from distfrag._runtime.tables import SUFFIXES, blocks_in_turn, plan_table, write_table
+from distfrag._runtime.tables import SUFFIXES, plan_table, write_table
 from distfrag._views.results import open_results
-from distfrag._views.tables.labels import blocks_of, label_table, placed_rows
+from distfrag._views.tables.labels import label_table
 
 
 def _span(patches: int | str | None, n_patches: int) -> range:
@@ -35,9 +29,7 @@ def _span(patches: int | str | None, n_patches: int) -> range:
     )
 
 
-class _PatchExport(Job):
-    """An export of something about each patch."""
-
+class PatchExport(Job):
     destination: FileDestination
 
     def __init__(self, options: ExportOptions, suffixes: Collection[str]) -> None:
@@ -53,71 +45,11 @@ class _PatchExport(Job):
         return {"path": str(self.destination), "n_patches": len(self._span), "bytes": output.tell()}
 
 
-class LabelsJob(_PatchExport):
+class LabelsJob(PatchExport):
     def __init__(self, options: ExportOptions) -> None:
         super().__init__(options, SUFFIXES)
         self._table = label_table(self._results, self._span)
 
     def work(self, output: IO[bytes]) -> Summary:
         write_table(self._table, output, self.destination.suffix)
-        return self._summary(output)
-
-
-def forest_json(forest: list[dict[str, Any]]) -> str:
-    """Return a forest as JSON, without the recursion that limits `json.dumps` to shallow trees."""
-    parts, waiting = ["["], [iter(forest)]
-    while waiting:
-        if (node := next(waiting[-1], None)) is None:
-            waiting.pop()
-            parts.append("]}" if waiting else "]")
-            continue
-        comma = "" if parts[-1].endswith("[") else ","
-        label = "null" if node["label"] is None else node["label"]
-        parts.append(
-            f'{comma}{{"kind":"{node["kind"]}","level":{node["level"]},"symbol":{node["symbol"]},'
-            f'"label":{label},"children":['
-        )
-        waiting.append(iter(node["children"]))
-    return "".join(parts)
-
-
-def _read_parses(parses: Source, origins: Store | None, span: range, number: int) -> tuple[Any, Any]:
-    index = blocks_of(span, parses.block_rows)[number]
-    return placed_rows(origins, span, parses.block_rows, index), parses.read(index)
-
-
-class TreesJob(_PatchExport):
-    def __init__(self, options: ExportOptions) -> None:
-        super().__init__(options, (".json", ".jsonl", ".ndjson"))
-        self._code = self._results.analyzer.code_
-
-    def _lines(self) -> Iterator[str]:
-        grammar, parses = self._code._grammar, self._code._parses
-        read = functools.partial(_read_parses, parses, self._results.origins, self._span)
-        for columns, parse in blocks_in_turn(
-            Computed(read, len(blocks_of(self._span, parses.block_rows)), 1)
-        ):
-            both, rows = (grammar.decode(parse), parse.step_sets), columns["patch"] % parses.block_rows
-            for row, *values in zip(rows, *(column.tolist() for column in columns.values()), strict=True):
-                leaves, steps = (sets.symbols[sets.offsets[row] : sets.offsets[row + 1]] for sets in both)
-                facts = json.dumps(dict(zip(columns, values, strict=True)), separators=(",", ":"))
-                yield f'{facts[:-1]},"forest":{forest_json(trees.forest(grammar, leaves, steps))}}}'
-
-    def work(self, output: IO[bytes]) -> Summary:
-        is_list = self.destination.suffix == ".json"
-        for number, line in enumerate(self._lines()):
-            output.write((f"{',' if number else '['}\n{line}" if is_list else f"{line}\n").encode())
-        output.write(b"\n]\n" if is_list else b"")
-        return self._summary(output)
-
-
-class GrammarJob(_PatchExport):
-    def __init__(self, options: ExportOptions) -> None:
-        if options.patches is not None:
-            raise InputError("`patches` does not apply to the grammar; leave it out")
-        super().__init__(options, [".json"])
-        self._analyzer = self._results.analyzer
-
-    def work(self, output: IO[bytes]) -> Summary:
-        output.write(json.dumps(self._analyzer.grammar()).encode() + b"\n")
         return self._summary(output)

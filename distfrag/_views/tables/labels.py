@@ -7,13 +7,14 @@ import numpy as np
 
 from distfrag._data.rows.store import origin_columns
 from distfrag._kinds import KINDS
-from distfrag._methods.kmeans.store import HELD_OUT
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import Columns
 from distfrag._views.results import Results
+
+_LAST = "held_out_distance"  # Scripts read the columns before it by position.
 
 
 def blocks_of(span: range, block_rows: int) -> range:
@@ -32,15 +33,15 @@ def _read_block(origins: Store | None, parts: Sequence[Source], span: range, num
     columns = placed_rows(origins, span, block_rows, index)
     wanted = columns["patch"] - index * block_rows
     columns |= {name: column.take(wanted) for part in parts for name, column in part.read(index).items()}
-    if HELD_OUT in columns:  # It goes last, for scripts that read the other columns by position.
-        columns[HELD_OUT] = columns.pop(HELD_OUT)
+    if _LAST in columns:
+        columns[_LAST] = columns.pop(_LAST)
     return columns
 
 
 def label_table(results: Results, span: range | None = None) -> Source:
     """Return the rows of the patches in `span`, by default all."""
-    stores = results.stores.values()
-    parts = [part for store in stores if (part := KINDS[store.kind].columns(store)) is not None]
+    made = (columns(store) for kind, store in results.stores.items() if (columns := KINDS[kind].columns))
+    parts = [part for part in made if part is not None]
     if not parts:
         raise InputError(
             f"{results.folder} holds no labels; make some with `distfrag kmeans`, `fragment` or `apply`"

@@ -36,6 +36,9 @@ const percent = (share) => (share > 0 && share < 0.001 ? "under 0.1%" : `${Numbe
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 const greatest = (items, measure) => items.reduce((a, b) => (measure(b) > measure(a) ? b : a), items[0]);
 
+const numberAndCount = (number, count) => element("span", { class: "caption" }, element("b", {}, String(number)), small(compact(count)));
+const compact = (count) => (count < 10000 ? whole(count) : count.toLocaleString("en-US", { notation: "compact" }));
+
 /** Return a function that gives `make(key)`, and calls it once for each key. */
 function remembered(make) {
   const made = new Map();

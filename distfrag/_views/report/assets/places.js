@@ -1,10 +1,19 @@
 // The address says what is shown, as in #motifs?motif=3&image=7. So Back, reloading and links all work.
 //
-// A view has a `name`, a `title`, `build()`, which returns its panes, and `show(place)`, which brings them up to
-// the place's parameters. It may have a `cover()` for the first screen, and `entries()` for the search box.
+// A method's script ends with `addResultViews` or `addRowsView`. Its maker gets a view that has a `name` and a `title`,
+// and gives it a `layout` (a class of style.css), `build()`, which returns its panes, `show(place, isCurrent)`, which
+// brings them up to the place's parameters, `cover()` for the first screen, and `entries()` for the search box.
 
 const views = [];
 let isInPlace = false;
+
+/** Add `make(result, view)` for each result of a kind. */
+function addResultViews(kind, title, make) {
+  const results = data.results.filter((result) => result.kind === kind);
+  results.forEach((result, i) => {
+    views.push(make(result, { name: i ? `${kind}-${i + 1}` : kind, title: results.length > 1 ? `${title} (${result.store})` : title }));
+  });
+}
 
 function addressOf(name, place = {}) {
   const query = new URLSearchParams(Object.entries(place).filter(([, value]) => value !== undefined));

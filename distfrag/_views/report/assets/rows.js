@@ -4,22 +4,19 @@ const rows = data.rows ?? { images: {}, patches: [] };
 const rowImages = listImages(rows.images);
 const sampled = new Map(rows.patches.map((patch) => [patch.id, patch]));
 const [ROW, ROWS] = rows.areVectors ? ["vector", "vectors"] : ["patch", "patches"];
+const listedRows = []; // Every row that a view lists, beside the sample.
 const rowViews = {};
+
+/** Add `make(view)`, which other views of rows can link to by its name. */
+const addRowsView = (name, title, make) => views.push((rowViews[name] = make({ name, title })));
+const sampleViewOf = () => rowViews.fragments ?? rowViews.sample;
 
 const rowName = (row) => `${rows.areVectors ? "Vector" : "Patch"} ${row.id}`;
 const patchBox = (patch) => [patch.top, patch.left, rows.patchHeight, rows.patchWidth];
 const pictureOf = (row) => sampled.get(row.id)?.original ?? row.picture ?? row.decoded;
 
 /** A vector's id, if it is more than its number, without what all the ids start with. */
-const shortId = remembered(() => {
-  const listed = [...rows.patches, ...rows.outliers].filter((row) => row.name !== undefined);
-  return nameParts(everyListed().concat(listed).map((row) => String(row.name)));
-});
-
-function everyListed() {
-  const members = rows.clusters.flatMap(({ typical, untypical }) => [...typical, ...untypical]);
-  return [...rows.outliers, ...(rows.copies?.groups ?? []).flatMap((group) => group.members), ...members];
-}
+const shortId = remembered(() => nameParts([...listedRows, ...rows.patches].flatMap((row) => row.name ?? [])));
 
 function titleOf(row) {
   if (row.image !== undefined) return rows.images[row.image].short;
@@ -48,13 +45,19 @@ function rowCard(row, onclick, ...remarks) {
   return card;
 }
 
+function rowsCover(items, count = 12) {
+  const pictures = items.slice(0, count).map(rowPicture).filter(Boolean);
+  if (pictures.length) return element("div", { class: "mosaic four" }, pictures);
+  return element("div", { class: "lines" }, items.slice(0, 9).map((row) => element("span", {}, titleOf(row))));
+}
+
 /** The chosen patch in yellow in its image, and the `others` that lie there in orange. */
 function patchScene(patch, others, othersAre, onchoose) {
   const image = rows.images[patch.image];
   const remark = [`${rowName(patch)}${patch.top === undefined ? "" : `, ${positionOf(patch)}`}`];
   if (patch.cluster !== undefined) remark.push(", in ", linkTo(rowViews.clusters, { cluster: patch.cluster, patch: patch.id }, `cluster ${patch.cluster}`), ` at distance ${brief(patch.distance)}`);
   remark.push(". ");
-  if (sampled.get(patch.id)?.tree && rowViews.sample.node?.hidden !== false) remark.push(linkTo(rowViews.sample, { patch: patch.id }, "See its fragments"), ". ");
+  if (sampled.get(patch.id)?.tree && rowViews.fragments.node?.hidden !== false) remark.push(linkTo(rowViews.fragments, { patch: patch.id }, "See its fragments"), ". ");
   if (!image) {
     const picture = pictureOf(patch);
     const frames = [{ box: [0, 0, rows.patchHeight, rows.patchWidth], picture }];

@@ -16,6 +16,8 @@ from distfrag._views.report.entries import (
     spread,
 )
 from distfrag._views.report.frames import Frame, first_labels, read_frames
+from distfrag._views.report.view import Figure, ImagesView
+from distfrag._views.report.wording import brief
 
 _MOST_WORDS, _MOST_FRAMES, _MOST_CELLS, _WHOLE_SIDE, _FRAME_SIDE = 4096, 200, 2_000_000, 700, 320
 _WORD_SHARE, _MAP_SHARE = 0.2, 0.4
@@ -47,22 +49,33 @@ def _choose_frames(backdrops: Backdrops, n_cells: float, most: int) -> list[Fram
     return frames[: np.searchsorted(np.cumsum([frame.n_cells for frame in frames]), n_cells, side="right")]
 
 
-def words_view(store: Store, backdrops: Backdrops | None, bands: Bands, room: float) -> Entry:
-    pictures = word_pictures(store, bands)
-    words = [
-        {"id": number, "picture": picture_uri(each)} for number, each in enumerate(pictures[:_MOST_WORDS])
-    ]
-    view = {"words": as_many_as_fit(words, _WORD_SHARE * room), "allWords": len(pictures)}
-    view |= {"size": pictures.shape[1], "maps": [], "images": {}}
-    if backdrops is None or "words" not in store:
-        return view
-    n_cells = min(_MOST_CELLS, _MAP_SHARE * room / _BYTES_PER_CELL)
-    frames = _choose_frames(backdrops, n_cells, max(1, min(_MOST_FRAMES, int(room / 4 / LEAST_IMAGE_BYTES))))
-    view["maps"] = [
-        {"image": frame.image, **map_entry(frame, cells, np.inf)}
-        for frame, cells in zip(
-            frames, read_frames(open_maps(store, "words"), frames, first_labels), strict=True
+class WordsView(ImagesView):
+    def figures(self) -> list[Figure]:
+        return [Figure("Words", brief(self.store["word_pictures"].shape[0]), self.where())]
+
+    def entry_without_images(self, bands: Bands, room: float) -> Entry:
+        pictures = word_pictures(self.store, bands)
+        shown = enumerate(pictures[:_MOST_WORDS])
+        words = as_many_as_fit(
+            [{"id": n, "picture": picture_uri(each)} for n, each in shown], _WORD_SHARE * room
         )
-    ]
-    images = [frame.image for frame in frames]
-    return view | {"images": image_entries(backdrops, images, frames, room - size_of(view))}
+        return {
+            "words": words,
+            "allWords": len(pictures),
+            "size": pictures.shape[1],
+            "maps": [],
+            "images": {},
+        }
+
+    def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
+        entry = self.entry_without_images(bands, room)
+        if "words" not in self.store:
+            return entry
+        n_cells = min(_MOST_CELLS, _MAP_SHARE * room / _BYTES_PER_CELL)
+        frames = _choose_frames(
+            backdrops, n_cells, max(1, min(_MOST_FRAMES, int(room / 4 / LEAST_IMAGE_BYTES)))
+        )
+        maps = read_frames(open_maps(self.store, "words"), frames, first_labels)
+        entry["maps"] = [map_entry(frame, cells, np.inf) for frame, cells in zip(frames, maps, strict=True)]
+        images = [frame.image for frame in frames]
+        return entry | {"images": image_entries(backdrops, images, frames, room - size_of(entry))}

@@ -1,64 +1,4 @@
-// The sampled patches: a plain list of them or, if they were coded, their fragments and syntax.
-
-function sampleNote() {
-  const [all, extra] = [counted(rows.allPatches, ROW, ROWS), rows.patches.length - rows.random];
-  const drawn = `A sample: ${whole(rows.random)} of ${all}, drawn at random with seed ${rows.seed}`;
-  return note(
-    rows.random === rows.allPatches
-      ? `Every one of the ${all} is here.`
-      : `${drawn}${rows.isCutShort ? " (as many as fit in this file)" : ""}${extra ? `, and ${extra} of the least typical` : ""}.`,
-    rows.step > 1 && `Pictures keep one pixel in ${rows.step} each way.`,
-    rows.isLossy && !rows.areVectors && "They are JPEG previews; errors and maps come from the stored values.",
-    rows.tone,
-  );
-}
-
-/** The list of sampled patches, and the filter that narrows it to one cluster. It always holds the chosen patch. */
-class Picker {
-  constructor(onchoose, onfilter) {
-    const clusters = [...new Set(rows.patches.map((patch) => patch.cluster))].sort((a, b) => a - b);
-    const options = [new Option("All clusters", ""), ...clusters.map((cluster) => new Option(`Cluster ${cluster}`, cluster))];
-    const onchange = () => onfilter(this.filter.value === "" ? undefined : +this.filter.value);
-    this.filter = element("select", { "aria-label": "List the patches of one cluster", hidden: rows.hasLabels ? undefined : true, onchange }, options);
-    this.list = list(rows.areVectors ? "picker rows" : "picker", "Sampled patches");
-    Object.assign(this, { onchoose, changed: whenChanged() });
-  }
-
-  tileOf(patch) {
-    if (rows.areVectors) return rowCard(patch, () => this.onchoose(patch));
-    const draw = (button) => button.append(element("img", { class: "patch", alt: "", src: pictureOf(patch) }));
-    return lazily(tile(patch, describeRow(patch), () => this.onchoose(patch)), draw);
-  }
-
-  /** Show a place. Return its patch, and the cluster that is listed: all of them, if the patch is of another. */
-  show(place) {
-    const asked = lookUp(rows.patches, place.patch, `sampled ${ROW}`);
-    const inCluster = rows.patches.filter((patch) => place.cluster !== undefined && patch.cluster === place.cluster);
-    const cluster = (asked ? inCluster.includes(asked) : inCluster.length) ? place.cluster : undefined;
-    const listed = cluster === undefined ? rows.patches : inCluster;
-    const patch = asked ?? openingPatch(listed);
-    this.changed(cluster, () => fillList(this.list, listed.map((each) => this.tileOf(each))));
-    this.filter.value = cluster ?? "";
-    press(this.list, (item) => item === patch, true);
-    return { patch, cluster };
-  }
-}
-
-const sampleEntries = () => rowEntries(rows.patches, ({ id }) => ({ patch: id }));
-
-function sampleView(view) {
-  const viewer = rowViewer();
-  let shown;
-  const open = ({ id }) => go(view, { cluster: shown.cluster, patch: id });
-  const picker = new Picker(open, (cluster) => go(view, { cluster }));
-  const build = () => [pane("gallery", element("div", { class: "bar" }, heading("Sample"), picker.filter), sampleNote(), picker.list), viewer.node];
-  const show = (place, isCurrent) => viewer.showRow((shown = picker.show(place)).patch, [], open, isCurrent);
-  const cover = () => ({
-    picture: rowsCover(rows.patches.slice(0, 12).map((patch) => ({ ...patch, picture: patch.original }))),
-    text: `${counted(rows.patches.length, ROW, ROWS)} to look through.`,
-  });
-  return Object.assign(view, { layout: "two", build, show, cover, entries: sampleEntries });
-}
+// The sampled patches with their fragments and syntax.
 
 /** The pictures of one patch: as it is, as it is decoded, and its labels. */
 class Panels {
@@ -166,7 +106,7 @@ function fragmentsView(view) {
     choose({ level, label: nodes.at(at < 0 ? 0 : (at + step) % nodes.length).label });
   }
 
-  const picker = new Picker((patch) => choose({}, patch), (cluster) => go(view, { cluster, level: state.level, patch: [undefined, state.patch.cluster].includes(cluster) ? state.patch.id : undefined }));
+  const picker = new Picker((patch) => choose({}, patch), (cluster) => go(view, { cluster, level: state.level, patch: [undefined, state.patch.cluster].includes(cluster) ? state.patch.id : undefined }), interestOf);
   const [panels, levels, viewer] = [new Panels(chooseLeaf, chooseNext), new Levels(chooseLevel), new Viewer()];
   const [forest, common, matchList] = [list("forest", "Nodes"), list("tiles common", "Recurring labels"), list("tiles matches", "Patches that have the label")];
   const [chosen, commonTitle, labelTitle] = [element("p", { class: "chosen", "aria-live": "polite" }), element("h4"), element("h3", { class: "label-title", "aria-live": "polite" })];
@@ -230,3 +170,5 @@ function fragmentsView(view) {
 
   return Object.assign(view, { layout: "bench", build, show, cover, entries: sampleEntries });
 }
+
+if (rows.patches.length) addRowsView("fragments", rows.levels ? "Fragments and syntax" : "Fragments", fragmentsView);

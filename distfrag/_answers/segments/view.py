@@ -14,7 +14,7 @@ from distfrag._runtime.passes import run_pass
 from distfrag._runtime.sources import chunks_of
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.display import segment_colours
+from distfrag._views.report.display import Bands, label_colours
 from distfrag._views.report.entries import (
     LEAST_IMAGE_BYTES,
     Entry,
@@ -25,17 +25,30 @@ from distfrag._views.report.entries import (
     spread,
 )
 from distfrag._views.report.frames import Frame, first_labels, read_frames
+from distfrag._views.report.view import Figure, ImagesView
+from distfrag._views.report.wording import brief
 
 _MOST_IMAGES, _MOST_SEGMENTS, _CROPS = 48, 64, 6
 _MAP_CELLS, _SEARCH_SIDE, _GRID = 6_000_000, 256, 4
 _LARGEST_MAP_SIDE, _CLOSE_UP_SIDE, _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE = 2048, 384, 32, 128
 _MAP_SHARE, _CROP_SHARE = 0.25, 0.15
 _PIXELS_IN_ALL = 20_000_000_000  # Of the images that are shown beside the first, which bounds the time.
+_SEGMENT_COLOURS = (
+    (0, 114, 220), (255, 170, 0), (0, 175, 110), (230, 45, 95), (150, 90, 235),
+    (80, 215, 240), (245, 235, 60), (160, 85, 30), (255, 160, 205), (150, 215, 90),
+)  # fmt: skip
 
 
 class Crop(NamedTuple):
     frame: Frame
     segment: int
+
+
+def segment_colours(segments: np.ndarray) -> np.ndarray:
+    """Return a uint8 colour for each segment. The first ten are chosen to be told apart."""
+    chosen = np.array(_SEGMENT_COLOURS, np.uint8)
+    is_chosen = (segments < len(chosen))[..., None]
+    return np.where(is_chosen, chosen[segments % len(chosen)], label_colours(segments))
 
 
 def _largest_in(block: Block) -> np.ndarray:
@@ -99,41 +112,45 @@ def typical_crops(
     return crops
 
 
-def segments_view(store: Store, backdrops: Backdrops, room: float) -> Entry:
-    shares = store.summary["shares"]
-    images = choose_images(store, backdrops, max(1, min(_MOST_IMAGES, int(room / 4 / LEAST_IMAGE_BYTES))))
-    side = min(_LARGEST_MAP_SIDE, int((_MAP_CELLS / len(images)) ** 0.5))
-    frames = [backdrops.whole(image).within(side) for image in images]
-    maps = read_labels(store, frames)
-    n_listed = min(len(shares), _MOST_SEGMENTS)
-    count = min(_CROPS, int(_CROP_SHARE * room / n_listed / LEAST_IMAGE_BYTES))
-    crops = sorted(typical_crops(store, frames, maps, count), key=lambda crop: crop.frame.image)
+class SegmentsView(ImagesView):
+    def figures(self) -> list[Figure]:
+        return [Figure("Segments", brief(self.store.summary.get("n_segments", "\u2013")), self.where())]
 
-    segments: list[Entry] = [
-        {"id": number, "share": shares[number], "crops": []} for number in range(n_listed)
-    ]
-    for (frame, segment), (pixels, _) in zip(
-        crops, backdrops.read([crop.frame for crop in crops]), strict=True
-    ):
-        picture = {} if pixels is None else {"picture": fitted_uri(pixels, _CROP_SHARE * room / len(crops))}
-        segments[segment]["crops"].append({"image": frame.image, "box": frame.box, **picture})
+    def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
+        store = self.store
+        shares = store.summary["shares"]
+        images = choose_images(store, backdrops, max(1, min(_MOST_IMAGES, int(room / 4 / LEAST_IMAGE_BYTES))))
+        side = min(_LARGEST_MAP_SIDE, int((_MAP_CELLS / len(images)) ** 0.5))
+        frames = [backdrops.whole(image).within(side) for image in images]
+        maps = read_labels(store, frames)
+        n_listed = min(len(shares), _MOST_SEGMENTS)
+        count = min(_CROPS, int(_CROP_SHARE * room / n_listed / LEAST_IMAGE_BYTES))
+        crops = sorted(typical_crops(store, frames, maps, count), key=lambda crop: crop.frame.image)
 
-    steps = {frame.image: frame.step for frame in frames}
-    close_ups = [
-        backdrops.whole(frame.image).around(*frame.middle, _CLOSE_UP_SIDE)
-        for frame, _ in crops
-        if steps[frame.image] > 2
-    ][: _MAP_CELLS // _CLOSE_UP_SIDE**2]
-    layers = list(zip(frames + close_ups, maps + read_labels(store, close_ups), strict=True))
-    view = {
-        "segments": segments,
-        "allSegments": len(shares),
-        "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
-        "toldBy": store.summary.get("told_by"),
-        "order": sorted(images),
-        "maps": [
-            {"image": frame.image, **map_entry(frame, cells, _MAP_SHARE * room / len(layers))}
-            for frame, cells in layers
-        ],
-    }
-    return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}
+        segments: list[Entry] = [
+            {"id": number, "share": shares[number], "crops": []} for number in range(n_listed)
+        ]
+        for (frame, segment), (pixels, _) in zip(
+            crops, backdrops.read([crop.frame for crop in crops]), strict=True
+        ):
+            picture = (
+                {} if pixels is None else {"picture": fitted_uri(pixels, _CROP_SHARE * room / len(crops))}
+            )
+            segments[segment]["crops"].append({"image": frame.image, "box": frame.box, **picture})
+
+        steps = {frame.image: frame.step for frame in frames}
+        close_ups = [
+            backdrops.whole(frame.image).around(*frame.middle, _CLOSE_UP_SIDE)
+            for frame, _ in crops
+            if steps[frame.image] > 2
+        ][: _MAP_CELLS // _CLOSE_UP_SIDE**2]
+        layers = list(zip(frames + close_ups, maps + read_labels(store, close_ups), strict=True))
+        view = {
+            "segments": segments,
+            "allSegments": len(shares),
+            "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
+            "toldBy": store.summary.get("told_by"),
+            "order": sorted(images),
+            "maps": [map_entry(frame, cells, _MAP_SHARE * room / len(layers)) for frame, cells in layers],
+        }
+        return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}

@@ -98,3 +98,5 @@ function segmentsView(result, view) {
   ];
   return Object.assign(view, { layout: "three", build, show, cover, entries });
 }
+
+addResultViews("segments", "Segments", segmentsView);

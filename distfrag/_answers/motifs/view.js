@@ -198,5 +198,4 @@ function motifsView(result, view) {
   return Object.assign(view, { layout: motifs.length ? "three" : "document", build, show, cover, entries });
 }
 
-const numberAndCount = (number, count) => element("span", { class: "caption" }, element("b", {}, String(number)), small(compact(count)));
-const compact = (count) => (count < 10000 ? whole(count) : count.toLocaleString("en-US", { notation: "compact" }));
+addResultViews("motifs", "Motifs", motifsView);

@@ -11,8 +11,11 @@ from distfrag._runtime.passes import run_pass
 from distfrag._runtime.sources import chunks_of
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
+from distfrag._views.report.display import Bands
 from distfrag._views.report.entries import LEAST_IMAGE_BYTES, Entry, image_entries, map_entry, size_of
 from distfrag._views.report.frames import Frame, greatest_values, read_frames
+from distfrag._views.report.view import Figure, ImagesView
+from distfrag._views.report.wording import brief
 
 HEAT_STEPS = 63
 
@@ -52,30 +55,36 @@ def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
     return read_frames(open_maps(store, "heat"), frames, greatest_values)
 
 
-def novelty_view(store: Store, backdrops: Backdrops, room: float) -> Entry:
-    ranked = most_unusual(store, max(1, min(_MOST_IMAGES, int(room / 3 / LEAST_IMAGE_BYTES))))
-    images, peaks = ranked["image"].tolist(), store["peak"].take(ranked["image"]).astype(int).tolist()
-    least, wholes = least_full_heat(store), list(map(backdrops.whole, images))
-    full = {image: max(least, score) for image, score in ranked.tolist()}
-    close_ups = [
-        whole.around(row, column, _CLOSE_UP_SIDE)
-        for whole, (row, column) in zip(wholes, peaks, strict=True)
-        if max(whole.shape) > 2 * _CLOSE_UP_SIDE
-    ]
-    pixels = np.cumsum([0, *(whole.n_cells for whole in wholes[1:])])
-    frames = wholes[: np.searchsorted(pixels, _PIXELS_IN_ALL, side="right")] + close_ups
-    side = _MAP_SIDE * (1 if len(wholes) > 6 else 4)
-    frames, maps = [frame.within(side) for frame in frames], []
-    for frame, heat in zip(frames, read_heat(store, frames), strict=True):
-        cells = np.rint(HEAT_STEPS * (heat / full[frame.image]).clip(0, 1))
-        entry = map_entry(frame, cells, _MAP_SHARE * room / len(frames), keep_greatest=True)
-        maps.append({"image": frame.image, **entry})
-    view = {
-        "ranked": [
-            {"image": image, "score": score, "peak": peak, "full": full[image]}
-            for (image, score), peak in zip(ranked.tolist(), peaks, strict=True)
-        ],
-        "steps": HEAT_STEPS,
-        "maps": maps,
-    }
-    return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}
+class NoveltyView(ImagesView):
+    def figures(self) -> list[Figure]:
+        ranked = self.store.summary.get("most_unusual")
+        highest = brief(ranked[0]["score"]) if ranked else "\u2013"
+        return [Figure("Novelty", highest, f"the highest score {self.where()}" if ranked else self.where())]
+
+    def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
+        store = self.store
+        ranked = most_unusual(store, max(1, min(_MOST_IMAGES, int(room / 3 / LEAST_IMAGE_BYTES))))
+        images, peaks = ranked["image"].tolist(), store["peak"].take(ranked["image"]).astype(int).tolist()
+        least, wholes = least_full_heat(store), list(map(backdrops.whole, images))
+        full = {image: max(least, score) for image, score in ranked.tolist()}
+        close_ups = [
+            whole.around(row, column, _CLOSE_UP_SIDE)
+            for whole, (row, column) in zip(wholes, peaks, strict=True)
+            if max(whole.shape) > 2 * _CLOSE_UP_SIDE
+        ]
+        pixels = np.cumsum([0, *(whole.n_cells for whole in wholes[1:])])
+        frames = wholes[: np.searchsorted(pixels, _PIXELS_IN_ALL, side="right")] + close_ups
+        side = _MAP_SIDE * (1 if len(wholes) > 6 else 4)
+        frames, maps = [frame.within(side) for frame in frames], []
+        for frame, heat in zip(frames, read_heat(store, frames), strict=True):
+            cells = np.rint(HEAT_STEPS * (heat / full[frame.image]).clip(0, 1))
+            maps.append(map_entry(frame, cells, _MAP_SHARE * room / len(frames), keep_greatest=True))
+        view = {
+            "ranked": [
+                {"image": image, "score": score, "peak": peak, "full": full[image]}
+                for (image, score), peak in zip(ranked.tolist(), peaks, strict=True)
+            ],
+            "steps": HEAT_STEPS,
+            "maps": maps,
+        }
+        return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}

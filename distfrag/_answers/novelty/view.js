@@ -65,3 +65,5 @@ function noveltyView(result, view) {
   ];
   return Object.assign(view, { layout: "two", build, show, cover, entries });
 }
+
+addResultViews("novelty", "Novelty", noveltyView);

@@ -1,10 +1,4 @@
-// Three views of patches or vectors: the clusters, the least typical, and the near copies.
-
-function rowsCover(items, count = 12) {
-  const pictures = items.slice(0, count).map(rowPicture).filter(Boolean);
-  if (pictures.length) return element("div", { class: "mosaic four" }, pictures);
-  return element("div", { class: "lines" }, items.slice(0, 9).map((row) => element("span", {}, titleOf(row))));
-}
+// Two views of patches or vectors: the clusters, and the least typical.
 
 function clustersView(view) {
   const { clusters } = rows;
@@ -27,14 +21,14 @@ function clustersView(view) {
     const card = (row) => rowCard(row, () => go(view, { cluster: cluster.id, patch: row.id }), `distance ${brief(row.distance)}`);
     const part = (title, node, members) => members.length > 0 && [element("h4", {}, title), fillList(node, members.map(card))];
     const why = rows.hasLabels ? "Its members did not fit in this file." : "The store holds only the centres.";
-    const count = rowViews.sample ? sampledIn(cluster).length : 0;
+    const count = sampleViewOf() ? sampledIn(cluster).length : 0;
     refill(
       details,
       heading(`Cluster ${cluster.id}`, `${counted(cluster.size, ROW, ROWS)}${rows.hasLabels ? `, ${percent(cluster.size / rows.allPatches)}` : ""}`),
       part("Typical: nearest to the centre", typical, cluster.typical),
       part("Least typical: farthest from it", untypical, cluster.untypical),
       cluster.size > 0 && !cluster.typical.length && note(why),
-      count > 0 && element("p", {}, linkTo(rowViews.sample, { cluster: cluster.id }, `Explore its ${counted(count, "sampled patch", "sampled patches")}`)),
+      count > 0 && element("p", {}, linkTo(sampleViewOf(), { cluster: cluster.id }, `Explore its ${counted(count, "sampled patch", "sampled patches")}`)),
     );
     details.scrollTop = 0;
   }
@@ -48,7 +42,7 @@ function clustersView(view) {
   }
 
   function show(place, isCurrent) {
-    const asked = lookUp([...everyListed(), ...rows.patches], place.patch, ROW);
+    const asked = lookUp([...listedRows, ...rows.patches], place.patch, ROW);
     const cluster = lookUp(clusters, asked?.cluster ?? place.cluster, "cluster") ?? clusters[0];
     const row = asked?.cluster === cluster.id ? asked : (membersOf(cluster)[0] ?? sampledIn(cluster)[0]);
     press(centres, (item) => item === cluster, true);
@@ -70,7 +64,7 @@ function clustersView(view) {
 
   const entries = () => [
     ...clusters.map(({ id }) => ({ text: `Cluster ${id}`, number: id, place: { cluster: id } })),
-    ...rowEntries([...clusters.flatMap(membersOf), ...(rowViews.sample || !rows.hasLabels ? [] : rows.patches)], ({ cluster, id }) => ({ cluster, patch: id })),
+    ...rowEntries([...clusters.flatMap(membersOf), ...(sampleViewOf() || !rows.hasLabels ? [] : rows.patches)], ({ cluster, id }) => ({ cluster, patch: id })),
   ];
   return Object.assign(view, { layout: "three", build, show, cover, entries });
 }
@@ -97,34 +91,6 @@ function outliersView(view) {
   return Object.assign(view, { layout: "two", build, show, cover, entries: () => rowEntries(outliers, ({ id }) => ({ patch: id })) });
 }
 
-function copiesView(view) {
-  const { groups, toDrop, file } = rows.copies;
-  const members = groups.flatMap((group) => group.members);
-  const viewer = rowViewer("of its group");
-  const open = ({ id }) => go(view, { patch: id });
-  const found = groups.length
-    ? `${counted(rows.copies.rows, ROW, ROWS)} of ${whole(rows.allPatches)} have a near copy, and ${whole(toDrop)} can be dropped.`
-    : `No ${ROW} has a near copy.`;
-  let cards;
-
-  function groupRow({ id, size, members: some }) {
-    const card = (row) => rowCard(row, () => open(row), row.keep ? "kept" : `a copy${row.apart === null ? "" : `, ${brief(row.apart)} away`}`);
-    const title = element("h4", {}, `Group ${id}: ${counted(size, ROW, ROWS)}${size > some.length ? `, the first ${some.length}` : ""}`);
-    return element("div", { class: "group" }, title, some.map(card));
-  }
-
-  function build() {
-    cards = list("groups", "Near copies", groups.map(groupRow));
-    const which = members.length < rows.copies.rows && "Here are the largest groups, and some of the others.";
-    return [pane("gallery", heading("Near copies", file), note(found, which), cards), groups.length > 0 && viewer.node];
-  }
-
-  function show(place, isCurrent) {
-    const row = lookUp(members, place.patch, `near copy in ${ROW}`) ?? members[0];
-    press(cards, (item) => item === row, true);
-    return row && viewer.showRow(row, groups.find((group) => group.members.includes(row)).members, open, isCurrent);
-  }
-
-  const cover = () => ({ picture: rowsCover(groups.flatMap((group) => group.members.slice(0, 2))), text: found });
-  return Object.assign(view, { layout: "two", build, show, cover, entries: () => rowEntries(members, ({ id }) => ({ patch: id })) });
-}
+listedRows.push(...rows.outliers, ...rows.clusters.flatMap(({ typical, untypical }) => [...typical, ...untypical]));
+if (rows.outliers.length) addRowsView("outliers", "Least typical", outliersView);
+if (rows.clusters.length) addRowsView("clusters", "Clusters", clustersView);

@@ -63,14 +63,11 @@ function openingChoice(patch, level) {
   return own.length ? { level, label: largest(recurring.length ? recurring : own).node.label } : undefined;
 }
 
-/** Open on something worth seeing: a patch with contrast, a small tree, and a label that it shares. */
-function openingPatch(patches) {
-  return greatest(patches.map((patch) => {
-    if (!patch.tree) return { patch, interest: patch.contrast };
-    const roots = cutAt(patch, rows.levels);
-    const shared = roots.filter((node) => labelsAt(rows.levels).get(node.label).length > 1).map((node) => areaOf(patch, node));
-    const share = Math.min(0.6, Math.max(0.01, ...shared)) / (roots.length === 1 ? 3 : 1);
-    const joins = Math.min(10, 1 + patch.nodes.length - patch.leaves.length);
-    return { patch, interest: (patch.contrast * share * joins) / Math.max(16, patch.leaves.length) };
-  }), ({ interest }) => interest).patch;
+/** The view opens on something worth seeing: a patch with contrast, a small tree, and a label that it shares. */
+function interestOf(patch) {
+  const roots = cutAt(patch, rows.levels);
+  const shared = roots.filter((node) => labelsAt(rows.levels).get(node.label).length > 1).map((node) => areaOf(patch, node));
+  const share = Math.min(0.6, Math.max(0.01, ...shared)) / (roots.length === 1 ? 3 : 1);
+  const joins = Math.min(10, 1 + patch.nodes.length - patch.leaves.length);
+  return (patch.contrast * share * joins) / Math.max(16, patch.leaves.length);
 }

@@ -124,3 +124,5 @@ function wordsView(result, view) {
   ];
   return Object.assign(view, { layout: "three", build, show, cover, entries });
 }
+
+addResultViews("words", "Words", wordsView);

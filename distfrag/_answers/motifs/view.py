@@ -11,13 +11,13 @@ import numpy as np
 from distfrag._answers.motifs.finding import join
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.pictures import symbol_picture, symbol_pixels
-from distfrag._answers.motifs.store import read_model, read_occurrences, read_overlaps
+from distfrag._answers.motifs.store import read_occurrences, read_overlaps
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.display import Tone, cut_out_uri
+from distfrag._views.report.display import Bands, Tone, cut_out_uri
 from distfrag._views.report.entries import (
     LEAST_IMAGE_BYTES,
     Entry,
@@ -27,6 +27,8 @@ from distfrag._views.report.entries import (
     spread,
 )
 from distfrag._views.report.frames import Frame
+from distfrag._views.report.view import Figure, ImagesView
+from distfrag._views.report.wording import brief, counted
 
 _MOST_MOTIFS, _MOST_RULES, _MOST_OVERLAPS, _WIDE_AREAS = 500, 1000, 24, 48
 _WHOLE_SIDE, _WIDE_SIDE, _NARROW_SIDE = 2600, 768, 128  # Of the areas in which occurrences are marked.
@@ -196,16 +198,31 @@ def _marked(areas: Sequence[Area]) -> list[Entry]:
     return [{"image": frame.image, "box": frame.box, "places": places} for frame, places in areas]
 
 
-def motifs_view(store: Store, backdrops: Backdrops | None, room: float) -> Entry:
-    model = read_model(store)
-    motifs, rules = _gallery(store, model, None if backdrops is None else backdrops.tone, room)
-    view = {"motifs": motifs, "rules": rules, "allMotifs": len(model.shapes), "allRules": len(model.rules)}
-    view |= {"note": store.summary.get("note"), "areas": [], "overlaps": [], "images": {}}
-    if backdrops is None or not motifs:
-        return view
-    areas = _areas(Occurrences(store, model, backdrops), len(motifs), _PLACE_SHARE * room)
-    overlaps = _overlaps(store, backdrops, min(_MOST_OVERLAPS, int(room / 20 / LEAST_IMAGE_BYTES)))
-    view |= {"areas": _marked(areas), "overlaps": overlaps, "allOverlaps": store.summary["n_overlaps"]}
-    images = [area.frame.image for area in areas] + [each for pair in overlaps for each in pair["images"]]
-    close_ups = [area.frame for area in areas]
-    return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}
+def _without_places(store: Store, model: Model, tone: Tone | None, room: float) -> Entry:
+    motifs, rules = _gallery(store, model, tone, room)
+    entry = {"motifs": motifs, "rules": rules, "allMotifs": len(model.shapes), "allRules": len(model.rules)}
+    return entry | {"note": store.summary.get("note"), "areas": [], "overlaps": [], "images": {}}
+
+
+class MotifsView(ImagesView):
+    def figures(self) -> list[Figure]:
+        found, where = self.store.summary, self.where()
+        if "covered_share" in found:
+            occurrences = counted(found["n_occurrences"], "occurrence")
+            where = f"{occurrences} {where}, on {found['covered_share']:.0%} of the pixels"
+        return [Figure("Motifs", brief(found["n_motifs"]), where)]
+
+    def entry_without_images(self, bands: Bands, room: float) -> Entry:
+        return _without_places(self.store, Model.read(self.store), None, room)
+
+    def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
+        store, model = self.store, Model.read(self.store)
+        entry = _without_places(store, model, backdrops.tone, room)
+        if not entry["motifs"]:
+            return entry
+        areas = _areas(Occurrences(store, model, backdrops), len(entry["motifs"]), _PLACE_SHARE * room)
+        overlaps = _overlaps(store, backdrops, min(_MOST_OVERLAPS, int(room / 20 / LEAST_IMAGE_BYTES)))
+        entry |= {"areas": _marked(areas), "overlaps": overlaps, "allOverlaps": store.summary["n_overlaps"]}
+        close_ups = [area.frame for area in areas]
+        images = [frame.image for frame in close_ups] + [each for pair in overlaps for each in pair["images"]]
+        return entry | {"images": image_entries(backdrops, images, close_ups, room - size_of(entry))}

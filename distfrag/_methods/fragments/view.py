@@ -1,0 +1,143 @@
+"""The view of fragments: the sampled patches with their decodings, their fragments and their syntax trees."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distfrag._runtime.memory import format_bytes
+from distfrag._views.report.chosen_rows import ChosenRow, read_rows
+from distfrag._views.report.display import Tone, error_uri, picture_uri
+from distfrag._views.report.entries import Entry, deflated
+from distfrag._views.report.listing import Listing
+from distfrag._views.report.sample import SampleView, pictured
+from distfrag._views.report.view import Curve, Figure, curve
+from distfrag._views.report.wording import brief
+from distfrag._views.results import Results
+
+NODE_KINDS = ("leaf", "rule", "group")
+PRIVATE_COLOUR = (24, 26, 32)
+
+_FORESTS_AT_ONCE = 32
+
+
+def error_range(results: Results) -> float:
+    """Return the error that is drawn brightest: four times the collection's root mean square."""
+    return 4 * math.sqrt(results["fragments"].summary["distortion"]) or 1.0
+
+
+class Node(NamedTuple):
+    """A node of a forest that is listed parents first. `parent` is a place in that list, or -1."""
+
+    parent: int
+    kind: int
+    level: int
+    symbol: int
+    label: int | None
+
+
+def flatten(forest: list[dict[str, Any]]) -> list[Node]:
+    nodes: list[Node] = []
+    waiting = [(-1, root) for root in reversed(forest)]
+    while waiting:
+        parent, node = waiting.pop()
+        waiting.extend((len(nodes), child) for child in reversed(node["children"]))
+        nodes.append(
+            Node(parent, NODE_KINDS.index(node["kind"]), node["level"], node["symbol"], node["label"])
+        )
+    return nodes
+
+
+def forests(results: Results, leaves: Sequence[list[int]]) -> list[list[Node]]:
+    """Return the forest over each set of fragments. Without a grammar each fragment stands alone."""
+    if not results.n_levels or not leaves:
+        return [[Node(-1, 0, 0, leaf, leaf) for leaf in each] for each in leaves]
+    code = results.analyzer.encode(leaves)
+    return [flatten(code.tree(i)) for i in range(len(leaves))]
+
+
+def labels_at(nodes: list[Node], level: int) -> dict[int, int]:
+    """Return the label over each leaf after `level`: that of its highest ancestor by then."""
+    over: list[int | None] = []
+    for node in nodes:
+        inherited = over[node.parent] if node.parent >= 0 else None
+        over.append(node.label if inherited is None and node.level <= level else inherited)
+    leaves = zip(nodes, over, strict=True)
+    return {node.symbol: label for node, label in leaves if node.kind == 0 and label is not None}
+
+
+def _decoded(tone: Tone, largest_error: float, row: ChosenRow) -> Entry:
+    error = {} if row.error is None else {"error": error_uri(row.error / largest_error)}
+    return {
+        **pictured(tone, row),
+        **error,
+        "regions": deflated(row.regions),
+        "areas": np.bincount(row.regions.ravel(), minlength=len(row.leaves) + 1).tolist(),
+        "decoded": picture_uri(tone(row.decoded)),
+        "leaves": row.leaves,
+    }
+
+
+class FragmentsView(SampleView):
+    terms = (
+        ("Fragment", "a piece of picture that several patches share, at the same place in each."),
+        ("Private", "a pixel that no fragment covers. It is stored exactly, for its patch alone."),
+        (
+            "Alpha",
+            "the limit on the mean squared error, over the patches that share a pixel, of giving them one "
+            "value for it. A higher alpha gives a shorter code and a rougher picture.",
+        ),
+    )
+
+    def __init__(self, results: Results) -> None:
+        super().__init__(results["fragments"])
+        self._results = results
+
+    def figures(self) -> list[Figure]:
+        found = self.store.summary
+        psnr = "exact" if not found["distortion"] else f"{found['psnr']:.1f} dB" if found["psnr"] else "none"
+        each = f"{brief(found['labels_per_patch'])} a patch, {found['private_share']:.0%} of pixels private"
+        error = f"mean squared error; alpha is {brief(found['alpha'])}"
+        length = f"symbols, {brief(found['code_length'] / found['n_patches'])} a patch"
+        size = f", in {format_bytes(found['code_bytes'])}"
+        return [
+            Figure("Fragments", brief(found["n_fragments"]), each),
+            Figure("Distortion", brief(found["distortion"]), error),
+            Figure("PSNR", psnr, f"for a peak of {brief(found['peak'])}"),
+            Figure("Code length", brief(found["code_length"]), length + size),
+        ]
+
+    def curves(self) -> list[Curve]:
+        model = self._results.fragmenter
+        losses = model.history_ if len(model.history_) > 1 else []
+        return [
+            *curve("Sample's code length", "merge", model.merge_lengths_),
+            *curve("Loss per value under refinement", "round", losses, first=0),
+        ]
+
+    def entry(self, listing: Listing) -> Entry:
+        return super().entry(listing) | {
+            "hasGrammar": "syntax" in self._results,
+            "levels": self._results.n_levels,
+            "largestError": error_range(self._results),
+            "privateColour": PRIVATE_COLOUR,
+        }
+
+    def _read(self, tone: Tone, listing: Listing, patches: Sequence[int], side: int) -> list[Entry]:
+        decoded = functools.partial(_decoded, tone, error_range(self._results))
+        return read_rows(self._results, patches, decoded, side=side)
+
+    def _completed(self, entries: list[Entry]) -> Iterator[Entry]:
+        """Parse a few patches at a time: a forest takes far more memory than its bytes in the page."""
+        for first in range(0, len(entries), _FORESTS_AT_ONCE):
+            some = entries[first : first + _FORESTS_AT_ONCE]
+            trees = forests(self._results, [entry.pop("leaves") for entry in some])
+            for entry, nodes in zip(some, trees, strict=True):
+                entry["tree"] = [number for node in nodes for number in node]
+            yield from some
+
+
+def fragments_view(results: Results) -> FragmentsView | None:
+    return FragmentsView(results) if "fragments" in results else None
