@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from distfrag._data.rows.joined import open_joined
+from distfrag._data.rows.opening import open_rows
 from distfrag._kinds import MODELS
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import open_store
@@ -26,9 +26,9 @@ def open_patches(path: Location | Iterable[Location]) -> "xarray.DataArray":
         `page`, `top` and `left` say where each patch was cut; `source` indexes ``attrs["files"]``.
         Vectors have dimensions (patch, value), and coordinates `source`, `page` and `id`.
     """
-    from distfrag._data.patches.labelled_array import patches_array  # xarray is slow to import.
+    from distfrag._data.rows.labelled_array import patches_array  # xarray is slow to import.
 
-    return patches_array(open_joined(path))
+    return patches_array(open_rows(path))
 
 
 def open_labels(path: Location) -> "dask.dataframe.DataFrame":

@@ -13,7 +13,7 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import gather_pass
-from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.arrays import ChunkedArray
 
 Graph: TypeAlias = tuple[dict[Any, Any], list[TaskRef]]
 
@@ -42,7 +42,7 @@ class Computed(Source):
         return self._read(index)
 
 
-def chunks_of(array: StoredArray) -> Source:
+def chunks_of(array: ChunkedArray) -> Source:
     return Computed(array.read_chunk, array.shape[0], array.chunk_rows)
 
 
@@ -153,6 +153,6 @@ def as_dask(source: Source, row_shape: tuple[int, ...], meta: Any) -> Any:
     return da.Array({**graph, **aliases}, name, chunks, meta=meta)
 
 
-def lazy_array(array: StoredArray) -> Any:
+def lazy_array(array: ChunkedArray) -> Any:
     """Return a stored array as a Dask array that checks each chunk as it reads it."""
     return as_dask(chunks_of(array), array.shape[1:], array.numpy_dtype)

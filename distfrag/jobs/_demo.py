@@ -15,8 +15,8 @@ from distfrag._answers.novelty.job import HeatMaps
 from distfrag._answers.segments.estimator import Segmenter
 from distfrag._answers.segments.job import SegmentMaps
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.images.ingest import ImagesJob
-from distfrag._data.images.inputs import ImageInput
+from distfrag._data.ingest.images import ImagesJob
+from distfrag._data.ingest.inputs import ImageInput
 from distfrag._encoders.words.mapping import Findings, FindingsJob
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.directory_destination import Directory, DirectoryDestination

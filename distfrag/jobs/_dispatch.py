@@ -15,11 +15,11 @@ def ingest_job(options: IngestOptions) -> Job:
     if options.vectors and options.images:
         raise InputError("a store holds either whole images or vectors; drop `images` or `vectors`")
     if options.vectors:
-        from distfrag._data.vectors.job import VectorsJob
+        from distfrag._data.ingest.vectors.job import VectorsJob
 
         return VectorsJob(options)
-    from distfrag._data.images.ingest import images_job
-    from distfrag._data.patches.ingest import ingest_job as patches_job
+    from distfrag._data.ingest.images import images_job
+    from distfrag._data.ingest.patches import ingest_job as patches_job
 
     return images_job(options) if options.images else patches_job(options)
 

@@ -10,7 +10,7 @@ from distfrag._answers.novelty.options import NoveltyOptions
 from distfrag._answers.segments.estimator import Segmenter
 from distfrag._answers.segments.job import SegmentMaps
 from distfrag._answers.segments.options import SegmentOptions
-from distfrag._data.images.inputs import ImageInput
+from distfrag._data.ingest.inputs import ImageInput
 from distfrag._encoders.words.estimator import VisualWords
 from distfrag._encoders.words.job import WordMaps, open_words
 from distfrag._encoders.words.mapping import Findings, source_note

@@ -10,6 +10,7 @@ from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.view import Occurrences, symbol_rgba
 from distfrag._answers.novelty.view import least_full_heat, most_unusual, read_heat
 from distfrag._answers.segments.view import choose_images, read_labels, segment_colours, typical_crops
+from distfrag._data.rows.origins import Origins
 from distfrag._encoders.words.view import word_pictures
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import real_number, whole_number
@@ -28,7 +29,7 @@ _CROPS, _RULES, _SEGMENTS = 4, 12, 16
 def _open(results: Location, kind: str, bands: _Bands) -> tuple[Store, Backdrops | None]:
     found = open_found(results)
     store = found.one(kind)
-    return store, Backdrops(store, found.nearby, bands) if "files" in store else None
+    return store, Backdrops(Origins.of(store), found.nearby, bands) if "files" in store else None
 
 
 def _open_with_images(results: Location, kind: str, bands: _Bands) -> tuple[Store, Backdrops]:

@@ -61,7 +61,7 @@ def _pictured(
 ) -> list[tuple[ChosenRow, np.ndarray, str]]:
     """Return each patch with its picture and its place. The picture of an image's features is the image."""
     if "fragments" not in opened:
-        opened["patches"]
+        opened.require_rows()
     chosen = read_rows(opened, numbers, as_it_is, side=_SIDE, coded=False)
     backdrops = row_backdrops(opened, nearby_stores(opened), bands, None)
     tone = choose_tone(opened, None if are_vectors(opened) else bands)
@@ -72,7 +72,7 @@ def _pictured(
         return list(zip(chosen, pictures, places, strict=True))
     images = _drawing.images_of(backdrops, chosen)
     places = [origin.short_name for origin in backdrops.origins(images)]
-    if "top" in chosen[0].facts:
+    if opened.origins.are_placed:
         places = [
             f"{name}\ntop {patch.facts['top']}, left {patch.facts['left']}"
             for name, patch in zip(places, chosen, strict=True)

@@ -11,7 +11,8 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, resources
-from distfrag._data.rows.arrays import Rows, as_rows, sample_indices
+from distfrag._data.arrays import sample_indices
+from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._runtime import passes
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from distfrag import InputError
-from distfrag._data.rows.arrays import Rows, as_rows, concatenate
+from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._runtime.sources import Concatenated, as_dask
 
 DATA = np.arange(60.0).reshape(20, 3)
@@ -25,12 +25,6 @@ def test_mapped_rows_are_taken_and_collected(hold):
 def test_sources_are_joined_in_any_blocks(block_rows):
     parts = [Rows(DATA[:3], block_rows=2), Rows(DATA[3:4]), Rows(DATA[4:], block_rows=5)]
     np.testing.assert_array_equal(as_dask(Concatenated(parts, block_rows), (3,), float), DATA)
-    assert np.array_equal(concatenate(parts).take([2, 3, 4]), DATA[2:5])
-
-
-def test_unlike_rows_are_not_joined():
-    with pytest.raises(InputError, match=r"shape \(3,\), but .* shape \(2,\)"):
-        concatenate([Rows(DATA), Rows(DATA[:, :2])])
 
 
 def test_chunks_of_unknown_size_are_counted_and_the_array_left_alone():

@@ -13,7 +13,7 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, StoreError, ingest, resources
-from distfrag._data.patches import cut
+from distfrag._data.ingest import cutting as cut
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.store import open_store
@@ -160,9 +160,9 @@ def test_the_command(folder, tmp_path):
 def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 20)
     ingest(folder, tmp_path / "whole.zarr", size=8, samples=30)
-    monkeypatch.setattr("distfrag._data.patches.write._PIXELS_PER_PART", 1)
+    monkeypatch.setattr("distfrag._data.ingest.patch_passes._PIXELS_PER_PART", 1)
     with monkeypatch.context() as patch, resources(threads=1):
-        patch.setattr("distfrag._data.patches.write._Writer.write_run", lambda *_: 1 / 0)
+        patch.setattr("distfrag._data.ingest.patch_passes._Writer.write_run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
     monkeypatch.setattr(cut.Cutter, "cut", None)

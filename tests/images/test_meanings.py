@@ -111,7 +111,7 @@ def test_a_gdal_mask_at_the_end_of_a_jpeg(tmp_path):
     expected[3, ~mask] = 7
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "distfrag._data.files.scan._LEAST_TASKS", 1
+            "distfrag._data.ingest.scan._LEAST_TASKS", 1
         )  # One task sees that the headers are alike.
         assert_same(pages(tmp_path, nodata=7), expected)
 

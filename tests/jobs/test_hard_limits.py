@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import distfrag as package
-from distfrag._data.rows.arrays import Rows, sample_indices
+from distfrag._data.arrays import sample_indices
+from distfrag._data.rows.arrays import Rows
 from distfrag._runtime.kernels.jit import _Entries
 from distfrag._runtime.passes import run_pass
 from tests.jobs.harness import distfrag, distfrag_here, save_scene

@@ -24,7 +24,7 @@ NORTH_UP = Affine(10, 0, 500_000, 0, -10, 4_600_000)
 def small_bands(monkeypatch):
     for module in ("map_files", "export"):
         monkeypatch.setattr(f"distfrag._data.images.{module}.BAND_ROWS", 16)
-    monkeypatch.setattr("distfrag._data.images.map_files._LARGEST_PLAIN", 32)
+    monkeypatch.setattr("distfrag._data.exports.map_files._LARGEST_PLAIN", 32)
 
 
 def scene():

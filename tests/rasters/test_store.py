@@ -6,10 +6,10 @@ import xarray as xr
 from distfrag import InputError, jobs
 from distfrag._data.files.formats.tiff_pages import Pages
 from distfrag._data.images.images import as_images
-from distfrag._data.images.inputs import ImageInput, scratch_place
 from distfrag._data.images.options import ImageReading
 from distfrag._data.images.sources import image_origins
 from distfrag._data.images.store import TiledArray
+from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from tests.images.making import assert_same, noise, save
 
 pytestmark = pytest.mark.usefixtures("small_tiles")

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from distfrag import InputError, jobs
-from distfrag._data.images.windows import open_patches
+from distfrag._data.rows.opening import open_rows
 from distfrag._runtime.stores.store import open_store
 from distfrag._views.results import open_results
 from tests.images.making import arrays_of, assert_same, noise
@@ -29,15 +29,18 @@ def test_windows_are_the_stored_patches(tmp_path, monkeypatch, size, stride, hol
     jobs.ingest(folder, tmp_path / "i.zarr", images=True, channels="keep")
     cut = jobs.ingest(folder, tmp_path / "p.zarr", size=size, stride=stride, nodata="drop", channels="keep")
     monkeypatch.setattr("distfrag._data.images.strips._LOWEST_STRIP", 4)
-    monkeypatch.setattr("distfrag._data.images.window_grid._CACHE_SHARE", 0 if size == 4 else 0.25)
-    stored, windows = open_store(tmp_path / "p.zarr"), open_patches(tmp_path / "i.zarr", size, stride)
-    assert windows.settings == stored.settings
-    for name in ("n_patches", "n_images", "too_small", "nodata_patches"):
-        assert windows.summary[name] == cut[name]
-    assert windows.arrays.keys() == stored.arrays.keys()
-    for name, array in stored.arrays.items():
-        assert windows[name].chunk_rows == array.chunk_rows
-        assert_same(windows[name].read(), array.read())
+    monkeypatch.setattr("distfrag._data.rows.window_grid._CACHE_SHARE", 0 if size == 4 else 0.25)
+    stored, windows = open_store(tmp_path / "p.zarr"), open_rows(tmp_path / "i.zarr", size, stride)
+    assert (windows.origins.reading, windows.n_rows) == (stored.settings, cut["n_patches"])
+    assert windows.block_rows == stored["patches"].chunk_rows
+    assert_same(
+        windows.take(range(windows.n_rows)).reshape(-1, *windows.patch_shape), stored["patches"].read()
+    )
+    origins = {**windows.origins.tables, **windows.origins.columns}
+    assert origins.keys() == stored.arrays.keys() - {"patches"}
+    for name, array in origins.items():
+        assert array.chunk_rows == stored[name].chunk_rows
+        assert_same(array.read(), stored[name].read())
 
 
 def test_commands_give_the_results_of_the_stored_patches(tmp_path):
@@ -54,7 +57,7 @@ def test_commands_give_the_results_of_the_stored_patches(tmp_path):
         jobs.export("labels", run, run / "labels.csv")
         jobs.export("maps", run, run / "maps")
         assert jobs.report(run, sample=20)["n_patches"] == n_patches
-        assert open_results(run)["patches"]["patches"].shape == (n_patches, 4, 4)
+        assert open_results(run).rows.n_rows == n_patches
     for name in ("kmeans", "fragments", "labelled", "coded", "decoded"):
         np.testing.assert_equal(arrays_of(whole / f"{name}.zarr"), arrays_of(cut / f"{name}.zarr"))
     assert (whole / "labels.csv").read_text() == (cut / "labels.csv").read_text()
@@ -73,7 +76,7 @@ def test_commands_give_the_results_of_the_stored_patches(tmp_path):
 def test_windows_that_cannot_be_cut_are_refused(tmp_path, size, stride, message):
     jobs.ingest(write_scenes(tmp_path / "in", holes=True), tmp_path / "i.zarr", images=True)
     with pytest.raises(InputError, match=message):
-        open_patches(tmp_path / "i.zarr", size, stride)
+        open_rows(tmp_path / "i.zarr", size, stride)
 
 
 def test_patches_are_not_cut_again(tmp_path):

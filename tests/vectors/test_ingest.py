@@ -17,9 +17,9 @@ SIZES = (70, 0, 3, 500, 1, 130)
 def small_blocks(monkeypatch):
     """Blocks, reading steps and tasks then all end in the middle of files."""
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 64)
-    monkeypatch.setattr("distfrag._data.vectors.shards.STEP_BYTES", 1000)
-    monkeypatch.setattr("distfrag._data.vectors.parquet.STEP_BYTES", 1000)
-    monkeypatch.setattr("distfrag._data.vectors.collection._LEAST_BLOCKS_PER_TASK", 2)
+    monkeypatch.setattr("distfrag._data.ingest.vectors.shards.STEP_BYTES", 1000)
+    monkeypatch.setattr("distfrag._data.ingest.vectors.parquet.STEP_BYTES", 1000)
+    monkeypatch.setattr("distfrag._data.ingest.vectors.collection._LEAST_BLOCKS_PER_TASK", 2)
 
 
 def vectors(n, dtype="float16", d=6):

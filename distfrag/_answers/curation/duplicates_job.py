@@ -14,9 +14,9 @@ from distfrag._answers.curation.pairs import entry_dtype
 from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search
 from distfrag._answers.curation.search import Search, link_files, task_bytes
 from distfrag._answers.curation.store import KIND, copy_table, declare_groups, write_groups
-from distfrag._data.rows.arrays import stored_rows
+from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.relatives import made_from
-from distfrag._data.rows.store import ZeroVectorError, naming_zero_vectors
+from distfrag._data.rows.store import ZeroVectorError
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, run_job
@@ -72,15 +72,14 @@ class SearchJob(Job):
             raise InputError(
                 f"no two unit vectors are more than 2 apart; lower `within` from {self._within:g}"
             )
-        self._patches = results["patches"]
-        self._rows = stored_rows(self._patches)
+        self._rows = results.require_rows()
         self.destination = StoreDestination(
             options.output,
             KIND,
             settings={"within": self._within, "metric": self._metric, "exact": self._exact},
-            inputs={"patches": self._patches.fingerprint},
+            inputs={"patches": self._rows.fingerprint},
             overwrite=options.overwrite,
-            reads=[store for store in results.stores.values() if store.kind != KIND],
+            reads=[store for store in results.reads if store.kind != KIND],
         )
 
     def plan(self) -> Needs:
@@ -102,7 +101,7 @@ class SearchJob(Job):
     def work(self, output: Output) -> Summary:
         rows, plan, scratch = self._rows, self._plan, output.folder / CHECKPOINTS / "search"
         output.save_checkpoint("plan", **plan.record())
-        with naming_zero_vectors(self._patches, output):
+        with naming_zero_vectors(self._rows, output):
             links = Search(rows, self._within, plan, scratch).find_links(self._memory)
         copies = min(rows.n_rows, 2 * links.n_links)
         needed = task_bytes(rows) + rows.n_rows + BYTES_PER_COPY * copies
@@ -121,7 +120,7 @@ class SearchJob(Job):
             )
         search = {"exact": plan.recall == 1, "estimated_recall": round(plan.recall, 4)}
         facts = {"n_patches": rows.n_rows, "within": self._within, "metric": self._metric, **found, **search}
-        return facts | made_from(self._patches, self.destination.place)
+        return facts | made_from(self._rows, self.destination.place)
 
 
 class PassingSearch:
@@ -148,7 +147,7 @@ class _TableJob(Job):
     destination: FileDestination
 
     def __init__(self, results: Results, output: Location, overwrite: bool) -> None:
-        self._results, reads = results, list(results.stores.values())
+        self._results, reads = results, results.reads
         self.destination = FileDestination(output, SUFFIXES, overwrite=overwrite, reads=reads)
 
     def plan(self) -> None:
@@ -177,7 +176,7 @@ class ExportJob(_TableJob):
     def __init__(self, options: ExportOptions) -> None:
         if options.patches is not None:
             raise InputError("`patches` does not apply to duplicates; leave it out")
-        super().__init__(open_results(options.input, (KIND, "patches")), options.output, options.overwrite)
+        super().__init__(open_results(options.input, [KIND]), options.output, options.overwrite)
         self._store = self._results[KIND]
 
     def work(self, output: IO[bytes]) -> Summary:
@@ -185,6 +184,6 @@ class ExportJob(_TableJob):
 
 
 def duplicates_job(options: DuplicatesOptions) -> Job:
-    results = open_results(options.input, ("kmeans", "patches"))
+    results = open_results(options.input, ["kmeans"])
     is_store = os.fspath(options.output).rstrip("/").lower().endswith(".zarr")
     return SearchJob(options, results) if is_store else _SearchedTableJob(options, results)

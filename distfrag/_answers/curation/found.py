@@ -9,12 +9,13 @@ import fsspec
 import numpy as np
 
 from distfrag._answers.curation.store import KIND, copy_table
+from distfrag._data.rows.origins import Origins
 from distfrag._data.rows.relatives import stores_in
-from distfrag._data.rows.store import origin_columns
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.stores.folder import Folder, Location, folder_at
 from distfrag._runtime.stores.store import Store, open_store
 from distfrag._runtime.tables import SUFFIXES
+from distfrag._views.results import Results
 
 if TYPE_CHECKING:
     import pandas
@@ -28,18 +29,14 @@ def is_table(location: Location) -> bool:
     return os.fspath(location).lower().endswith(SUFFIXES)
 
 
-def _fingerprint(store: Store) -> str | None:
-    return store.fingerprint if store.kind == "patches" else store.inputs.get("patches")
+def _other_rows(copies: object, rows: Results) -> InputError:
+    return InputError(f"{copies} is of other rows than {rows.folder}; run `distfrag duplicates` on these")
 
 
-def _other_rows(copies: object, rows: Store) -> InputError:
-    return InputError(f"{copies} is of other rows than {rows}; run `distfrag duplicates` on these")
-
-
-def open_copies(location: Location, rows: Store) -> Store:
-    """Open a store of the near copies among `rows`, which is a patch store or a result of one."""
+def open_copies(location: Location, rows: Results) -> Store:
+    """Open a store of the near copies among `rows`."""
     copies = open_store(location, KIND)
-    if _fingerprint(copies) != _fingerprint(rows):
+    if copies.inputs["patches"] != rows.fingerprint:
         raise _other_rows(copies, rows)
     return copies
 
@@ -64,11 +61,11 @@ def _plain(name: object) -> bytes:
     return str(name).encode("ascii", "ignore").replace(b"?", b"")
 
 
-def _is_of(rows: Store, batch: "pandas.DataFrame") -> bool:
-    if not batch["patch"].between(0, rows.summary["n_patches"] - 1).all():
+def _is_of(rows: Results, batch: "pandas.DataFrame") -> bool:
+    if not batch["patch"].between(0, rows.n_patches - 1).all():
         return False
     some = batch[:_CHECKED_ROWS]
-    origins = origin_columns(rows, some["patch"].to_numpy())
+    origins = rows.origins.take(some["patch"].to_numpy())
     numbers = [name for name in ("page", "top", "left") if name in origins and name in some]
     if any((some[name] != origins[name]).any() for name in numbers):
         return False
@@ -88,12 +85,12 @@ def _checked(batch: "pandas.DataFrame", name: str) -> "pandas.DataFrame":
     return batch.astype({"patch": np.int64, "group": np.int64}).assign(keep=words.isin(["true", "1"]))
 
 
-def read_copies(location: Location, rows: Store) -> Iterator["pandas.DataFrame"]:
+def read_copies(location: Location, rows: Results) -> Iterator["pandas.DataFrame"]:
     """Yield in batches the table of the near copies among `rows`, be it a file or a store."""
     import pandas as pd
 
     if not is_table(location):
-        table = copy_table(open_copies(location, rows), None)
+        table = copy_table(open_copies(location, rows), Origins())
         yield from (pd.DataFrame(table.read(index)) for index in range(table.n_blocks))
         return
     if not (place := folder_at(location)).is_file():
@@ -112,7 +109,7 @@ def read_copies(location: Location, rows: Store) -> Iterator["pandas.DataFrame"]
             raise InputError(f"cannot read {place}: {reason}; make it with `distfrag duplicates`") from None
 
 
-def find_copies(folder: Folder, rows: Store) -> list[str]:
+def find_copies(folder: Folder, rows: Results) -> list[str]:
     """Return the stores, and then the tables, of a folder that hold near copies among `rows`."""
     found = []
     stores = [str(store) for store in stores_in(folder) if store.kind == KIND]

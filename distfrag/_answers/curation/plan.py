@@ -9,7 +9,8 @@ import numpy as np
 
 from distfrag._answers.curation.cells import Cells
 from distfrag._answers.curation.sketches import Sketcher, squared_lengths
-from distfrag._data.rows.arrays import Rows, sample_indices
+from distfrag._data.arrays import sample_indices
+from distfrag._data.rows.arrays import Rows
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.stores.arrays import Record
 

@@ -101,7 +101,7 @@ class Search:
             some = places[first : first + plan.cells.batch_rows]
             rows = block[some]
             if plan.sketcher.unit:
-                _require_directions(self.rows.store, rows, start + some)
+                _require_directions(self.rows.name, rows, start + some)
             sketches = plan.sketcher(rows)
             entries = as_entries(sketches, plan.width, min(self.within * plan.sketcher.scale, 1e15))
             entries["row"] = start + some
@@ -189,10 +189,10 @@ class Search:
         return Source(max(self.rows.n_rows, share * (shuffle.n_buckets - 1) + 1), share)
 
 
-def _require_directions(store: Any, rows: np.ndarray, numbers: np.ndarray) -> None:
+def _require_directions(name: str, rows: np.ndarray, numbers: np.ndarray) -> None:
     starts_with_zero = rows[:, 0] == 0
     if len(zeros := numbers[starts_with_zero][~rows[starts_with_zero].any(axis=1)]):
-        raise ZeroVectorError(int(zeros[0]), str(store))
+        raise ZeroVectorError(int(zeros[0]), name)
 
 
 def task_bytes(rows: Rows) -> int:

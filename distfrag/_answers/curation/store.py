@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from distfrag._answers.curation.groups import Groups
-from distfrag._data.rows.store import origin_columns
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.arrays import StoredArray
@@ -38,13 +38,13 @@ def write_groups(arrays: Mapping[str, StoredArray], groups: Groups) -> None:
             array.write_chunk(index, chunk)
 
 
-def _copies_in(store: Store, origins: Store | None, index: int) -> Columns:
+def _copies_in(store: Store, origins: Origins, index: int) -> Columns:
     found = {name: store[name].read_chunk(index) for name in _WITHOUT_COPY}
     places = np.flatnonzero(found["group"] >= 0)
     rows, group = places + index * store["group"].chunk_rows, found["group"][places]
     return {
         "patch": rows,
-        **({} if origins is None else origin_columns(origins, rows)),
+        **origins.take(rows),
         "group": group,
         "keep": group == rows,
         "match": found["match"][places],
@@ -52,7 +52,7 @@ def _copies_in(store: Store, origins: Store | None, index: int) -> Columns:
     }
 
 
-def copy_table(store: Store, origins: Store | None) -> Source:
+def copy_table(store: Store, origins: Origins) -> Source:
     """Return a row for each patch that has a near copy."""
     groups = store["group"]
     return Computed(functools.partial(_copies_in, store, origins), groups.shape[0], groups.chunk_rows)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.rows.joined import read_rows
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import run_pass
@@ -135,7 +134,7 @@ class Census(NamedTuple):
 
 
 def _read(array: StoredArray, block: Block) -> np.ndarray:
-    return read_rows(array, block.start, block.stop)
+    return array.take(np.arange(block.start, block.stop))
 
 
 def is_stored_copy(groups: StoredArray, block: Block) -> np.ndarray:

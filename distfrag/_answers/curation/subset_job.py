@@ -40,18 +40,16 @@ class SubsetJob(Job):
         self._outliers = real_number("without_outliers", options.without_outliers)
         if self._outliers >= 1:
             raise InputError(f"`without_outliers` is a share, such as 0.01, not {self._outliers:g}")
-        results = open_results(options.input)
+        results = self._results = open_results(options.input)
         self._clusters, self._labels = results["kmeans"], label_table(results)
         if not results.has_labels:
             raise InputError(f"{self._clusters} holds a model but no labels; make them with `distfrag apply`")
         if self._size > results.n_patches:
             raise InputError(f"cannot choose {self._size:,} of {results.n_patches:,} rows; lower `n`")
         self._copies, self._search = options.without_copies, None
-        reads: list[Location | Store] = list(results.stores.values())
+        reads: list[Location | Store] = list(results.reads)
         if isinstance(self._copies, str | os.PathLike):
-            reads.append(
-                self._copies if is_table(self._copies) else open_copies(self._copies, self._clusters)
-            )
+            reads.append(self._copies if is_table(self._copies) else open_copies(self._copies, self._results))
         elif self._copies is not None:
             within = real_number("without_copies", self._copies)
             self._search = PassingSearch(results, options.output, within=within, force=options.force)
@@ -66,8 +64,8 @@ class SubsetJob(Job):
         if not isinstance(self._copies, str | os.PathLike):
             return None
         if not is_table(self._copies):
-            return functools.partial(is_stored_copy, open_copies(self._copies, self._clusters)["group"])
-        dropped = [batch.patch[~batch.keep].to_numpy() for batch in read_copies(self._copies, self._clusters)]
+            return functools.partial(is_stored_copy, open_copies(self._copies, self._results)["group"])
+        dropped = [batch.patch[~batch.keep].to_numpy() for batch in read_copies(self._copies, self._results)]
         return functools.partial(is_listed, np.sort(np.concatenate([np.empty(0, np.int64), *dropped])))
 
     def work(self, output: IO[bytes]) -> Summary:

@@ -45,9 +45,8 @@ def choose_groups(results: Results, location: str, count: int) -> Copies:
     """Of the first 20,000 groups, return the largest, and as many from all over the rest."""
     import pandas as pd
 
-    rows = results["patches" if "patches" in results else "kmeans"]
     sizes, kept, n_rows, n_kept = pd.Series([], dtype=np.int64), None, 0, 0
-    for batch in read_copies(location, rows):
+    for batch in read_copies(location, results):
         n_rows, n_kept = n_rows + len(batch), n_kept + int(batch["keep"].sum())
         counts = batch["group"].value_counts(sort=False)
         new = counts.index.difference(sizes.index)[: _WATCHED_GROUPS - len(sizes)]
@@ -78,7 +77,7 @@ class CopiesView(RowsView):
 
     def __init__(self, results: Results, location: str) -> None:
         is_stored = not is_table(location)
-        super().__init__(open_store(location) if is_stored else next(iter(results.stores.values())))
+        super().__init__(open_store(location) if is_stored else results.reads[0])
         self._results, self.location = results, location
 
     def stamp(self) -> str:
@@ -109,8 +108,8 @@ def copies_view(results: Results, place: Folder) -> CopiesView | None:
     """Return the view of the near copies among the rows that lie in a folder, or beside a store."""
     if KIND in results:
         return CopiesView(results, str(results[KIND]))
-    if not (results.has_labels or "patches" in results):
+    if not (results.has_labels or results.rows):
         return None
     folder = parent_of(place) if is_store(str(place)) else place
-    found = find_copies(folder, results["patches" if "patches" in results else "kmeans"])
+    found = find_copies(folder, results)
     return CopiesView(results, found[0]) if found else None

@@ -10,7 +10,7 @@ from distfrag._answers.motifs.settings import Settings, check_settings
 from distfrag._answers.motifs.store import KIND, read_model, write_findings, write_model
 from distfrag._data.images.collection import Images
 from distfrag._data.images.images import as_images
-from distfrag._data.images.inputs import ImageInput, scratch_place
+from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from distfrag._runtime.chain import Chain
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.memory import plan_all, plan_memory

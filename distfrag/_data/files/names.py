@@ -3,7 +3,10 @@
 import fnmatch
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.stores.folder import Location
 
 # A file with one of these suffixes is meant to be an image, so it is a bad file if it is none.
 IMAGE_SUFFIXES = frozenset(
@@ -15,6 +18,16 @@ LIST_SUFFIXES = frozenset({"txt", "text", "lst", "list", "csv", "tsv"})
 # Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
 LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
+
+
+def input_names(inputs: Location | Iterable[Location]) -> list[str]:
+    if isinstance(inputs, str | os.PathLike):
+        inputs = [inputs]
+    is_array = getattr(inputs, "ndim", 1) > 1 or not isinstance(inputs, Iterable)
+    names = [] if is_array else list(inputs)
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise InputError("give one or more paths; an array in memory can go straight to an estimator")
+    return [os.fspath(name) for name in names]
 
 
 def suffix_of(base: str) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distfrag._data.arrays import unwrap
 from distfrag._data.images.arrays import array_images
 from distfrag._data.images.collection import Images
 from distfrag._data.images.store import KIND, StoredImages
-from distfrag._data.rows.arrays import unwrap
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.stores.store import Store, open_store
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from distfrag._data.images.collection import Images, Tiles
 from distfrag._data.images.maps import PerImage, tile_map
+from distfrag._data.images.sources import file_tables
 from distfrag._data.images.store import StoredMaps, TiledArray, reading_of
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Tiling
@@ -40,9 +41,8 @@ def carry_sources(images: Images, output: Output) -> None:
         for name, column in {"pages": images.tiling.stack_counts, "height": heights, "width": widths}.items():
             output.put(f"image_{name}", column, ["image"])
         return
-    for name, array in images.store.arrays.items():
-        if array.dims[0] in ("file", "image", "list"):
-            output.put(name, array.read(), array.dims)
+    for name, array in file_tables(images.store).items():
+        output.put(name, array.read(), array.dims)
     output.note(ingest=reading_of(images.store))
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling
-from distfrag._data.rows.arrays import sample_indices
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import gather_pass
 

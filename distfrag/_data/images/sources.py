@@ -1,18 +1,25 @@
 """What a store says of the files that its images came from."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from distfrag._data.images.tiling import Tiling
+from distfrag._runtime.stores.arrays import ChunkedArray
 from distfrag._runtime.stores.store import Store
+
+
+def file_tables(store: Store) -> dict[str, ChunkedArray]:
+    """Return the arrays that describe a store's files, the images in them, and the lists that named them."""
+    return {name: array for name, array in store.arrays.items() if array.dims[0] in ("file", "image", "list")}
 
 
 class Sources:
     """The table of a store's images. They are numbered by file, and then by page."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store | Mapping[str, ChunkedArray]) -> None:
         self._store = store
         self._counts = store["image_pages"].read()
         self._starts = np.cumsum(self._counts) - self._counts

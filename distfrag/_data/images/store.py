@@ -136,5 +136,5 @@ def map_names(store: Store) -> list[str]:
 def reading_of(store: Store) -> dict[str, Any]:
     """Return the settings that a store's images were read with, `channels` as it was decided."""
     if store.kind != KIND:
-        return dict(store.notes.get("ingest", {}))
+        return dict(store.settings if store.kind == "patches" else store.notes.get("ingest", {}))
     return {**store.settings, "channels": store.notes["channels"]}

@@ -1,12 +1,13 @@
 """Finding the stores that a store was made from: by their fingerprints, whatever their names."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-from distfrag._data.rows.features import as_patches
-from distfrag._data.rows.joined import join_stores, parts_of
+from distfrag._data.rows.arrays import ROW_ARRAYS, Rows, stored_rows
+from distfrag._data.rows.joined import join_rows
+from distfrag._data.rows.windows import windows_fingerprint, windows_of
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.folder import Folder, folder_at
 from distfrag._runtime.stores.store import Store, open_store
 
@@ -15,13 +16,13 @@ def _parent(folder: Folder) -> Folder:
     return folder_at(folder.location.rpartition("/")[0] or "/")
 
 
-def made_from(patches: Store, output: Folder) -> dict[str, Any]:
+def made_from(rows: Rows, output: Folder) -> Summary:
     """Return what a result's summary must hold for its input to be found: nothing, for one beside it."""
-    parts = parts_of(patches)
-    is_beside = _parent(patches.folder) == _parent(output) and str(patches).endswith(".zarr")
-    if len(parts) == 1 and is_beside:
+    first, *others = rows.stores
+    if not others and _parent(first.folder) == _parent(output) and str(first).endswith(".zarr"):
         return {}
-    return {"made_from": [{"path": str(part), "fingerprint": part.fingerprint} for part in parts]}
+    parts = zip(rows.stores, rows.fingerprints, strict=True)
+    return {"made_from": [{"path": str(store), "fingerprint": fingerprint} for store, fingerprint in parts]}
 
 
 def _opened(locations: list[str]) -> Iterator[Store]:
@@ -39,16 +40,18 @@ def stores_in(folder: Folder) -> list[Store]:
     return list(_opened([folder.path(name) for name in names if name.endswith(".zarr")]))
 
 
-def find_patches(store: Store, cut: Callable[[Store, Store, list[str]], Store]) -> Store | None:
-    """Return the patches that a store was made from, if they are beside it or still where they were.
-
-    ``cut(store, candidate, fingerprints)`` turns a store of whole images into the patches that are wanted.
-    """
-    if "patches" not in store.inputs:
+def find_rows(result: Store) -> Rows | None:
+    """Return the rows that a result was made from, if they are beside it or still where they were."""
+    if "patches" not in result.inputs:
         return None
-    noted = store.summary.get("made_from", [])
-    wanted = [each["fingerprint"] for each in noted] or [store.inputs["patches"]]
-    candidates = [*_opened([each["path"] for each in noted]), *stores_in(_parent(store.folder))]
-    distinct = {candidate.fingerprint: candidate for candidate in candidates}.values()
-    found = {each.fingerprint: each for each in (cut(store, as_patches(one), wanted) for one in distinct)}
-    return join_stores([found[each] for each in wanted]) if found.keys() >= set(wanted) else None
+    noted, reading = result.summary.get("made_from", []), result.notes.get("ingest", {})
+    wanted = [each["fingerprint"] for each in noted] or [result.inputs["patches"]]
+    found = {
+        store.fingerprint if store.kind in ROW_ARRAYS else windows_fingerprint(store, reading): store
+        for store in [*_opened([each["path"] for each in noted]), *stores_in(_parent(result.folder))]
+    }
+    if not found.keys() >= set(wanted):
+        return None
+    grid = reading.get("size"), reading.get("stride")
+    stores = [found[each] for each in wanted]
+    return join_rows([stored_rows(s) if s.kind in ROW_ARRAYS else windows_of(s, *grid) for s in stores])

@@ -7,9 +7,9 @@ from typing import IO, Any
 import numpy as np
 
 from distfrag._data.images.collection import Images
-from distfrag._data.images.inputs import ImageInput, scratch_place
 from distfrag._data.images.results import write_results
 from distfrag._data.images.sources import Sources
+from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from distfrag._encoders.words import job
 from distfrag._encoders.words.estimator import VisualWords
 from distfrag._encoders.words.mapping import Findings, FindingsJob

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from distfrag._data.images.collection import Images
 from distfrag._data.images.images import as_images
-from distfrag._data.images.inputs import ImageInput, scratch_place
+from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from distfrag._encoders.words.base import ImageEstimator
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.options import ApplyOptions, Location, Summary

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.sampling import read_regions, sample_crops
 from distfrag._data.images.tiles import Tile
-from distfrag._data.rows.arrays import sample_indices
 from distfrag._encoders.words.planes import Plane, whole_windows
 from distfrag._runtime.errors import InputError
 

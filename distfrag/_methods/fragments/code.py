@@ -142,7 +142,10 @@ def _length(support_weight: float, block: Block) -> float:
 
 def lazy_code(coder: Coder, rows: Rows, length: float | None = None) -> FragmentCode:
     return FragmentCode(
-        coder.codebook, Mapped(rows, coder.code, numbered=True), length=length, origins=rows.store
+        coder.codebook,
+        Mapped(rows, coder.code, numbered=True),
+        length=length,
+        origins=next(iter(rows.stores), None),
     )
 
 

@@ -1,13 +1,13 @@
 """The jobs of `decode`: from a fragments store to a patch store, or to image files."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
-from distfrag._data.patches.export import ImageFilesJob, fits_png
+from distfrag._data.exports.patches import ImageFilesJob, fits_png
 from distfrag._data.rows.arrays import Rows, SourcedRows
-from distfrag._data.rows.store import PER_ROW, carry_origins, copy_origins, patch_dims
+from distfrag._data.rows.origins import CopyBlock, Origins
+from distfrag._data.rows.store import patch_dims
 from distfrag._methods.fragments.codebook import Codebook, Record
 from distfrag._methods.fragments.options import DecodeOptions
 from distfrag._methods.fragments.store import KIND, StoredRecords, read_model
@@ -35,10 +35,8 @@ def _decoded_rows(store: Store, codebook: Codebook) -> Rows:
     return SourcedRows(patches, codebook.patch_shape, codebook.contents.dtype)
 
 
-def _write_block(
-    patches: StoredArray, origins: Sequence[tuple[StoredArray, StoredArray]], block: Block
-) -> None:
-    copy_origins(origins, block.index)
+def _write_block(patches: StoredArray, copy_origins: CopyBlock, block: Block) -> None:
+    copy_origins(block.index)
     if not patches.has_chunk(block.index):
         patches.write_chunk(block.index, block.data.reshape(-1, *patches.shape[1:]))
 
@@ -62,7 +60,7 @@ class DecodeJob(Job):
         self._plan = plan_memory("decoding", driver_bytes=held, task_bytes=task_bytes)
         return Needs(
             bytes=rows.n_rows * rows.n_values * rows.dtype.itemsize,
-            files=rows.n_blocks * (1 + sum(name in self._source for name in PER_ROW)),
+            files=rows.n_blocks * (1 + len(Origins.of(self._source).columns)),
             packed_share=functools.partial(packed_share, rows.read, rows.n_blocks),
         )
 
@@ -70,7 +68,7 @@ class DecodeJob(Job):
         rows, shape = self._rows, self._rows.patch_shape
         dims = ("patch", *patch_dims(shape))
         patches = output.declare("patches", (rows.n_rows, *shape), rows.dtype, dims, rows.block_rows)
-        work = functools.partial(_write_block, patches, carry_origins(self._source, output))
+        work = functools.partial(_write_block, patches, Origins.of(self._source).carry(output))
         run_pass(rows, work, title="decoding", plan=self._plan)
         facts = {name: self._source.summary[name] for name in ("n_patches", "distortion")}
         return {**facts, "patch_shape": shape, "dtype": rows.dtype.name}

@@ -2,10 +2,9 @@
 
 import dataclasses
 
-from distfrag._data.images.windows import open_patches, open_patches_like
-from distfrag._data.rows.arrays import as_rows
+from distfrag._data.rows.checks import require_made_alike
+from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
-from distfrag._data.rows.store import require_same_tone
 from distfrag._methods.fragments.coder import Coder, fitted_to
 from distfrag._methods.fragments.learn import hopeless_loop, learn, plan_learning, sample_size
 from distfrag._methods.fragments.options import FragmentOptions
@@ -33,15 +32,14 @@ class FragmentJob(Job):
 
     def __init__(self, options: FragmentOptions) -> None:
         self._settings, self._shard, self.force = job_settings(options), options.shard, options.force
-        patches = self._patches = open_patches(options.input, options.size, options.stride)
-        self._rows = as_rows(patches)
+        patches = self._rows = open_rows(options.input, options.size, options.stride)
         self.destination = StoreDestination(
             options.output,
             KIND,
             settings=dataclasses.asdict(self._settings),
             inputs={"patches": patches.fingerprint},
             overwrite=options.overwrite,
-            reads=[patches],
+            reads=patches.stores,
         )
 
     def plan(self) -> Needs:
@@ -52,7 +50,7 @@ class FragmentJob(Job):
     def work(self, output: Output) -> Summary:
         model = learn(self._rows, self._settings, shard=self._shard, output=output)
         summary = write_assignment(output, model, model.own_coder(self._rows.n_rows), self._rows)
-        return summary | made_from(self._patches, self.destination.place)
+        return summary | made_from(self._rows, self.destination.place)
 
 
 class ApplyJob(Job):
@@ -62,11 +60,11 @@ class ApplyJob(Job):
 
     def __init__(self, options: ApplyOptions) -> None:
         saved = open_store(options.model, KIND)
-        patches = self._patches = open_patches_like(
+        patches = self._rows = open_rows_like(
             saved, saved.notes["patch_shape"], options.input, options.stride
         )
-        require_same_tone(saved, patches)
-        model, self._rows = read_model(saved), as_rows(patches)
+        require_made_alike(saved, patches)
+        model = read_model(saved)
         self._model = dataclasses.replace(model, codebook=fitted_to(model.codebook, self._rows))
         self._coder = Coder(self._model.codebook, model.settings.mode, model.sigma)
         self.destination = StoreDestination(
@@ -75,7 +73,7 @@ class ApplyJob(Job):
             settings=saved.settings,
             inputs={"model": saved.fingerprint, "patches": patches.fingerprint},
             overwrite=options.overwrite,
-            reads=[saved, patches],
+            reads=[saved, *patches.stores],
         )
 
     def plan(self) -> None:
@@ -83,4 +81,4 @@ class ApplyJob(Job):
 
     def work(self, output: Output) -> Summary:
         summary = write_assignment(output, self._model, self._coder, self._rows)
-        return summary | made_from(self._patches, self.destination.place)
+        return summary | made_from(self._rows, self.destination.place)

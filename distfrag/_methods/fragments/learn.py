@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows, sample_indices
+from distfrag._data.arrays import sample_indices
+from distfrag._data.rows.arrays import Rows
 from distfrag._methods.fragments import compact
 from distfrag._methods.fragments.codebook import Codebook
 from distfrag._methods.fragments.coder import block_task_bytes, workable, working_type

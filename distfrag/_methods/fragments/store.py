@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
-from distfrag._data.rows.store import carry_origins, copy_origins
+from distfrag._data.rows.origins import CopyBlock, Origins
 from distfrag._methods.fragments import compact
 from distfrag._methods.fragments.code import FragmentCode, whole_if_can
 from distfrag._methods.fragments.codebook import Codebook, Record
@@ -31,8 +31,6 @@ from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import Columns, Lists
 
 KIND = "fragments"
-
-_Origins = Sequence[tuple[StoredArray, StoredArray]]
 
 
 class StoredRecords(Source):
@@ -80,20 +78,20 @@ def label_columns(store: Store) -> Source:
     return Mapped(StoredRecords(store, read_model(store).codebook), _fragment_column)
 
 
-def _begin(
-    output: Output, model: Model, blocks: Source, source: Store | None
-) -> tuple[StoredArray, _Origins]:
+def _begin(output: Output, model: Model, blocks: Source, origins: Origins) -> tuple[StoredArray, CopyBlock]:
     """Write the model, and declare what the blocks will write."""
-    ingested = {} if source is None else source.notes.get("ingest", source.settings)
     output.note(
-        **model.describe(), sample=len(model.sample_rows), block_rows=blocks.block_rows, ingest=ingested
+        **model.describe(),
+        sample=len(model.sample_rows),
+        block_rows=blocks.block_rows,
+        ingest=origins.reading,
     )
     output.declare("codebook", (1,), RECORD, ("model",)).write_record(
         0, compact.pack_fragments(model.codebook)
     )
     output.declare("learning", (1,), RECORD, ("model",)).write_record(0, model.pack_learning())
-    origins = [] if source is None else carry_origins(source, output)
-    return output.declare("code", (blocks.n_blocks,), RECORD, ("block",)), origins
+    copy_origins = origins.carry(output)
+    return output.declare("code", (blocks.n_blocks,), RECORD, ("block",)), copy_origins
 
 
 def peak_value(dtype: str, totals: Totals) -> float:
@@ -130,8 +128,8 @@ def _chunk_bytes(store: Store, names: Iterable[str]) -> int:
     return sum((store.folder / name).size() for name in names)
 
 
-def _code_block(coder: Coder, array: StoredArray, origins: _Origins, block: Block) -> Totals:
-    copy_origins(origins, block.index)
+def _code_block(coder: Coder, array: StoredArray, copy_origins: CopyBlock, block: Block) -> Totals:
+    copy_origins(block.index)
     with contextlib.suppress(StoreError):  # Not written yet, or damaged.
         return Totals._make(array.read_record(block.index)["totals"].tolist())
     record, totals = coder.code_and_totals(block)
@@ -142,7 +140,7 @@ def _code_block(coder: Coder, array: StoredArray, origins: _Origins, block: Bloc
 def write_assignment(output: Output, model: Model, coder: Coder, rows: Rows) -> dict[str, Any]:
     """Code the rows into the store, skipping the blocks that it has. Return its summary."""
     plan = coder.plan(rows)
-    work = functools.partial(_code_block, coder, *_begin(output, model, rows, rows.store))
+    work = functools.partial(_code_block, coder, *_begin(output, model, rows, rows.origins))
     summary = _summary(output, model, run_pass(rows, work, add_totals, title="assigning patches", plan=plan))
     if coder.mode == "tiling":
         return summary
@@ -152,15 +150,17 @@ def write_assignment(output: Output, model: Model, coder: Coder, rows: Rows) -> 
     }
 
 
-def _copy_block(array: StoredArray, origins: _Origins, block: Block) -> None:
-    copy_origins(origins, block.index)
+def _copy_block(array: StoredArray, copy_origins: CopyBlock, block: Block) -> None:
+    copy_origins(block.index)
     if not array.has_chunk(block.index):
         array.write_record(block.index, compact.pack_code(block.data))
 
 
 def save_model(path: Location, model: Model, code: FragmentCode, totals: Totals, overwrite: bool) -> None:
     def write(output: Output) -> Summary:
-        work = functools.partial(_copy_block, *_begin(output, model, code._records, code._origins))
+        work = functools.partial(
+            _copy_block, *_begin(output, model, code._records, Origins.of(code._origins))
+        )
         run_pass(code._records, work, title="saving the code")
         return _summary(output, model, totals)
 

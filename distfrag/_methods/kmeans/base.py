@@ -14,7 +14,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from distfrag._data.rows.arrays import Rows, as_rows, unwrap
+from distfrag._data.arrays import unwrap
+from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, descend
 from distfrag._methods.kmeans.held_out import HeldOut, Influential
 from distfrag._methods.kmeans.labelling import (

@@ -56,8 +56,7 @@ class EuclideanKMeans(BaseKMeans):
         rows = super()._rows(X)
         if not self._cosine:
             return rows
-        name = rows._name if rows.store is None else str(rows.store)
-        return rows.map(functools.partial(with_directions, name=name), numbered=True)
+        return rows.map(functools.partial(with_directions, name=rows.name), numbered=True)
 
     def _given_centers(self, rows: Rows) -> np.ndarray | None:
         centers = super()._given_centers(rows)

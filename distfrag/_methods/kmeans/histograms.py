@@ -120,7 +120,8 @@ class Histograms(SourcedRows):
         self.is_sparse = sparse.issparse(X) or sparse.issparse(getattr(X, "_meta", None))
         self._rows = rows = _SparseRows(X) if self.is_sparse else as_rows(X)
         checked = Mapped(rows, functools.partial(_checked, allow_zeros), numbered=True)
-        super().__init__(checked, rows.patch_shape, rows.dtype, store=rows.store)
+        super().__init__(checked, rows.patch_shape, rows.dtype)
+        self.known_as(rows.fingerprints, rows.origins)
         self.row_bytes: int = getattr(rows, "row_bytes", rows.n_values * rows.dtype.itemsize)
         self._known_sound: set[int] = set()
 

@@ -165,7 +165,7 @@ class InformationKMeans(BaseKMeans):
         sampled = min(self.sample or 0, rows.n_rows) * (2 * rows.row_bytes + 32)
         seeding_rows = self._seeding_size(rows) * (2 * rows.row_bytes + 2 * logs + 500)
         candidates = 4 * 8 * min(seeding.CANDIDATES_AT_ONCE, seeding.LEAST_CANDIDATES + 2 * k) * d
-        dense_errors = 0 if rows.store is None else 8 * min(rows.block_rows, rows.n_rows) * d
+        dense_errors = 0 if not rows.stores else 8 * min(rows.block_rows, rows.n_rows) * d
         return plan_memory(
             "information k-means",
             driver_bytes=16 * 8 * k * d + sampled + seeding_rows + candidates,

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from distfrag._data.images.windows import open_patches, open_patches_like
 from distfrag._data.rows.arrays import Rows
-from distfrag._data.rows.joined import join_stores, parts_of, paths_in
+from distfrag._data.rows.checks import naming_zero_vectors, require_made_alike
+from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
-from distfrag._data.rows.store import (
-    carry_origins,
-    naming_zero_vectors,
-    require_same_tone,
-    require_same_words,
-)
 from distfrag._methods.kmeans.base import BaseKMeans
 from distfrag._methods.kmeans.labelling import Sink, write_block
 from distfrag._methods.kmeans.loading import ESTIMATORS, load_model
@@ -36,11 +30,10 @@ _log = logging.getLogger("distfrag")
 
 
 def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
-    assert rows.store is not None
     labels = output.declare("labels", (rows.n_rows,), "int32", ("patch",), rows.block_rows)
     distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
-    origins = carry_origins(rows.store, output)
-    output.note(ingest=rows.store.settings)
+    origins = rows.origins.carry(output)
+    output.note(ingest=rows.origins.reading)
     histograms = model.cluster_centers_ if model._loss == "kl" else None
     return functools.partial(write_block, labels, distance, origins, type(model)._distance, histograms)
 
@@ -60,10 +53,9 @@ def _start_from(start: Store, options: KMeansOptions) -> dict[str, Any]:
     return {"n_clusters": len(centers), "init": centers.reshape(len(centers), -1), "metric": metric}
 
 
-def _fitting_rows(saved: Store, model: BaseKMeans, patches: Store) -> Rows:
-    """Return the rows of `patches`, if they are like those that a stored model was fitted on."""
-    require_same_tone(saved, patches)
-    require_same_words(saved, saved.notes.get("ingest", {}), patches)
+def _fitting_rows(saved: Store, model: BaseKMeans, patches: Rows) -> Rows:
+    """Return `patches` as the model takes them, if they are like those that a stored model was fitted on."""
+    require_made_alike(saved, patches)
     rows, fitted = model._new_rows(patches), np.dtype(model._dtype)
     if model._loss != "kl" and fitted != rows.dtype and "f" not in (fitted.kind, rows.dtype.kind):
         raise InputError(f"the model is for {fitted} pixels, not {rows.dtype}; ingest with the same `depth`")
@@ -92,11 +84,9 @@ class KMeansJob(Job):
 
     def __init__(self, options: KMeansOptions) -> None:
         self._model = make_model(options)
-        patches = join_stores(
-            [open_patches(each, options.size, options.stride) for each in paths_in(options.input)]
-        )
-        self._patches, self._rows = patches, self._model._rows(patches)
-        inputs, reads = {"patches": patches.fingerprint}, list(parts_of(patches))
+        patches = open_rows(options.input, options.size, options.stride)
+        self._rows = self._model._rows(patches)
+        inputs, reads = {"patches": patches.fingerprint}, list(patches.stores)
         if options.init is not None:
             start = open_store(options.init, KIND)
             _fitting_rows(start, load_model(start), patches)
@@ -116,7 +106,7 @@ class KMeansJob(Job):
 
     def work(self, output: Output) -> Summary:
         model, rows = self._model, self._rows
-        with naming_zero_vectors(self._patches, output):
+        with naming_zero_vectors(rows, output):
             tally = model._fit_rows(rows, None, output, functools.partial(_sink, model, rows, output))
         for warning in model._warnings():
             _log.warning("%s", warning)
@@ -124,7 +114,7 @@ class KMeansJob(Job):
         write_model(model, output, tally.sizes)
         sampling = {"sample": min(model.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size_}
         summary = model_summary(model, rows.n_rows, tally)
-        return summary | sampling | made_from(self._patches, self.destination.place)
+        return summary | sampling | made_from(rows, self.destination.place)
 
     def conclude(self, summary: Summary) -> Summary:
         return {**summary, "resumed_from_step": getattr(self._model, "_resumed_from", summary["n_iter"])}
@@ -137,8 +127,8 @@ class ApplyJob(Job):
 
     def __init__(self, options: ApplyOptions) -> None:
         saved = open_store(options.model, KIND)
-        patches = open_patches_like(saved, saved["centers"].shape[1:], options.input, options.stride)
-        self._saved, self._patches, self._model = saved, patches, load_model(saved)
+        patches = open_rows_like(saved, saved["centers"].shape[1:], options.input, options.stride)
+        self._saved, self._model = saved, load_model(saved)
         self._rows = _fitting_rows(saved, self._model, patches)
         self.destination = StoreDestination(
             options.output,
@@ -146,12 +136,12 @@ class ApplyJob(Job):
             settings=saved.settings,
             inputs={"model": saved.fingerprint, "patches": patches.fingerprint},
             overwrite=options.overwrite,
-            reads=[saved, patches],
+            reads=[saved, *patches.stores],
         )
 
     def work(self, output: Output) -> Summary:
         model, rows = self._model, self._rows
-        with naming_zero_vectors(self._patches, output):
+        with naming_zero_vectors(rows, output):
             tally = model._tally(rows, None, sink=_sink(model, rows, output))
         fitted_loss, loss = model.inertia_ / model._n_rows, tally.loss / rows.n_rows
         if 0 < _FAR_WORSE * fitted_loss < loss:
@@ -168,4 +158,4 @@ class ApplyJob(Job):
             if name in _ERRORS:  # A model that was itself applied has passed its training error on.
                 fitted = self._saved.summary
                 summary[f"training_{name}"] = fitted.get(f"training_{name}", fitted.get(name))
-        return summary | made_from(self._patches, self.destination.place)
+        return summary | made_from(rows, self.destination.place)

@@ -1,12 +1,12 @@
 """What tasks do with a fitted model. It stands apart so that workers need not import scikit-learn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distfrag._data.rows.store import copy_origins
+from distfrag._data.rows.origins import CopyBlock
 from distfrag._methods.kmeans.descent import Assigner
 from distfrag._methods.kmeans.held_out import HeldOut, Pulls
 from distfrag._methods.kmeans.weights import weights_of
@@ -106,14 +106,14 @@ def write_held_out(
 def write_block(
     labels_array: StoredArray,
     distance_array: StoredArray,
-    origins: Sequence[tuple[StoredArray, StoredArray]],
+    copy_origins: CopyBlock,
     distance: Callable[[np.ndarray], np.ndarray],
     histograms: np.ndarray | None,
     block: Block,
     labels: np.ndarray,
     losses: np.ndarray,
 ) -> float:
-    copy_origins(origins, block.index)
+    copy_origins(block.index)
     for array, values in ((labels_array, labels), (distance_array, distance(losses))):
         if not array.has_chunk(block.index):
             array.write_chunk(block.index, values)

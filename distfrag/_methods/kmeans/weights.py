@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows, sample_indices, unwrap
+from distfrag._data.arrays import sample_indices, unwrap
+from distfrag._data.rows.arrays import Rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import add_each, run_pass

@@ -6,8 +6,8 @@ from typing import IO
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
-from distfrag._data.rows.joined import open_joined, parts_of
-from distfrag._data.rows.store import naming_zero_vectors
+from distfrag._data.rows.checks import naming_zero_vectors
+from distfrag._data.rows.opening import open_rows
 from distfrag._methods.kmeans import store as kmeans_store
 from distfrag._methods.kmeans.base import BaseKMeans
 from distfrag._methods.kmeans.job import make_model
@@ -37,7 +37,7 @@ _DELTA = 0.05
 class _FitJob(Job):
     """Stores a model of the training rows, without labels."""
 
-    def __init__(self, model: BaseKMeans, patches: Store, training: Rows, held_out: float, path: str) -> None:
+    def __init__(self, model: BaseKMeans, patches: Rows, training: Rows, held_out: float, path: str) -> None:
         self._model, self._patches, self._rows = model, patches, model._rows(training)
         inputs = {"training": patches.fingerprint, "held_out": held_out}
         settings = kmeans_store.model_settings(model)
@@ -49,7 +49,7 @@ class _FitJob(Job):
     def work(self, output: Output) -> Summary:
         with naming_zero_vectors(self._patches, output):
             tally = self._model._fit_rows(self._rows, None, output)
-        output.note(ingest=self._patches.settings)
+        output.note(ingest=self._patches.origins.reading)
         kmeans_store.write_model(self._model, output, tally.sizes)
         return kmeans_store.model_summary(self._model, self._rows.n_rows, tally)
 
@@ -77,7 +77,7 @@ class _CompareJob(Job):
 
 class SweepJob(Chain):
     def __init__(self, options: SweepOptions) -> None:
-        self.options, patches = options, open_joined(options.input)
+        self.options, patches = options, open_rows(options.input)
         one_of("loss", options.loss, ("robust", "squared"))
         models = [
             make_model(options.stage(KMeansOptions, input="", output="", n_clusters=k))
@@ -95,7 +95,7 @@ class SweepJob(Chain):
             [*self._fits, _COMPARISON],
             options.recorded() | {"patches": patches.fingerprint},
             overwrite=options.overwrite,
-            reads=parts_of(patches),
+            reads=patches.stores,
         )
 
     def plan(self) -> None:

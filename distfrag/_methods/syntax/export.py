@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any
 
+from distfrag._data.rows.origins import Origins
 from distfrag._methods.syntax import trees
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.options import ExportOptions, Summary
 from distfrag._runtime.sources import Computed
-from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import blocks_in_turn
 from distfrag._views.tables.export import PatchExport
 from distfrag._views.tables.labels import blocks_of, placed_rows
@@ -34,7 +34,7 @@ def forest_json(forest: list[dict[str, Any]]) -> str:
     return "".join(parts)
 
 
-def _read_parses(parses: Source, origins: Store | None, span: range, number: int) -> tuple[Any, Any]:
+def _read_parses(parses: Source, origins: Origins, span: range, number: int) -> tuple[Any, Any]:
     index = blocks_of(span, parses.block_rows)[number]
     return placed_rows(origins, span, parses.block_rows, index), parses.read(index)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from distfrag._data.rows.arrays import sample_indices
+from distfrag._data.arrays import sample_indices
 from distfrag._methods.syntax.grammar import Grammar
 from distfrag._methods.syntax.kernels import COUNT_UNIT, LEAST_COUNT, pair_symbols
 from distfrag._methods.syntax.sets import Collection, Sets, sets_of_lists

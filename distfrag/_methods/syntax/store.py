@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from distfrag._data.rows.store import carry_origins, copy_origins
+from distfrag._data.rows.origins import CopyBlock, Origins
 from distfrag._methods.syntax.code import SyntaxCode, plan_parsing
 from distfrag._methods.syntax.grammar import Grammar, Parse
 from distfrag._methods.syntax.learn import Model, Settings
@@ -103,10 +103,10 @@ def label_columns(store: Store) -> Source:
 
 
 def _write_block(
-    savings: np.ndarray, array: StoredArray, origins: Sequence[tuple[StoredArray, StoredArray]], block: Block
+    savings: np.ndarray, array: StoredArray, copy_origins: CopyBlock, block: Block
 ) -> tuple[int, ...]:
     """Return how many input symbols, top labels and steps the block has."""
-    copy_origins(origins, block.index)
+    copy_origins(block.index)
     with contextlib.suppress(StoreError):  # Not written yet, or damaged.
         return tuple(array.read_record(block.index)["totals"].tolist())
     parse = block.data
@@ -128,9 +128,9 @@ def write_store(output: Output, model: Model, code: SyntaxCode) -> dict[str, Any
     )
     for name, values in model_arrays(model).items():
         output.put(name, values, _GRAMMAR_DIMS.get(name, ("sample",)))
-    origins = [] if code._origins is None else carry_origins(code._origins, output)
+    copy_origins = Origins.of(code._origins).carry(output)
     array = output.declare("code", (parses.n_blocks,), RECORD, ("block",))
-    work = functools.partial(_write_block, np.diff(grammar.covers.offsets) - 1, array, origins)
+    work = functools.partial(_write_block, np.diff(grammar.covers.offsets) - 1, array, copy_origins)
     n_labels, n_top, n_steps = run_pass(parses, work, add_each, title="applying the grammar", plan=plan)
     return {
         "n_patches": len(code),

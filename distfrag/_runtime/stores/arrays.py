@@ -11,6 +11,7 @@ import io
 import json
 import math
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -100,18 +101,16 @@ def read_checksums(folder: Folder, name: str, digest: str) -> bytes:
 _known_checksums = functools.lru_cache(256)(read_checksums)  # The digest names the content.
 
 
-@dataclass(frozen=True)
-class StoredArray:
-    """One array of a store. It is small and picklable: tasks take it to read or write their chunk."""
+class ChunkedArray(ABC):
+    """An array that is read a chunk of rows at a time. `dtype` is the name of NumPy's, RECORD or TEXT."""
 
-    folder: Folder
-    name: str
     shape: tuple[int, ...]
     dtype: str
     dims: tuple[str, ...]
     chunk_rows: int
-    fingerprint: str = field(default="", compare=False)  # Of its store, if that was opened finished.
-    digest: str = field(default="", compare=False)  # Of its checksums, which format 1 does not list.
+
+    @abstractmethod
+    def read_chunk(self, index: int) -> np.ndarray: ...
 
     @property
     def n_chunks(self) -> int:
@@ -124,6 +123,49 @@ class StoredArray:
     @property
     def numpy_dtype(self) -> np.dtype:
         return np.dtype(self.dtype if self._is_numeric else object)
+
+    def read(self) -> np.ndarray:
+        """Return the whole array, which must fit in memory."""
+        whole = np.empty(self.shape, self.numpy_dtype)
+        for index in range(self.n_chunks):
+            whole[index * self.chunk_rows : (index + 1) * self.chunk_rows] = self.read_chunk(index)
+        return whole
+
+    def take(self, indices: Any) -> np.ndarray:
+        """Return some rows, reading in this process only the chunks that hold them."""
+        chunks, offsets = np.divmod(np.asarray(indices, np.int64), self.chunk_rows)
+        rows = np.empty((len(chunks), *self.shape[1:]), self.numpy_dtype)
+        for index in np.unique(chunks):
+            rows[chunks == index] = self.read_chunk(int(index))[offsets[chunks == index]]
+        return rows
+
+
+@dataclass(frozen=True)
+class ComputedArray(ChunkedArray):
+    """No store holds it: ``compute(index)`` makes a chunk."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    dims: tuple[str, ...]
+    chunk_rows: int
+    compute: Callable[[int], np.ndarray]
+
+    def read_chunk(self, index: int) -> np.ndarray:
+        return self.compute(index)
+
+
+@dataclass(frozen=True)
+class StoredArray(ChunkedArray):
+    """One array of a store. It is small and picklable: tasks take it to read or write their chunk."""
+
+    folder: Folder
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    dims: tuple[str, ...]
+    chunk_rows: int
+    fingerprint: str = field(default="", compare=False)  # Of its store, if that was opened finished.
+    digest: str = field(default="", compare=False)  # Of its checksums, which format 1 does not list.
 
     def _file(self, index: int) -> str:
         return f"{self.name}/c.{index}" + ".0" * (len(self.shape) - 1)
@@ -196,21 +238,6 @@ class StoredArray:
 
     def write_record(self, index: int, record: Mapping[str, Any]) -> None:
         self.write_chunk(index, np.array([pack_record(record)], object))
-
-    def read(self) -> np.ndarray:
-        """Return the whole array, which must fit in memory."""
-        whole = np.empty(self.shape, self.numpy_dtype)
-        for index in range(self.n_chunks):
-            whole[index * self.chunk_rows : (index + 1) * self.chunk_rows] = self.read_chunk(index)
-        return whole
-
-    def take(self, indices: Any) -> np.ndarray:
-        """Return some rows, reading in this process only the chunks that hold them."""
-        chunks, offsets = np.divmod(np.asarray(indices, np.int64), self.chunk_rows)
-        rows = np.empty((len(chunks), *self.shape[1:]), self.numpy_dtype)
-        for index in np.unique(chunks):
-            rows[chunks == index] = self.read_chunk(int(index))[offsets[chunks == index]]
-        return rows
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from distfrag._data.rows.joined import parts_of
-from distfrag._data.rows.store import source_files
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.claim import Claim
@@ -18,6 +16,14 @@ OVERWRITING = f"{WORK}/overwriting"  # Names work that an overwrite began, and m
 LITTER = {WORK, ".DS_Store"}
 
 
+def _source_files(store: Store) -> Iterator[str]:
+    """Yield the user's files that a store was made from: images, their archives, and lists of them."""
+    for array in ("files", "lists"):
+        for name in store[array].read() if array in store else ():
+            yield name.partition("::")[0]  # ARCHIVE::MEMBER
+    yield from (each["file"] for each in store.summary.get("skipped", ()))
+
+
 class Destination(ABC):
     """A place, and the rules of the one job that writes there. Only the runner calls its methods.
 
@@ -27,7 +33,6 @@ class Destination(ABC):
 
     def __init__(self, location: Location, overwrite: bool, reads: Sequence[Location | Store] = ()) -> None:
         self.place, self.overwrite, self.keeps_same = folder_at(location), overwrite, False
-        reads = [part for each in reads for part in (parts_of(each) if isinstance(each, Store) else [each])]
         self._stores = [each for each in reads if isinstance(each, Store)]
         self._reads = [each.folder if isinstance(each, Store) else folder_at(each) for each in reads]
 
@@ -58,7 +63,7 @@ class Destination(ABC):
         """Never replace a file that the job's stores were made from."""
         for store in self._stores:
             if source := next(
-                (name for name in source_files(store) if self.place.holds(folder_at(name))), ""
+                (name for name in _source_files(store) if self.place.holds(folder_at(name))), ""
             ):
                 raise StoreError(
                     f"the output {self} would replace {source}, a source of {store}; choose another output"

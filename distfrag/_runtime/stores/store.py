@@ -142,7 +142,7 @@ def open_store(location: Location, *kinds: str, finished: bool = True) -> Store:
     """Open a finished store of one of `kinds`, or of any kind if none is given."""
     folder = folder_at(location)
     manifest = find_manifest(folder)
-    makers = " or ".join(f"`distfrag {KINDS[kind].maker}`" for kind in kinds or ["patches"])
+    makers = " or ".join(dict.fromkeys(f"`distfrag {KINDS[kind].maker}`" for kind in kinds or ["patches"]))
     if manifest is None:
         names = folder.names()
         if inside := {f"{kind}.zarr" for kind in kinds or KINDS}.intersection(names):

@@ -1,6 +1,5 @@
 """Pictures of the source images: from their image store or, failing that, from their files."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.files.sources import read_source
 from distfrag._data.images.sources import Sources
 from distfrag._data.images.store import KIND, StoredImages, reading_of
-from distfrag._data.rows.joined import parts_of
+from distfrag._data.ingest.rereading import read_source
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import spare_bytes
@@ -50,24 +49,26 @@ class Origin(NamedTuple):
         return name if self.page is None else f"{name}, page {self.page}"
 
 
-def _is_source(images: Store, result: Store) -> bool:
-    if made_from(result, images):
-        return True
-    if result.kind != "patches" or len(parts_of(result)) > 1 or "top" not in result:
+def _is_source(images: Store, origins: Origins) -> bool:
+    result, *others = origins.stores
+    if others:
         return False
+    if made_from(result, images) or result.fingerprint == images.fingerprint:
+        return True
     reading = reading_of(images)
-    return result.folder == images.folder or (
+    return (
         result.inputs == images.inputs
-        and all(result.settings.get(name) == reading.get(name) for name in _SAME_PIXELS)
-        and len(Sources(result)) == len(Sources(images))
+        and all(origins.reading.get(name) == reading.get(name) for name in _SAME_PIXELS)
+        and len(origins.images) == len(Sources(images))
     )
 
 
-def _find_images(result: Store, nearby: Sequence[Store]) -> StoredImages | None:
+def _find_images(origins: Origins, nearby: Sequence[Store]) -> StoredImages | None:
     """Return the image store that a result came from: by its fingerprint, whatever its name."""
+    result = origins.stores[0]
     places = filter(None, [result.summary.get("images"), str(result.folder)])
     for store in itertools.chain(nearby, map(open_store, filter(is_finished, places))):
-        if store.kind == KIND and _is_source(store, result):
+        if store.kind == KIND and _is_source(store, origins):
             return StoredImages(store)
     return None
 
@@ -101,10 +102,14 @@ class Backdrops:
     Without a `tone`, one is fitted to the images, which for files is when the first is read.
     """
 
-    def __init__(self, store: Store, nearby: Sequence[Store], bands: Bands, tone: Tone | None = None) -> None:
-        self._store, self._bands, self._decoded = store, bands, 0
-        self.sources, self._stored = Sources(store), _find_images(store, nearby)
-        self._shapes = np.column_stack([store["image_height"].read(), store["image_width"].read()])
+    def __init__(
+        self, origins: Origins, nearby: Sequence[Store], bands: Bands, tone: Tone | None = None
+    ) -> None:
+        self._origins, self._bands, self._decoded = origins, bands, 0
+        self.sources, self._stored = origins.images, _find_images(origins, nearby)
+        self._shapes = np.column_stack(
+            [origins.tables[f"image_{side}"].read() for side in ("height", "width")]
+        )
         self.tone, self.n_channels = tone, 0
         if self._stored is not None:
             self.tone, self.n_channels = tone or _tone_for(self._stored, bands), self._stored.n_channels
@@ -122,7 +127,9 @@ class Backdrops:
         has_pages = (pages > 0) | ((following == files) & (numbers + 1 < len(self)))
         return [
             Origin(str(name), int(page) if is_paged else None)
-            for name, page, is_paged in zip(self._store["files"].take(files), pages, has_pages, strict=True)
+            for name, page, is_paged in zip(
+                self._origins.tables["files"].take(files), pages, has_pages, strict=True
+            )
         ]
 
     def read(self, frames: Sequence[Frame]) -> Iterator[Backdrop]:
@@ -140,13 +147,13 @@ class Backdrops:
             yield from map(Backdrop, read_frames(self._stored, [frame for _, frame in batch], shrink))
 
     def _obstacle(self, n_pixels: int) -> str:
-        if self._store.kind != "patches" and "ingest" not in self._store.notes:
+        if not self._origins.reading:
             return "its patch store was not found"
         if n_pixels > MAX_FILE_PIXELS:
             return "it is too large to read from its file (an image store has no such limit)"
         if self._decoded + n_pixels > _FILE_PIXELS_IN_ALL:
             return "a report decodes at most a billion pixels of files"
-        rows = self._store.arrays.get("patches")
+        rows = self._origins.stores[0].arrays.get("patches")
         channels = 4 if rows is None else max(4, (*rows.shape, 1, 1)[3])
         itemsize = 2 if rows is None else rows.numpy_dtype.itemsize
         if _DECODED_COPIES * n_pixels * channels * itemsize > spare_bytes() // 2:
@@ -157,13 +164,9 @@ class Backdrops:
         n_pixels = self.whole(image).n_cells
         if reason := self._obstacle(n_pixels):
             return [Backdrop(None, reason)] * len(frames)
-        reading = self._store.settings if self._store.kind == "patches" else reading_of(self._store)
-        reading = {name: value for name, value in reading.items() if name != "words"}
         file, page = map(int, self.sources.origins(np.int64(image)))
         try:
-            pixels = np.atleast_3d(
-                read_source(dataclasses.replace(self._store, settings=reading), file, page)
-            )
+            pixels = np.atleast_3d(read_source(self._origins, file, page))
         except (InputError, OSError):
             return [Backdrop(None, "it has gone or changed since it was ingested")] * len(frames)
         self._decoded, self.n_channels = self._decoded + n_pixels, pixels.shape[2]
@@ -177,12 +180,11 @@ class Backdrops:
         return [Backdrop(mean_colours(self.tone, part)) for part in parts]
 
 
-def tone_note(store: Store | None, tone: Tone | None, n_channels: int) -> str:
+def tone_note(origins: Origins, tone: Tone | None, n_channels: int) -> str:
     if tone is None:
         return ""
-    reading = {} if store is None else store.settings if store.kind == "patches" else reading_of(store)
     return (
         f"{tone.describe(n_channels)} Values are logarithms."
-        if reading.get("log")
+        if origins.reading.get("log")
         else tone.describe(n_channels)
     )

@@ -8,15 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from distfrag._data.rows.arrays import as_rows
-from distfrag._data.rows.store import ORIGINS
 from distfrag._kinds import KINDS
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.passes import gather_pass
-from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, ChunkedArray
 from distfrag._views.report.display import PAGE_MEMORY, image_shape, thinning
 from distfrag._views.results import Results
 
@@ -48,7 +46,7 @@ class ChosenRow:
 class _Reader:
     shape: tuple[int, int, int]
     step: int
-    columns: dict[str, StoredArray]
+    columns: dict[str, ChunkedArray]
     has_originals: bool
     codebook: Any
 
@@ -95,12 +93,9 @@ def checked_patches(results: Results, patches: Any) -> np.ndarray:
     return numbers.astype(np.int64)
 
 
-def patch_columns(results: Results) -> dict[str, StoredArray]:
+def patch_columns(results: Results) -> dict[str, ChunkedArray]:
     """Return the arrays that hold one number for each patch."""
-    origins = results.origins
-    columns = {} if origins is None else {name: origins[name] for name in ORIGINS if name in origins}
-    if origins is not None and "id" in origins:
-        columns["name"] = origins["id"]
+    columns = {"name" if name == "id" else name: array for name, array in results.origins.columns.items()}
     for store in results.stores.values():
         columns |= KINDS[store.kind].row_facts(store)
     return columns
@@ -123,9 +118,7 @@ def read_rows(
     """Return ``reduce(row)`` of each patch, thinned to `side` pixels. Unless `coded`, skip the fragments."""
     if not len(patches):
         return []
-    shape, sources = image_shape(results.patch_shape), []
-    if "patches" in results:
-        sources.append(as_rows(results["patches"]))
+    shape, sources = image_shape(results.patch_shape), [results.rows] if results.rows else []
     code = results.fragmenter.code_ if "fragments" in results and (coded or not sources) else None
     columns = patch_columns(results)
     reader = _Reader(shape, thinning(shape, side), columns, bool(sources), code and code._codebook)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from PIL import Image
 
-from distfrag._data.rows.arrays import as_rows, sample_indices
+from distfrag._data.arrays import sample_indices
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import plan_memory
@@ -121,8 +121,7 @@ def _some_pixels(wanted: np.ndarray, shape: tuple[int, int, int], block: Block) 
 def choose_tone(results: Results, bands: Bands = None) -> Tone:
     """Return one tone for a whole collection, the same whichever patches are shown."""
     shape = image_shape(results.patch_shape)
-    if "patches" in results:
-        rows = as_rows(results["patches"])
+    if rows := results.rows:
         wanted = sample_indices(rows.n_rows, _TONE_PATCHES, stream(0, "display range"))
         parts = gather_pass(
             rows,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from distfrag._data.rows.features import as_patches
+from distfrag._data.rows.arrays import ROW_ARRAYS
 from distfrag._data.rows.relatives import stores_in
 from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError
@@ -33,7 +33,7 @@ def parent_of(folder: Folder) -> Folder:
 
 
 def nearby_stores(results: Results) -> list[Store]:
-    return stores_in(parent_of(next(iter(results.stores.values())).folder))
+    return stores_in(parent_of(results.reads[0].folder))
 
 
 def made_from(result: Store, images: Store, role: str = "images") -> bool:
@@ -55,7 +55,7 @@ class Found:
 
     @property
     def stores(self) -> list[Store]:
-        return [*(self.rows.stores.values() if self.rows else ()), *self.others]
+        return [*(self.rows.reads if self.rows else ()), *self.others]
 
     @cached_property
     def views(self) -> list["View"]:
@@ -92,8 +92,8 @@ def _left_out_if_bad(lenient: bool) -> Iterator[None]:
 def _open_rows(folder: Folder, stores: list[Store]) -> Results | None:
     # The models of a sweep differ only in k, and its table speaks for them.
     own = [store for store in stores if "training" not in store.inputs]
-    is_named = {f"{kind}.zarr" for kind in RUN_KINDS} & set(folder.names())
-    if not is_named and not any(as_patches(store).kind in RUN_KINDS for store in own):
+    is_named = {f"{kind}.zarr" for kind in ("patches", *RUN_KINDS)} & set(folder.names())
+    if not is_named and not any(store.kind in (*ROW_ARRAYS, *RUN_KINDS) for store in own):
         return None
     skips_kmeans = len(own) < len(stores) and not any(store.kind == "kmeans" for store in own)
     return open_results(str(folder), [kind for kind in RUN_KINDS if kind != "kmeans" or not skips_kmeans])
@@ -104,10 +104,10 @@ def _open_store(location: Location) -> Found:
     found = Found(store.folder, nearby=stores_in(parent_of(store.folder)))
     if store.kind in _OWN_KINDS:
         found.others.append(store)
-    elif KINDS[as_patches(store).kind].rows_view:
+    elif store.kind in ROW_ARRAYS or KINDS[store.kind].rows_view:
         found.rows = open_results(location)
         if store.kind not in RUN_KINDS:
-            found.rows["patches"]  # Refuses a result that has nothing to show once its rows have gone.
+            found.rows.require_rows()  # Refuses a result that has nothing to show once its rows have gone.
     return found
 
 

@@ -43,8 +43,7 @@ def row_backdrops(
     results: Results, nearby: Sequence[Store], bands: Bands, tone: Tone | None
 ) -> Backdrops | None:
     """Return the images that the rows came from, if they came from any."""
-    store = results.origins
-    return Backdrops(store, nearby, bands, tone) if store is not None and "image_height" in store else None
+    return Backdrops(results.origins, nearby, bands, tone) if results.origins.has_images else None
 
 
 class Listing:
@@ -70,24 +69,23 @@ class Listing:
         self.least_typical: list[int] = []  # They join the sample.
 
     def _n_source_pixels(self) -> int:
-        store = self.results.origins
-        assert store is not None
-        columns = [store[f"image_{name}"].read().astype(np.int64) for name in ("pages", "height", "width")]
+        tables = self.results.origins.tables
+        columns = [tables[f"image_{name}"].read().astype(np.int64) for name in ("pages", "height", "width")]
         return int(np.prod(columns, axis=0).sum())
 
     def _fill_their_images(self, backdrops: Backdrops) -> bool:
         """Say whether each patch is a whole image, so that it is its own backdrop."""
-        has_pixels = "patches" in self.results or "fragments" in self.results
+        has_pixels = self.results.rows is not None or "fragments" in self.results
         return has_pixels and self._n_source_pixels() == len(backdrops) * self.shape[0] * self.shape[1]
 
     def located(self, entries: list[Entry]) -> list[Entry]:
         """Replace each entry's source and page by its image or, for a vector, by its file and id."""
-        store, placed = self.results.origins, [entry for entry in entries if "source" in entry]
-        if store is None or not placed:
+        tables, placed = self.results.origins.tables, [entry for entry in entries if "source" in entry]
+        if not placed:
             return entries
         files, pages = np.array([(entry.pop("source"), entry.pop("page")) for entry in placed], np.int64).T
         if self.backdrops is None:
-            for entry, file, row in zip(placed, store["files"].take(files), pages.tolist(), strict=True):
+            for entry, file, row in zip(placed, tables["files"].take(files), pages.tolist(), strict=True):
                 entry.update(file=shorten(file.rpartition("/")[2], 60), row=row)
                 entry.update({"name": shorten(str(entry["name"]), 300)} if "name" in entry else {})
             return entries
@@ -152,5 +150,5 @@ class Listing:
             "hasLabels": self.results.has_labels,
             "patchHeight": self.shape[0],
             "patchWidth": self.shape[1],
-            "tone": tone_note(self.results.stores.get("patches"), self.tone, self.shape[2]),
+            "tone": tone_note(self.results.origins, self.tone, self.shape[2]),
         }

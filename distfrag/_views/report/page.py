@@ -8,6 +8,7 @@ from importlib.resources import files
 
 import jinja2
 
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.options import Summary
 from distfrag._version import __version__
 from distfrag._views.report import summary
@@ -63,9 +64,9 @@ def _images_entry(found: Found, view: ImagesView, bands: Bands, room: float) -> 
     if "files" not in store:
         entry = view.entry_without_images(bands, room)
         return entry and names | entry
-    backdrops = Backdrops(store, found.nearby, bands)
+    backdrops = Backdrops(Origins.of(store), found.nearby, bands)
     entry = view.entry(backdrops, bands, room)
-    tone = tone_note(store, backdrops.tone, backdrops.n_channels)
+    tone = tone_note(Origins.of(store), backdrops.tone, backdrops.n_channels)
     return {**names, **entry, "allImages": len(backdrops), "tone": tone}
 
 

@@ -88,4 +88,4 @@ class SampleView(RowsView):
 
 def sample_view(results: Results) -> SampleView | None:
     """The view of fragments shows the sample too, so this one is left out beside it."""
-    return SampleView(results["patches"]) if "patches" in results and "fragments" not in results else None
+    return SampleView(results.reads[0]) if results.rows and "fragments" not in results else None

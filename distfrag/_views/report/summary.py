@@ -1,13 +1,11 @@
 """The figures, inputs and settings of a report's summary."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from distfrag._data.rows.joined import parts_of
 from distfrag._kinds import KINDS
 from distfrag._runtime.memory import format_bytes
-from distfrag._runtime.stores.store import Store, open_store
+from distfrag._runtime.stores.store import Store
 from distfrag._views.report.found import Found, made_from, store_name
 from distfrag._views.report.view import Figure
 from distfrag._views.report.wording import LISTED, brief, counted, shorten
@@ -22,7 +20,7 @@ class Bar(NamedTuple):
 
 def _row_figure(results: Results) -> Figure:
     shape = " \u00d7 ".join(map(str, results.patch_shape))
-    dtype = f" {results['patches']['patches'].dtype}" if "patches" in results else ""
+    dtype = f" {results.rows.dtype}" if results.rows else ""
     noun = "Vectors" if len(results.patch_shape) == 1 else "Patches"
     return Figure(noun, brief(results.n_patches), shape + dtype)
 
@@ -41,9 +39,7 @@ def headline(found: Found) -> list[Figure]:
 
 
 def _stage_name(store: Store) -> str:
-    """Windows and features pass for patches once they are opened as rows, so their store is opened anew."""
-    written = open_store(str(store.folder))
-    return _told_apart(KINDS[written.kind].maker, written)
+    return _told_apart(KINDS[store.kind].maker, store)
 
 
 def _all_stores(found: Found) -> list[Store]:
@@ -59,17 +55,14 @@ def _all_stores(found: Found) -> list[Store]:
 
 
 def _stored_bytes(store: Store) -> int:
-    """Windows and features are laid out as patches only when they are read, so their store is opened anew."""
-    return sum((store.folder / name).size() for name in open_store(str(store.folder)).arrays)
+    return sum((store.folder / name).size() for name in store.arrays)
 
 
 def sizes(found: Found) -> list[Bar]:
-    bars = []
+    rows = found.rows and found.rows.rows
+    bars = [("Raw rows", rows.n_rows * rows.n_values * rows.dtype.itemsize)] if rows else []
     for store in _all_stores(found):
-        if store.kind == "patches":
-            rows = store["patches"]
-            bars.append(("Raw rows", math.prod(rows.shape) * rows.numpy_dtype.itemsize))
-        bars.append((shorten(store_name(store), 40), sum(map(_stored_bytes, parts_of(store)))))
+        bars.append((shorten(store_name(store), 40), _stored_bytes(store)))
     return [Bar(name, size, format_bytes(size)) for name, size in bars]
 
 

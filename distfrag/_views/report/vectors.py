@@ -24,11 +24,11 @@ class Plane:
     def of(cls, results: Results) -> "Plane | None":
         """Fit it to a few chunks of the rows. Histograms are not on the scale of their centres: no plane."""
         settings = results["kmeans"].settings if "kmeans" in results else {}
-        if "patches" not in results or settings.get("loss") == "kl":
+        if results.rows is None or settings.get("loss") == "kl":
             return None
-        array, unit = results["patches"]["patches"], settings.get("metric") == "cosine"
-        step = -(-_FITTED_CHUNKS * array.chunk_rows * array.shape[1] // _FITTED_VALUES)
-        chunks = [array.read_chunk(index)[::step] for index in spread(_FITTED_CHUNKS, array.n_chunks)]
+        source, unit = results.rows, settings.get("metric") == "cosine"
+        step = -(-_FITTED_CHUNKS * source.block_rows * source.n_values // _FITTED_VALUES)
+        chunks = [source.read(index)[::step] for index in spread(_FITTED_CHUNKS, source.n_blocks)]
         rows = _scaled(np.concatenate(chunks), unit)
         mean, axes = rows.mean(axis=0), np.zeros((2, rows.shape[1]))
         with single_threaded_blas:

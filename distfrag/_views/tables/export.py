@@ -35,7 +35,7 @@ class PatchExport(Job):
     def __init__(self, options: ExportOptions, suffixes: Collection[str]) -> None:
         self._results = open_results(options.input)
         self._span = _span(options.patches, self._results.n_patches)
-        reads = list(self._results.stores.values())
+        reads = self._results.reads
         self.destination = FileDestination(options.output, suffixes, overwrite=options.overwrite, reads=reads)
 
     def plan(self) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distfrag._data.rows.store import origin_columns
+from distfrag._data.rows.origins import Origins
 from distfrag._kinds import KINDS
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.sources import Computed
-from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import Columns
 from distfrag._views.results import Results
 
@@ -21,13 +20,13 @@ def blocks_of(span: range, block_rows: int) -> range:
     return range(span.start // block_rows, (span.stop - 1) // block_rows + 1)
 
 
-def placed_rows(origins: Store | None, span: range, block_rows: int, index: int) -> Columns:
+def placed_rows(origins: Origins, span: range, block_rows: int, index: int) -> Columns:
     """Return the numbers and origins of the patches of `span` that lie in a block."""
     rows = np.arange(max(span.start, index * block_rows), min(span.stop, (index + 1) * block_rows))
-    return {"patch": rows, **({} if origins is None else origin_columns(origins, rows))}
+    return {"patch": rows, **origins.take(rows)}
 
 
-def _read_block(origins: Store | None, parts: Sequence[Source], span: range, number: int) -> Columns:
+def _read_block(origins: Origins, parts: Sequence[Source], span: range, number: int) -> Columns:
     block_rows = parts[0].block_rows
     index = blocks_of(span, block_rows)[number]
     columns = placed_rows(origins, span, block_rows, index)

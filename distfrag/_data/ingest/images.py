@@ -9,15 +9,15 @@ from distfrag._data.files.failures import printable
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.pixels import may_have_holes, working_type
-from distfrag._data.files.scan import opening_bytes
-from distfrag._data.files.survey import Survey
 from distfrag._data.images.collection import Images
-from distfrag._data.images.reading import RegionReader, span_bytes
 from distfrag._data.images.store import CACHE_BYTES, KIND
 from distfrag._data.images.tiling import Tiling
-from distfrag._data.images.writing import tiling_of, write_tiles
-from distfrag._data.patches.ingest import IngestJob
-from distfrag._data.patches.layout import Layout
+from distfrag._data.ingest.layout import Layout
+from distfrag._data.ingest.patches import IngestJob
+from distfrag._data.ingest.reading import RegionReader, span_bytes
+from distfrag._data.ingest.scan import opening_bytes
+from distfrag._data.ingest.survey import Survey
+from distfrag._data.ingest.tile_pass import tiling_of, write_tiles
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.memory import plan_memory

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distfrag._data.patches.cut import Cutter, Patches, join
-from distfrag._data.patches.layout import Layout
+from distfrag._data.ingest.cutting import Cutter, Patches, join
+from distfrag._data.ingest.layout import Layout
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.limits import active_client

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distfrag._data.vectors.files import VectorFile
-from distfrag._data.vectors.shards import TEXT_IDS, Columns, Header, Unusable
+from distfrag._data.ingest.vectors.files import VectorFile
+from distfrag._data.ingest.vectors.shards import TEXT_IDS, Columns, Header, Unusable
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import stop_if_abandoned

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import fsspec
 
-from distfrag._data.vectors.shards import Columns, Shard, Unusable, open_hdf5, open_npy, open_zarr
+from distfrag._data.ingest.vectors.shards import Columns, Shard, Unusable, open_hdf5, open_npy, open_zarr
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web, list_url, open_url, system_of
 from distfrag._runtime.stores.folder import Location
@@ -61,7 +61,9 @@ class VectorFile:
                 elif self.format == "npy":
                     yield open_npy(file, self.size, columns)
                 else:
-                    from distfrag._data.vectors.parquet import ParquetShard  # pyarrow is slow to import.
+                    from distfrag._data.ingest.vectors.parquet import (
+                        ParquetShard,  # pyarrow is slow to import.
+                    )
 
                     yield ParquetShard(file, columns)
         except Unusable as error:

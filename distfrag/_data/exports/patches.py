@@ -12,10 +12,10 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from distfrag._data.exports.assemble import Chunks, Grid, NoGridError, assemble_bands, grids_starting_in
 from distfrag._data.files.access import MEMBER_SEPARATOR
-from distfrag._data.patches.assemble import Chunks, Grid, NoGridError, assemble_bands, grids_starting_in
 from distfrag._data.rows.arrays import Rows
-from distfrag._data.rows.store import ORIGINS
+from distfrag._data.rows.origins import PLACE, Origins
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
@@ -61,7 +61,7 @@ class ImageFilesJob(Job):
         self, store: Store, rows: Rows, output: Location, *, format: str, assemble: bool, overwrite: bool
     ) -> None:
         _check_format(rows, format)
-        if assemble and not all(name in store for name in (*ORIGINS, "files")):
+        if assemble and not Origins.of(store).are_placed:
             raise InputError(f"{store} does not record where its patches came from; leave out `assemble`")
         self._store, self._rows, self._format, self._assemble = store, rows, format, assemble
         work = {"input": store.fingerprint, "format": format, "assemble": assemble}
@@ -90,7 +90,7 @@ class ImageFilesJob(Job):
         work: Callable[[Block], None] = writer.write_patches
         if self._assemble:
             work = functools.partial(
-                writer.write_assembled, [store[name] for name in ORIGINS], source_stems(store)
+                writer.write_assembled, [store[name] for name in PLACE], source_stems(store)
             )
         block_rows = store["source"].chunk_rows if self._assemble else rows.block_rows
         run_pass(Source(rows.n_rows, block_rows), work, title="writing images", plan=self._plan)
@@ -130,7 +130,7 @@ def source_stems(store: Store) -> list[tuple[str, bool]]:
 
 def _measure(store: Store, rows: Rows) -> _Grids:
     """Check that every image's patches form a grid."""
-    origins = [store[name] for name in ORIGINS]
+    origins = [store[name] for name in PLACE]
     source, page, heights, widths = (
         store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
     )

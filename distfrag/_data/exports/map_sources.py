@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from distfrag._data.exports.patch_maps import PatchMaps
 from distfrag._data.images.maps import nodata_value
-from distfrag._data.images.patch_maps import PatchMaps
 from distfrag._data.images.store import StoredMaps, map_names
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region

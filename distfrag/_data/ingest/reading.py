@@ -15,7 +15,7 @@ from distfrag._data.files.formats.pictures import decode_page
 from distfrag._data.files.pixels import prepare
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.tiling import Region
-from distfrag._data.patches.layout import Layout, Run, is_small_picture
+from distfrag._data.ingest.layout import Layout, Run, is_small_picture
 
 
 def span_shape(header: Header, side: int) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from distfrag._data.vectors.shards import (
+from distfrag._data.ingest.vectors.shards import (
     STEP_BYTES,
     TEXT_IDS,
     Batch,

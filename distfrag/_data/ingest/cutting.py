@@ -15,7 +15,7 @@ from distfrag._data.files.failures import HOLES, BadFileError, UnreadableError, 
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.pictures import decode_page
 from distfrag._data.files.pixels import may_have_holes, prepare
-from distfrag._data.patches.layout import Layout, Run, is_small_picture
+from distfrag._data.ingest.layout import Layout, Run, is_small_picture
 
 _SPARSE = 4  # Windows whose bounding box is this many times their own area are read in halves.
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distfrag._data.exports.map_files import BAND_ROWS, Raster, write_ome_zarr, write_png, write_tiff
+from distfrag._data.exports.map_sources import Maps, find_maps, value_range
+from distfrag._data.exports.patches import source_stems
 from distfrag._data.files.formats.placement import Placement
-from distfrag._data.images.map_files import BAND_ROWS, Raster, write_ome_zarr, write_png, write_tiff
-from distfrag._data.images.map_sources import Maps, find_maps, value_range
 from distfrag._data.images.sources import Sources
 from distfrag._data.images.tiling import Region, Tiling
-from distfrag._data.patches.export import source_stems
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distfrag._data.files.pixels import may_have_holes
-from distfrag._data.images.reading import RegionReader, span_shape
 from distfrag._data.images.store import TiledArray
 from distfrag._data.images.tiling import Tiling, tile_side
-from distfrag._data.patches.layout import Layout, Run
-from distfrag._data.patches.write import thread_total
+from distfrag._data.ingest.layout import Layout, Run
+from distfrag._data.ingest.patch_passes import thread_total
+from distfrag._data.ingest.reading import RegionReader, span_shape
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass

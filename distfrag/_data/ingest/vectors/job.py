@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distfrag._data.rows.joined import paths_in
+from distfrag._data.files.names import input_names
+from distfrag._data.ingest.vectors.collection import Collection
+from distfrag._data.ingest.vectors.files import BadVectorsError, find_files
+from distfrag._data.ingest.vectors.shards import TEXT_IDS, Columns
 from distfrag._data.rows.store import declare_patches
-from distfrag._data.vectors.collection import Collection
-from distfrag._data.vectors.files import BadVectorsError, find_files
-from distfrag._data.vectors.shards import TEXT_IDS, Columns
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.memory import plan_memory
@@ -65,7 +65,7 @@ class VectorsJob(Job):
         if options.output is None and not options.dry_run:
             raise InputError("ingest needs an `output`, such as vectors.zarr")
         self._columns, self.force = Columns(options.column, options.id_column), options.force
-        self._files = find_files(paths_in(options.inputs), options.output, keep_order=options.keep_order)
+        self._files = find_files(input_names(options.inputs), options.output, keep_order=options.keep_order)
         if not options.dry_run:
             self.destination = StoreDestination(
                 options.output,

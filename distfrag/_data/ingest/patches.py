@@ -5,23 +5,22 @@ import hashlib
 import logging
 import math
 import os
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from distfrag._data.files.failures import BadFileError, printable
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.listing import Listing
+from distfrag._data.files.names import input_names
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.pixels import may_have_holes
 from distfrag._data.files.settings import check_settings
-from distfrag._data.files.survey import Survey
-from distfrag._data.patches.cut import Cutter
-from distfrag._data.patches.layout import Layout
-from distfrag._data.patches.write import block_rows, count_kept, write_patches
+from distfrag._data.ingest.cutting import Cutter
+from distfrag._data.ingest.layout import Layout
+from distfrag._data.ingest.patch_passes import block_rows, count_kept, write_patches
+from distfrag._data.ingest.survey import Survey
+from distfrag._data.ingest.vectors import resemblance
 from distfrag._data.rows.store import declare_origins, declare_patches
-from distfrag._data.vectors import resemblance
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.memory import MemoryPlan
@@ -168,16 +167,6 @@ def _cut_block(layout: Layout, index: int) -> np.ndarray:
     rows = block_rows(layout)
     with Cutter(layout) as cutter:
         return cutter.cut(index * rows, min((index + 1) * rows, layout.n_chosen)).patches
-
-
-def input_names(inputs: Any) -> list[str]:
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
-    is_array = getattr(inputs, "ndim", 1) > 1 or not isinstance(inputs, Iterable)
-    names = [] if is_array else list(inputs)
-    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
-        raise InputError("ingest takes one or more paths; an array in memory can go straight to an estimator")
-    return [os.fspath(name) for name in names]
 
 
 def _folders(listing: Listing) -> set[str]:

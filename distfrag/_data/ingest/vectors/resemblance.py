@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from distfrag._data.vectors.files import VectorFile, format_of
-from distfrag._data.vectors.shards import Columns
+from distfrag._data.ingest.vectors.files import VectorFile, format_of
+from distfrag._data.ingest.vectors.shards import Columns
 from distfrag._runtime.errors import InputError
 
 NOTE = "this looks like a table of vectors, not a picture; pass `vectors=True` to read each row as one"

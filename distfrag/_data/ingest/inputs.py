@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from distfrag._data.files.failures import BadFileError
+from distfrag._data.files.names import input_names
 from distfrag._data.files.options import IngestOptions, Reading
 from distfrag._data.images.collection import Images
-from distfrag._data.images.ingest import ImagesJob
 from distfrag._data.images.options import ImageReading
 from distfrag._data.images.store import KIND, StoredImages, reading_of
-from distfrag._data.patches.ingest import input_names
+from distfrag._data.ingest.images import ImagesJob
 from distfrag._runtime.chain import Chain
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import plan_job, run_job

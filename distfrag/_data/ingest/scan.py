@@ -13,7 +13,7 @@ from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.formats.pictures import decode_page, has_header, header_prefix
 from distfrag._data.files.formats.placement import Placement, with_larger_pixels
 from distfrag._data.files.settings import Settings
-from distfrag._data.patches.layout import is_small_picture
+from distfrag._data.ingest.layout import is_small_picture
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.passes import gather_pass

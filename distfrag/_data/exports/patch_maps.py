@@ -1,6 +1,7 @@
 """A value for each patch of a grid, laid out on the pixels of the images."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from distfrag._data.images.maps import nodata_value
 from distfrag._data.images.sources import Sources
 from distfrag._data.images.tiling import Region
-from distfrag._data.rows.store import ORIGINS
+from distfrag._data.rows.origins import PLACE, Origins
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.sources import Computed
-from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, ChunkedArray
 from distfrag._runtime.stores.store import Store
 
 
@@ -42,11 +43,11 @@ class _Axis:
 @dataclass(frozen=True)
 class _Origins:
     sources: Sources
-    arrays: dict[str, StoredArray]
+    arrays: Mapping[str, ChunkedArray]
 
     def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a rising key for each patch of a chunk, made of its image and its top, and its left."""
-        source, page, top, left = (self.arrays[name].read_chunk(index) for name in ORIGINS)
+        source, page, top, left = (self.arrays[name].read_chunk(index) for name in PLACE)
         return self.sources.numbers(source, page) << 31 | top, left
 
     def first_key(self, block: Block) -> int:
@@ -57,8 +58,9 @@ class PatchMaps:
     """Gives each pixel the value of the patch whose middle is nearest, if it covers it and was kept."""
 
     def __init__(self, store: Store, name: str) -> None:
-        self._grid = store.notes.get("ingest", {})
-        if not all(each in store for each in (name, *ORIGINS, "image_height")) or "size" not in self._grid:
+        origins = Origins.of(store)
+        self._grid = origins.reading
+        if not (name in store and origins.are_placed and origins.has_images) or "size" not in self._grid:
             raise InputError(
                 f"{store} does not place its rows in images, so it has no maps; export its labels"
             )
@@ -72,7 +74,7 @@ class PatchMaps:
         self.dtype = np.dtype(np.float32) if self._values.numpy_dtype.kind == "f" else label_type
         widest = int(store["image_width"].read().max())
         self.task_bytes = BLOCK_BYTES + 64 * widest
-        self._origins = _Origins(Sources(store), {each: store[each] for each in ORIGINS})
+        self._origins = _Origins(origins.images, origins.columns)
         self._first_keys = np.empty(0, np.int64)
 
     def prepare(self) -> None:

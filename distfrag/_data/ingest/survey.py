@@ -22,10 +22,10 @@ from distfrag._data.files.pixels import (
     masks_by_alpha,
     working_type,
 )
-from distfrag._data.files.scan import opening_bytes, scan_headers, try_decoding
 from distfrag._data.files.settings import Settings
-from distfrag._data.patches.layout import Layout, group_runs
-from distfrag._data.rows.store import ORIGINS
+from distfrag._data.ingest.layout import Layout, group_runs
+from distfrag._data.ingest.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
 from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory
@@ -133,8 +133,8 @@ class Survey:
         blocks = _count_blocks(layout)
         n_stacks = sum(len(contents.headers) for contents in self.contents)
         tables = [len(self.entries)] * 2 + [n_stacks] * len(self.image_table())
-        chunks = (1 + len(ORIGINS)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
-        return chunks + _OTHER_FILES_PER_ARRAY * (1 + len(ORIGINS) + len(tables)) + 1
+        chunks = (1 + len(PLACE)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
+        return chunks + _OTHER_FILES_PER_ARRAY * (1 + len(PLACE) + len(tables)) + 1
 
     def image_table(self) -> dict[str, np.ndarray]:
         """Return a row for each stack of pages of one size, so that a stack of millions takes one."""

@@ -10,30 +10,24 @@ from distfrag._data.files.failures import printable, reason_for
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header, Reader
-from distfrag._data.files.scan import as_read
 from distfrag._data.files.settings import Settings, pair
+from distfrag._data.ingest.scan import as_read
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.stores.store import Store
 
 
-def source_shape(store: Store, source: int, page: int = 0) -> tuple[int, int]:
-    """Return the height and width of an upright source image, from any store that has origins."""
-    stacks = np.flatnonzero(store["image_source"].read() == source)
-    row = stacks[np.searchsorted(store["image_first_page"].take(stacks), page, side="right") - 1]
-    return int(store["image_height"].take([row])[0]), int(store["image_width"].take([row])[0])
-
-
-def read_source(store: Store, source: int, page: int = 0, *, max_side: int | None = None) -> np.ndarray:
-    """Read a whole source image of a patch store again, with the pixels that its patches have.
+def read_source(origins: Origins, source: int, page: int = 0, *, max_side: int | None = None) -> np.ndarray:
+    """Read a whole source image again, with the pixels that its patches have.
 
     An image with a side over `max_side` gives every n-th pixel, and a tiled one is never held whole.
     Pixels without a value are NaN, unless they were filled.
     """
-    entry = _find_again(store, source)
-    if "transparency" not in store.settings:
-        raise InputError(f"{store} was not made by ingest; give the store that was")
-    resize = pair("resize", store.settings.get("resize"))
-    settings = dataclasses.replace(Settings(**store.settings), frame=None, resize=resize)
+    entry = _find_again(origins, source)
+    if "transparency" not in origins.reading:
+        raise InputError(f"{origins.stores[0]} was not made by ingest; give the store that was")
+    names = {field.name for field in dataclasses.fields(Settings)} & origins.reading.keys()
+    settings = Settings(**{name: origins.reading[name] for name in names})
+    settings = dataclasses.replace(settings, frame=None, resize=pair("resize", settings.resize))
     try:
         with Opener([entry]) as opener, open_reader(opener, [entry], 0, settings.axes) as reader:
             header = [each for each in reader.inspect().headers if each.first_page <= page][-1]
@@ -55,8 +49,8 @@ def _read_page(reader: Reader, header: Header, settings: Settings, page: int, st
     return np.concatenate(bands)
 
 
-def _find_again(store: Store, source: int) -> Entry:
-    name, stamp = store["files"].take([source])[0], store["file_stamp"].take([source])[0]
+def _find_again(origins: Origins, source: int) -> Entry:
+    name, stamp = origins.tables["files"].take([source])[0], origins.tables["file_stamp"].take([source])[0]
     for entry in find_inputs([name]).entries:
         if entry.name == name and entry.version == stamp:
             return entry

@@ -1,0 +1,1 @@
+"""From stores back to image files: maps and patches."""

@@ -1,0 +1,1 @@
+"""From files to stores of patches, images or vectors."""

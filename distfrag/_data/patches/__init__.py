@@ -1,1 +1,0 @@
-"""Cutting image files into a store of patches, and writing patches as pictures."""
