@@ -14,7 +14,7 @@ _ABANDONED_SECONDS = 60.0
 
 
 class Workers(Protocol):
-    """Workers that start when they are first needed. `_cluster` supervises them."""
+    """Workers that start when they are first needed. `clusters` supervises them."""
 
     client: Any  # None until they have started.
     worker_size: tuple[int, int] | None  # A worker's threads and bytes, if known beforehand.
@@ -34,6 +34,7 @@ class Limits:
     local_workers: int = 0
     pool: Workers | None = None
     uses_client: bool = True
+    device: str = "cpu"  # Where networks run.
 
 
 _limits: ContextVar[Limits | None] = ContextVar("distfrag_limits", default=None)

@@ -78,9 +78,9 @@ def allowed_bytes() -> int:
     """Return the memory of the local job: this process and its local workers."""
     limits = current_limits()
     bounds = [machine_bytes(), limits.memory or machine_bytes()]
-    if (data := resource.getrlimit(resource.RLIMIT_DATA)[0]) > 0:
+    if (data := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
         bounds.append(data * (1 + limits.local_workers))
-    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         unused = _LIBRARY_ADDRESSES + _THREAD_ADDRESSES * thread_count()
         bounds.append(max(0, addresses - unused) * (1 + limits.local_workers))
     return min(bounds)

@@ -12,8 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-from distfrag._runtime import passes, shards
+from distfrag._runtime import shards
 from distfrag._runtime.blocks import Block
+from distfrag._runtime.passes import tasks
 
 FOLDER = Path(os.environ["DISTFRAG_TEST_WIRES"])
 SEEDS = FOLDER.parent / "out/kmeans.zarr/_work/checkpoints/descent"  # Saved before the first step.
@@ -66,7 +67,7 @@ async def dask_setup(worker):
         return answer(*arguments)
 
     shards._answer_one = answer_past_the_wire
-    passes.Block = _block_past_the_wire
+    tasks.Block = _block_past_the_wire
     sys.addaudithook(_watch_chunks)
     # Work starts with the first worker, and could end before the others came.
     (FOLDER / f"{HOST}.ready").touch()

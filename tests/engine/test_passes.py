@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray
 import zarr
+from distfrag._runtime.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 from distributed import Client
 
 from distfrag import InputError, resources
@@ -18,7 +19,6 @@ from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache
 from distfrag._runtime.memory import PROCESS_BYTES, plan_memory
 from distfrag._runtime.passes import gather_pass, run_pass
-from distfrag._runtime.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
 ON_LOOPBACK = {

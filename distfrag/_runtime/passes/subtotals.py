@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-Merge = Callable[[Any, Any], Any]
+T = TypeVar("T")
+Merge: TypeAlias = Callable[[T, T], T]  # Joins the totals of earlier and later blocks, and changes neither.
 
 
 class Subtotal(NamedTuple):
@@ -15,7 +16,7 @@ class Subtotal(NamedTuple):
     total: Any
 
 
-def joined(subtotals: Iterable[Subtotal], merge: Merge) -> list[Subtotal]:
+def joined(subtotals: Iterable[Subtotal], merge: Merge[T]) -> list[Subtotal]:
     """Merge each two halves of a branch of the tree, among the subtotals of consecutive runs."""
     kept: list[Subtotal] = []
     for right in subtotals:
@@ -26,10 +27,10 @@ def joined(subtotals: Iterable[Subtotal], merge: Merge) -> list[Subtotal]:
     return kept
 
 
-def grand_total(subtotals: Iterable[Subtotal], merge: Merge) -> Any:
+def grand_total(subtotals: Iterable[Subtotal], merge: Merge[T]) -> T:
     """Return the total of all runs."""
     *earlier, last = joined(subtotals, merge)
-    total = last.total
+    total: T = last.total
     for left in reversed(earlier):
         total = merge(left.total, total)
     return total
@@ -55,10 +56,3 @@ class SharedTree:
 
     def subtotals(self) -> list[Subtotal]:
         return [Subtotal(*place, self._halves[place]) for place in sorted(self._halves)]
-
-
-def shares(n_runs: int, count: int) -> list[range]:
-    """Cut runs into `count` nearly equal stretches, or fewer, at places that cut few branches."""
-    grain = 1 << max(0, (n_runs // (16 * count)).bit_length() - 1)
-    cuts = sorted({round(n_runs * number / count / grain) * grain for number in range(count)} | {n_runs})
-    return list(map(range, cuts, cuts[1:]))

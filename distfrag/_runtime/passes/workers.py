@@ -1,0 +1,100 @@
+"""Running a pass's graph on a Dask cluster, and keeping blocks with the same workers."""
+
+import math
+import time
+import uuid
+import weakref
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import dask.config
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, Task, TaskRef
+
+from distfrag._runtime.blocks import Source
+from distfrag._runtime.limits import await_abandoned
+from distfrag._runtime.passes.subtotals import Subtotal
+from distfrag._runtime.passes.tasks import ignore
+from distfrag._runtime.progress import Progress, is_watched
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Key: TypeAlias = tuple[str, int]
+
+_LONG_MINOR_PASS = 128  # Tasks. Fewer end in seconds, and following them would double their overhead.
+_SLOTS_SECONDS = 1.0  # Asking the scheduler before each of many short passes would slow them.
+_RELEASE_SECONDS = 0.03
+_known_slots: "weakref.WeakKeyDictionary[Client, tuple[float, list[str]]]" = weakref.WeakKeyDictionary()
+_sent_blocks: "weakref.WeakKeyDictionary[Source, tuple[str, list[Future]]]" = weakref.WeakKeyDictionary()
+
+
+def slots_of(client: "Client") -> list[str]:
+    """Return each worker's address, once for each of its threads, as they were a moment ago."""
+    asked, slots = _known_slots.get(client, (-math.inf, []))
+    if not slots or time.monotonic() - asked > _SLOTS_SECONDS:
+        slots = [address for address, threads in sorted(client.nthreads().items()) for _ in range(threads)]
+        _known_slots[client] = time.monotonic(), slots
+    return slots
+
+
+def _home(slots: list[str], number: int, count: int) -> str:
+    """Neighbours share a worker, so that most merges move no data."""
+    return slots[(2 * number + 1) * len(slots) // (2 * count)]
+
+
+def _same(block: object) -> object:
+    return block
+
+
+def sent_blocks(source: Source, client: "Client") -> "list[Future]":
+    """Send the blocks of a source in memory to the workers, once."""
+    if _sent_blocks.get(source, ("",))[0] != client.id:
+        # Submitted, not scattered: the scheduler can then remake a block whose worker died.
+        slots, futures = slots_of(client), []
+        for index in range(source.n_blocks):
+            block, key = DataNode(None, source.read(index)), f"block-{uuid.uuid4().hex}"
+            home = _home(slots, index, source.n_blocks) if slots else None
+            futures.append(
+                client.submit(_same, block, key=key, workers=home, allow_other_workers=bool(slots))
+            )
+        _sent_blocks[source] = client.id, futures
+    return _sent_blocks[source][1]
+
+
+def run_on_workers(
+    graph: dict[Any, Any],
+    roots: list[Key],
+    sizes: dict[Key, int],
+    progress: Progress,
+    client: "Client",
+    slots: list[str],
+) -> list[list[Subtotal]]:
+    """Compute the `roots`. `sizes` gives the rows of each task that reads blocks, and `slots` their homes."""
+    from distributed import as_completed
+
+    # A future for a run itself would keep its summary in a worker's memory until the end.
+    is_shown = is_watched() and len(sizes) > (_LONG_MINOR_PASS if progress.minor else 16)
+    marks = {(f"done-{key[0]}", key[1]): key for key in sizes} if is_shown else {}
+    graph.update({mark: Task(mark, ignore, TaskRef(key)) for mark, key in marks.items()})
+    runs = {key: graph.pop(key) for key in sizes}
+    homes = {"workers": lambda key: _home(slots, key[1], len(runs)), "allow_other_workers": True}
+    layers = {"runs": MaterializedLayer(runs, homes if slots else None), "rest": MaterializedLayer(graph)}
+    whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        futures = client.get(whole, [*roots, *marks], sync=False)
+    try:
+        for future in as_completed(futures[len(roots) :], loop=client.loop) if marks else ():
+            if future.status != "finished":
+                future.result()
+            progress.advance(sizes[marks[future.key]])
+        # Each is fetched as soon as it is ready, while the others are still worked on.
+        results = {each.key: each.result() for each in as_completed(futures[: len(roots)], loop=client.loop)}
+    except BaseException as error:
+        client.cancel(futures)
+        if isinstance(error, Exception):
+            await_abandoned(client, next(iter(sizes))[0])
+        raise
+    # Dask waits 10 ms between messages, so releasing the results now would hold up the next pass.
+    client.loop.add_callback(client.loop.call_later, _RELEASE_SECONDS, futures.clear)
+    progress.advance(sum(sizes.values()) - progress.done)
+    return [results[root] for root in roots]
