@@ -63,6 +63,7 @@ export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=${DASK_DISTRIBUTED__COMM__TIMEO
 export DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT=${DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT:-10m}
 export DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES=8 DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES=[]
 common=(--scheduler-file "$run/scheduler.json" --protocol "$protocol" --no-dashboard --dashboard-address 127.0.0.1:0)
+common+=(--preload distfrag._runtime.clusters.tls_errors)
 
 dask scheduler "${common[@]}" --port 0 "${scheduler_network[@]}" &>"$run/scheduler.log" &
 

@@ -4,10 +4,11 @@ The names in ``__all__`` are the public interface. Every module whose name start
 underscore is private and may change in any release.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from distfrag._runtime.errors import InputError, StoreError
+from distfrag._runtime.errors import NEEDS_WSL, InputError, StoreError
 from distfrag._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__ and sys.platform == "win32":
+        raise ImportError(NEEDS_WSL)
     if name in _HOMES:
         return getattr(import_module(f"distfrag.{_HOMES[name]}"), name)
     if name in __all__:

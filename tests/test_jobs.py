@@ -178,7 +178,9 @@ def test_the_plan_sees_slurms_memory_for_each_core_and_the_address_limit(monkeyp
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     assert memory.allowed_bytes() == 1400 << 20
     monkeypatch.setattr(
-        resource, "getrlimit", lambda kind: (1400 << 20 if kind == resource.RLIMIT_AS else -1, -1)
+        resource,
+        "getrlimit",
+        lambda kind: (1400 << 20 if kind == resource.RLIMIT_AS else resource.RLIM_INFINITY, -1),
     )
     assert memory.allowed_bytes() < 700 << 20
 

@@ -3,15 +3,14 @@
 import ctypes
 import gc
 import os
-import resource
 import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from distfrag._cli.parsing import COMMANDS, as_command
-from distfrag._runtime.errors import InputError
+from distfrag._runtime.errors import NEEDS_WSL, InputError
 from distfrag._version import __version__
 
 _M_ARENA_MAX = -8  # From malloc.h.
@@ -46,7 +45,7 @@ def _stop(number: int, _: object) -> None:
     raise _Stopped(signal.Signals(number).name)
 
 
-def _raise_again(unraisable: Any) -> None:
+def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
     """A stop raised inside a finaliser or a C callback is swallowed, so send it again in a moment."""
     if not isinstance(unraisable.exc_value, _Stopped):
         sys.__unraisablehook__(unraisable)
@@ -63,13 +62,18 @@ def _fail(message: object, code: int) -> None:
 
 def _share_one_heap_under_ulimit() -> None:
     """glibc gives each thread a heap, and `ulimit -d` and `-v` count each at the most that it ever held."""
-    is_capped = any(resource.getrlimit(cap)[0] > 0 for cap in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    import resource  # Not at the top, since Windows lacks it and should be told so.
+
+    caps = (resource.RLIMIT_DATA, resource.RLIMIT_AS)
+    is_capped = any(resource.getrlimit(cap)[0] != resource.RLIM_INFINITY for cap in caps)
     if is_capped and sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
 
 
 def main() -> None:
     """Exit with 0 when done, 2 on bad usage or input, and 1 on anything else."""
+    if sys.platform == "win32":
+        _fail(NEEDS_WSL, 2)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.

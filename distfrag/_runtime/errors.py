@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 _OPTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
+NEEDS_WSL = "distfrag does not run on Windows itself; install it in WSL, the Windows Subsystem for Linux"
+
 
 class InputError(ValueError):
     """Bad data or a bad setting. The message names the cause and the cure."""

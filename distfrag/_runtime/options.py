@@ -57,6 +57,7 @@ OutputDirectory = Annotated[Location, output_option("The folder for the stores a
 Results = Annotated[Location, argument("A folder of stores, as `run` makes, or one store.", "DIR")]
 Seed = Annotated[int, Option("Seed of every random choice.")]
 UnusedSeed = Annotated[int, Option("Accepted as in other commands; this one draws nothing.", recorded=False)]
+Device = Annotated[str | None, _resource("Where a network runs. By default, on the processor.", "cpu|cuda")]
 Overwrite = Annotated[
     bool, Option("Replace the output. The old one stands until the new one is complete.", recorded=False)
 ]
@@ -182,7 +183,7 @@ class ExportOptions(Computing):
                 raise InputError(f"`{name}` applies only to maps; leave it out")
 
 
-RESOURCES = tuple(field.name for field in dataclasses.fields(Computing))
+RESOURCES = (*(field.name for field in dataclasses.fields(Computing)), "device")
 
 
 def including(

@@ -63,14 +63,20 @@ CANCELLING = 'echo "$@" >>cancelled'
 SLURM = {"sbatch": submitting("Submitted batch job 7"), "squeue": "echo 7 PENDING", "scancel": CANCELLING}
 
 
+BANNER = "Maintenance on 12 March\n2027\n1200.50\nJob 99 of yours has ended; 3 are left"
+
+
+@pytest.mark.parametrize("around", ["{}", BANNER + "\n{}", "{}\n" + BANNER])
 @pytest.mark.parametrize("kind", SYSTEMS)
-def test_a_job_is_submitted_watched_and_cancelled(kind, stand_in):
+def test_a_job_is_submitted_watched_and_cancelled(kind, around, stand_in):
     commands, receipt, listing, state = SYSTEMS[kind]
-    stand_in(**dict(zip(commands, [submitting(receipt), f"echo '{listing}'", CANCELLING], strict=True)))
-    with pytest.raises(TimeoutError, match=f"job 4711 {state};"):
+    bodies = [submitting(around.format(receipt)), f"echo '{listing}'", CANCELLING]
+    stand_in(**dict(zip(commands, bodies, strict=True)))
+    whole_id = receipt if kind == "pbs" else "4711"
+    with pytest.raises(TimeoutError, match=f"job {whole_id} {state};"):
         start(kind)
     assert "dask_worker tls://127.0.0.1:" in Path("submitted").read_text()
-    assert Path("cancelled").read_text() == "4711\n"
+    assert Path("cancelled").read_text() == f"{whole_id}\n"
     assert not list(Path("distfrag-logs").iterdir())  # The key is gone.
 
 
@@ -79,7 +85,7 @@ def test_a_job_is_submitted_watched_and_cancelled(kind, stand_in):
     [
         "Submitted batch job 7 on cluster far-2",
         "7;far-2",
-        "You have 1200 hours left\nSubmitted batch job 7 on cluster far-2",
+        "Hours left:\n1200\nSubmitted batch job 7 on cluster far-2",
     ],
 )
 def test_a_job_on_another_slurm_cluster_is_watched_and_cancelled_there(stand_in, receipt):
@@ -104,9 +110,19 @@ def test_jobs_of_one_number_on_two_clusters_are_kept_apart(stand_in):
 def test_a_job_on_another_pbs_server_is_watched_and_cancelled_there(stand_in):
     listing = '[ "$1" = @far ] && echo 7.far distfrag ada 0 Q work'
     stand_in(qsub=submitting("7.far"), qstat=listing, qdel=CANCELLING)
-    with pytest.raises(TimeoutError, match="job 7 on far Q;"):
+    with pytest.raises(TimeoutError, match=r"job 7\.far on far Q;"):
         start("pbs", "interface: lo\nqueue: work@far")
-    assert Path("cancelled").read_text() == "7@far\n"
+    assert Path("cancelled").read_text() == "7.far@far\n"
+
+
+@pytest.mark.parametrize("kind", SYSTEMS)
+@pytest.mark.parametrize("answer", ["echo Project 17 is closed >&2; exit 1", "echo Project 17 is closed"])
+def test_a_refusal_is_quoted_and_no_job_is_cancelled(kind, answer, stand_in):
+    submit, _, cancel = SYSTEMS[kind][0]
+    stand_in(**{submit: answer, cancel: CANCELLING})
+    with pytest.raises(InputError, match=r"refused \(.*Project 17 is closed\)"):
+        start(kind)
+    assert not Path("cancelled").exists()
 
 
 def test_jobs_that_could_not_be_cancelled_are_named(stand_in, caplog):

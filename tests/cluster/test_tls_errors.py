@@ -4,6 +4,8 @@ import asyncio
 import socket
 import ssl
 
+import dask
+from distributed import Client, LocalCluster
 from tornado.iostream import SSLIOStream, StreamClosedError
 
 from distfrag import resources
@@ -41,3 +43,31 @@ def test_a_write_to_a_dead_peer_leaves_other_connections_open(tmp_path):
         client = active_client()
         assert asyncio.run(message_after_a_broken_pipe()) == b"alive"
         assert list(client.run(message_after_a_broken_pipe).values()) == [b"alive"]
+
+
+def test_a_cluster_that_is_only_joined_is_not_patched(tmp_path):
+    def closer():
+        return SSLIOStream.close.__module__
+
+    write_key(key := tmp_path / "key.pem")
+    pairs = {role: {"cert": str(key), "key": str(key)} for role in ("client", "scheduler", "worker")}
+    on_loopback = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        dask.config.set(
+            {
+                "distributed.comm.tls": {
+                    "ca-file": str(key),
+                    "min-version": 1.2,
+                    "max-version": None,
+                    "ciphers": None,
+                    **pairs,
+                }
+            }
+        ),
+        LocalCluster(n_workers=1, host="127.0.0.1", protocol="tls", **on_loopback) as cluster,
+    ):
+        with resources(scheduler=cluster.scheduler_address):
+            active_client()
+        with Client(cluster) as client:
+            assert list(client.run(closer).values()) == ["tornado.iostream"]
+        assert not any("distfrag" in str(plugin) for plugin in cluster.scheduler.worker_plugins.values())

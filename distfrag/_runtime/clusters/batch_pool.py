@@ -11,16 +11,19 @@ import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 
-from distfrag._runtime.clusters.batch_systems import JobId
+from distfrag._runtime.clusters.batch_systems import JobId, RefusalError
 from distfrag._runtime.clusters.keys import security_with, write_key
 from distfrag._runtime.clusters.network import listening_place
 from distfrag._runtime.clusters.pool import DASK_SETTINGS, NO_PAGES, Pool, silence_dask
 from distfrag._runtime.clusters.spec import ClusterSpec
 from distfrag._runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _TRIES = 3  # Jobs in a row that may fail at once, before their place is given up.
 _HEALTHY_SECONDS = 30.0  # A job whose workers stayed this long did not fail at once.
@@ -80,7 +83,7 @@ class BatchPool(Pool):
             options |= {"protocol": "tls", "security": security_with(self._key)}
         return options
 
-    def _connect(self, stack: contextlib.ExitStack) -> Any:
+    def _connect(self, stack: contextlib.ExitStack) -> "Client":
         from distributed import Client, Scheduler, SpecCluster
 
         spec = self._spec
@@ -118,8 +121,8 @@ class BatchPool(Pool):
         job = self._spec.job(scheduler.contact_address or scheduler.address, name, self._key)
         try:
             job_id = self._spec.system.submit(job)
-        except (RuntimeError, ValueError) as error:
-            self._refusal = " ".join(str(error).rpartition("stderr:")[2].split()) or "no reason given"
+        except RefusalError as error:
+            self._refusal = str(error)
             if not self._live and not self._ended:
                 raise InputError(
                     f"the job was refused ({self._refusal}); correct the cluster file, "
@@ -139,8 +142,8 @@ class BatchPool(Pool):
         for job in self._live:
             if (states := listings[job.id.cluster]) is None:
                 continue
-            if job.id in states:
-                job.state, job.was_listed = states[job.id], True
+            if job.id.number in states:
+                job.state, job.was_listed = states[job.id.number], True
                 if system.has_ended(job.state):
                     ended.append(job)
             elif job.was_listed or self._polled - job.submitted > _UNLISTED_SECONDS:
@@ -163,7 +166,7 @@ class BatchPool(Pool):
         else:
             raise ChildProcessError(f"the worker jobs keep failing: {self._situation()}")
 
-    def _tend(self, client: Any) -> int:
+    def _tend(self, client: "Client") -> int:
         workers = list(self._cluster.scheduler_info["workers"].values())
         staffed = {"-".join(str(worker["name"]).split("-")[:2]) for worker in workers}
         now, absent = time.monotonic(), []

@@ -1,6 +1,5 @@
 """What dask-jobqueue does not know of each batch system: its time format, its jobs and its nodes."""
 
-import asyncio
 import contextlib
 import functools
 import os
@@ -11,11 +10,14 @@ import subprocess
 from collections.abc import Collection
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dask.utils import parse_timedelta
 
 from distfrag._runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from dask_jobqueue.core import Job
 
 _COMMAND_SECONDS = 20
 
@@ -57,18 +59,28 @@ def _ask(*command: str) -> str | None:
 class JobId(NamedTuple):
     """Each cluster numbers its own jobs. `cluster` is empty for the one that commands go to by default."""
 
-    number: str
+    number: str  # Listings cut a long id short, so jobs are found there by this.
+    server: str = ""  # What PBS puts after the number, with its dot.
     cluster: str = ""
 
     def __str__(self) -> str:
-        return f"{self.number} on {self.cluster}" if self.cluster else self.number
+        return self.number + self.server + (f" on {self.cluster}" if self.cluster else "")
+
+
+class RefusalError(Exception):
+    """The batch system did not take a job. The message is what it printed."""
 
 
 @dataclass(frozen=True)
 class BatchSystem:
-    """`clock_units` gives the seconds in each field of a walltime of one, two and three fields."""
+    """`clock_units` gives the seconds in each field of a walltime of one, two and three fields.
+
+    `receipts` are the forms in which a submission gives its id, the surest first. A site may print a
+    banner with other numbers round it.
+    """
 
     kind: str
+    receipts: tuple[str, ...]
     clock_units: tuple[tuple[int, ...], ...]
     listing: tuple[str, ...]
     state_columns: slice
@@ -93,13 +105,25 @@ class BatchSystem:
     def format_walltime(self, seconds: int) -> str:
         return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
-    def submit(self, job: Any) -> JobId:
-        """Submit one of dask-jobqueue's jobs, or raise RuntimeError or ValueError."""
-        asyncio.run(job.start())
-        return JobId(job.job_id)
+    def submit(self, job: "Job") -> JobId:
+        """Submit the script of one of dask-jobqueue's jobs. Its own call would hide why LSF refused."""
+        with job.job_file() as script, open(script) as text:
+            is_piped = getattr(job, "use_stdin", False)
+            done = subprocess.run(
+                [*shlex.split(job.submit_command), *([] if is_piped else [script])],
+                stdin=text if is_piped else subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        for receipt in () if done.returncode else self.receipts:
+            if found := list(re.finditer(receipt, done.stdout, re.MULTILINE)):
+                return JobId(**found[-1].groupdict(""))
+        said = " ".join(f"{done.stderr} {done.stdout}".split()) or "no reason given"
+        raise RefusalError(said if done.returncode else f"no job's id is in the answer: {said}")
 
-    def cancel_command(self, numbers: list[str], cluster: str) -> list[str]:
-        return [self.job_class().cancel_command, *numbers]
+    def cancel_command(self, jobs: list[JobId], cluster: str) -> list[str]:
+        return [self.job_class().cancel_command, *(job.number for job in jobs)]
 
     def listing_command(self, cluster: str) -> list[str]:
         return list(self.listing)
@@ -109,22 +133,22 @@ class BatchSystem:
         failed = []
         for cluster in sorted({job.cluster for job in jobs}):
             its_jobs = [job for job in jobs if job.cluster == cluster]
-            command = self.cancel_command([job.number for job in its_jobs], cluster)
+            command = self.cancel_command(its_jobs, cluster)
             if _ask(*command) is None:  # Some systems count a job that has ended as a failure.
                 states = self.job_states(cluster)
                 if states is None or any(
-                    job in states and not self.has_ended(states[job]) for job in its_jobs
+                    job.number in states and not self.has_ended(states[job.number]) for job in its_jobs
                 ):
                     failed.append(shlex.join(command))
         return failed
 
-    def job_states(self, cluster: str) -> dict[JobId, str] | None:
-        """Return the state of each job that the user has on a cluster, or None if it does not answer."""
+    def job_states(self, cluster: str) -> dict[str, str] | None:
+        """Return the states of the user's jobs on a cluster, by number, or None if it does not answer."""
         if (listing := _ask(*self.listing_command(cluster))) is None:
             return None
         rows = ((re.match(r"\s*(\d+)", line), line.split()) for line in listing.splitlines())
         return {
-            JobId(number[1], cluster): " ".join(row[self.state_columns]).removesuffix(" (None)")
+            number[1]: " ".join(row[self.state_columns]).removesuffix(" (None)")
             for number, row in rows
             if number
         }
@@ -140,13 +164,8 @@ class BatchSystem:
 class _Slurm(BatchSystem):
     """A directive or a variable can send a job to one of several clusters. Only sbatch knows to which."""
 
-    def submit(self, job: Any) -> JobId:
-        # A site's wrapper may print other numbers first. The second form is that of --parsable.
-        job.job_id_regexp = r"(?m)(?:batch job |^(?=\d+(?:;\S+)?$))(?P<job_id>\d+(?:(?: on cluster |;)\S+)?)"
-        return JobId(*re.split(" on cluster |;", super().submit(job).number))
-
-    def cancel_command(self, numbers: list[str], cluster: str) -> list[str]:
-        return ["scancel", *(["-M", cluster] if cluster else []), *numbers]
+    def cancel_command(self, jobs: list[JobId], cluster: str) -> list[str]:
+        return ["scancel", *(["-M", cluster] if cluster else []), *(job.number for job in jobs)]
 
     def listing_command(self, cluster: str) -> list[str]:
         return [*self.listing, *(["-M", cluster] if cluster else [])]
@@ -160,12 +179,12 @@ class _Slurm(BatchSystem):
 class _Pbs(BatchSystem):
     """A queue written as NAME@SERVER belongs to another server."""
 
-    def submit(self, job: Any) -> JobId:
+    def submit(self, job: "Job") -> JobId:
         servers = re.findall(r"(?m)^#PBS -q \S*@(\S+)", job.job_header)
-        return JobId(super().submit(job).number, servers[-1] if servers else "")
+        return super().submit(job)._replace(cluster=servers[-1] if servers else "")
 
-    def cancel_command(self, numbers: list[str], cluster: str) -> list[str]:
-        return ["qdel", *(f"{number}@{cluster}" if cluster else number for number in numbers)]
+    def cancel_command(self, jobs: list[JobId], cluster: str) -> list[str]:
+        return ["qdel", *(job.number + job.server + (f"@{cluster}" if cluster else "") for job in jobs)]
 
     def listing_command(self, cluster: str) -> list[str]:
         return [*self.listing, *([f"@{cluster}"] if cluster else [])]
@@ -181,13 +200,30 @@ _SLURM_ENDS = (
     "BOOT_FAIL CANCELLED COMPLETED COMPLETING DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 )
 _SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T (%r)")
+_BARE_RECEIPT = r"^\s*(?P<number>\d+)\s*$"
+_SLURM_RECEIPTS = (
+    r"batch job (?P<number>\d+)(?: on cluster (?P<cluster>\S+))?",
+    r"^(?P<number>\d+)(?:;(?P<cluster>\S+))?$",  # With --parsable.
+)
+_PBS_RECEIPTS = (r"^\s*(?P<number>\d+)(?P<server>\.[\d.-]*[A-Za-z][\w.-]*)\s*$", _BARE_RECEIPT)
+_SGE_RECEIPTS = (r"Your job (?P<number>\d+) .*submitted", _BARE_RECEIPT)
+_LSF_RECEIPTS = (r"Job <(?P<number>\d+)> is submitted",)
 
 SYSTEMS = {
     system.kind: system
     for system in (
-        _Slurm("slurm", ((60,), (60, 1), (3600, 60, 1)), _SQUEUE, slice(1, None), _SLURM_ENDS),
-        _Pbs("pbs", _SECONDS_LAST, ("qstat",), slice(4, 5), "C E F"),
-        BatchSystem("sge", _SECONDS_LAST, ("qstat",), slice(4, 5), "Eqw dr"),
-        _Lsf("lsf", ((60,), (3600, 60), (3600, 60, 1)), ("bjobs", "-a"), slice(2, 3), "DONE EXIT"),
+        _Slurm(
+            "slurm", _SLURM_RECEIPTS, ((60,), (60, 1), (3600, 60, 1)), _SQUEUE, slice(1, None), _SLURM_ENDS
+        ),
+        _Pbs("pbs", _PBS_RECEIPTS, _SECONDS_LAST, ("qstat",), slice(4, 5), "C E F"),
+        BatchSystem("sge", _SGE_RECEIPTS, _SECONDS_LAST, ("qstat",), slice(4, 5), "Eqw dr"),
+        _Lsf(
+            "lsf",
+            _LSF_RECEIPTS,
+            ((60,), (3600, 60), (3600, 60, 1)),
+            ("bjobs", "-a"),
+            slice(2, 3),
+            "DONE EXIT",
+        ),
     )
 }

@@ -7,7 +7,7 @@ import pkgutil
 import time
 from pathlib import Path
 from ssl import SSLError
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.utils import parse_timedelta
@@ -15,6 +15,9 @@ from dask.utils import parse_timedelta
 from distfrag._runtime.clusters.pool import DEFAULT_TIMEOUT, Pool
 from distfrag._runtime.errors import InputError
 from distfrag._version import __version__
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _COUNT_SECONDS = 2.0
 
@@ -32,6 +35,7 @@ def _is_address(text: str) -> bool:
 class JoinedPool(Pool):
     """`scheduler` is an address, or the file that `dask scheduler --scheduler-file` writes."""
 
+    _is_ours = False
     _closing_seconds = 2.0  # Nothing is ours to stop, so do not sit out an attempt to connect.
 
     def __init__(self, scheduler: str) -> None:
@@ -58,7 +62,7 @@ class JoinedPool(Pool):
             with contextlib.suppress(OSError):
                 os.listdir(file.parent)  # Or NFS goes on saying that the file is missing.
 
-    def _connect(self, stack: contextlib.ExitStack) -> Any:
+    def _connect(self, stack: contextlib.ExitStack) -> "Client":
         from distributed import Client
         from distributed.comm.core import FatalCommClosedError
 
@@ -84,7 +88,7 @@ class JoinedPool(Pool):
                 "check the address, and that the scheduler runs"
             ) from error
 
-    def _check_versions(self, client: Any, workers: set[str]) -> None:
+    def _check_versions(self, client: "Client", workers: set[str]) -> None:
         answers = client.run(
             pkgutil.resolve_name, "distfrag:__version__", workers=list(workers), on_error="return"
         )
@@ -94,7 +98,7 @@ class JoinedPool(Pool):
                 raise InputError(f"the worker {worker} has {found}; install distfrag {__version__} there")
         self._checked |= workers
 
-    def _tend(self, client: Any) -> int:
+    def _tend(self, client: "Client") -> int:
         if client.status == "closed":
             raise ConnectionError(f"the scheduler at {self._address} is gone; start it again")
         if not self._count or time.monotonic() - self._counted > _COUNT_SECONDS:

@@ -5,11 +5,14 @@ import logging
 import os
 import signal
 from multiprocessing import resource_tracker
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 
 from distfrag._runtime.clusters.pool import DASK_SETTINGS, NO_PAGES, Pool, silence_dask
+
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
 
 _LOOPBACK = "127.0.0.1"
 
@@ -44,7 +47,7 @@ def _start_resource_tracker() -> None:
         _restore_environment({"PYTHONWARNINGS": filters})
 
 
-def _kill_workers(cluster: Any) -> None:
+def _kill_workers(cluster: "LocalCluster") -> None:
     """Workers hold nothing of value and write atomically, so do not wait for their tasks."""
     for nanny in list(cluster.workers.values()):
         nanny.close_gracefully()  # This only tells it not to restart its worker.
@@ -53,7 +56,7 @@ def _kill_workers(cluster: Any) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-async def _replace_closed_nannies(cluster: Any) -> None:
+async def _replace_closed_nannies(cluster: "LocalCluster") -> None:
     """A worker that loses its connection to the scheduler closes its nanny too, so nothing restarts it."""
     closed = [name for name, nanny in cluster.workers.items() if nanny.status.name == "closed"]
     for name in closed:
@@ -72,7 +75,7 @@ class LocalPool(Pool):
         self._workers, self._threads, self._worker_bytes = workers, threads, worker_bytes
         self._addresses: set[str] = set()
 
-    def _connect(self, stack: contextlib.ExitStack) -> Any:
+    def _connect(self, stack: contextlib.ExitStack) -> "Client":
         from distributed import Client, LocalCluster
 
         _start_resource_tracker()  # Starting it unblocks SIGINT, so get that over with.
@@ -109,7 +112,7 @@ class LocalPool(Pool):
         stack.callback(_kill_workers, cluster)
         return stack.enter_context(contextlib.closing(Client(cluster)))
 
-    def _tend(self, client: Any) -> int:
+    def _tend(self, client: "Client") -> int:
         addresses = set(client.cluster.scheduler_info["workers"])
         for _ in self._addresses - addresses:
             _log.warning("a worker died; another takes its place and repeats its tasks")

@@ -6,10 +6,14 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from distfrag._runtime.clusters.tls_errors import error_clearer
+from distfrag._runtime.clusters import tls_errors
 from distfrag._runtime.progress import LOG_SECONDS
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from tornado.ioloop import IOLoop
 
 DEFAULT_TIMEOUT = 3600.0
 _TEND_SECONDS = 0.25
@@ -37,7 +41,7 @@ def silence_dask(stack: contextlib.ExitStack) -> None:
     stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
 
 
-def _keep_running(loop: Any, stack: contextlib.ExitStack) -> None:
+def _keep_running(loop: "IOLoop", stack: contextlib.ExitStack) -> None:
     """Let a client's event loop outlive it. A call that meets the loop as it stops would wait for ever."""
     from distributed.utils import LoopRunner
 
@@ -57,6 +61,7 @@ class Pool(ABC):
     expected_workers = 0  # How many are up or on their way, if that is known.
     timeout = DEFAULT_TIMEOUT  # For how long there may be no worker.
     _closing_seconds = 60.0
+    _is_ours = True  # Nothing is changed in the processes of a cluster that we only join.
 
     def __init__(self) -> None:
         self.client: Any = None
@@ -66,11 +71,11 @@ class Pool(ABC):
         self._lock = threading.Lock()
 
     @abstractmethod
-    def _connect(self, stack: contextlib.ExitStack) -> Any:
+    def _connect(self, stack: contextlib.ExitStack) -> "Client":
         """Return a client, and put on the stack whatever closes it."""
 
     @abstractmethod
-    def _tend(self, client: Any) -> int:
+    def _tend(self, client: "Client") -> int:
         """Return the number of workers, after replacing those that are lost."""
 
     @abstractmethod
@@ -115,16 +120,14 @@ class Pool(ABC):
                 self._ready.set()
             self._closing.wait()
 
-    def _connect_mended(self, stack: contextlib.ExitStack) -> Any:
-        clearer = error_clearer()
-        clearer.setup()  # First, since a scheduler that we start runs in this process.
+    def _connect_mended(self, stack: contextlib.ExitStack) -> "Client":
+        tls_errors.dask_setup()  # First, since a scheduler that we start runs in this process.
         client = self._connect(stack)
-        if client.scheduler.address.startswith("tls://"):
-            client.run_on_scheduler(clearer.setup)
-            client.register_plugin(clearer)
+        if self._is_ours and client.scheduler.address.startswith("tls://"):
+            client.register_worker_callbacks(tls_errors.dask_setup)
         return client
 
-    def _watch(self, client: Any) -> None:
+    def _watch(self, client: "Client") -> None:
         last_seen = last_told = time.monotonic()
         while not self._closing.is_set():
             count, now = self._tend(client), time.monotonic()

@@ -17,7 +17,7 @@ from distfrag._runtime.clusters.pool import Pool
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import Limits, current_limits, limited_to
 from distfrag._runtime.memory import PROCESS_BYTES, allowed_bytes, require_spare
-from distfrag._runtime.parameters import whole_number
+from distfrag._runtime.parameters import one_of, whole_number
 
 
 def _size(memory: object) -> int | None:
@@ -92,6 +92,7 @@ def resources(
     memory: int | str | None = None,
     scheduler: str | os.PathLike[str] | None = None,
     cluster: str | os.PathLike[str] | None = None,
+    device: str | None = None,
 ) -> Iterator[None]:
     """Choose where the enclosed work runs, and within how much memory.
 
@@ -113,6 +114,8 @@ def resources(
         Join a running Dask cluster, by its address or its scheduler file. It is left running.
     cluster : str or path, optional
         A YAML file that describes worker jobs for Slurm, PBS, SGE or LSF.
+    device : {"cpu", "cuda"}, optional
+        Where networks run. By default, on the processor.
 
     Raises
     ------
@@ -141,8 +144,9 @@ def resources(
         limits = Limits(threads or max(1, CPU_COUNT // workers), size, workers)
     else:
         limits = dataclasses.replace(Limits() if chosen else outer, threads=threads, memory=size)
+    device = outer.device if device is None else one_of("device", device, ("cpu", "cuda"))
     with contextlib.ExitStack() as stack:
-        stack.enter_context(limited_to(limits))
+        stack.enter_context(limited_to(dataclasses.replace(limits, device=device)))
         require_spare(f"a driver with {workers} worker(s)" if workers else "the program itself", 0)
         if chosen:
             stack.enter_context(_using(_make_pool(scheduler, cluster)))

@@ -9,28 +9,19 @@ import ssl
 from typing import Any
 
 
-def error_clearer() -> Any:
-    """Return a Dask plugin whose `setup` mends a process. It travels by value, so needs no distfrag there."""
-    from distributed import WorkerPlugin
+def dask_setup(server: object = None) -> None:
+    """Mend this process. Under this name, `dask scheduler` and `dask worker` call it with `--preload`."""
+    from tornado.iostream import SSLIOStream
 
-    class ErrorClearer(WorkerPlugin):
-        name, idempotent = "distfrag-tls-errors", True
+    close = SSLIOStream.close
+    if close.__module__ == __name__:
+        return
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-        def setup(self, worker: Any = None) -> None:
-            from tornado.iostream import SSLIOStream
+    def close_and_clear(*arguments: Any, **options: Any) -> None:
+        # Python has no call that empties the queue, but it does so when it refuses a cipher.
+        with contextlib.suppress(ssl.SSLError):
+            context.set_ciphers("no such cipher")
+        close(*arguments, **options)
 
-            close = SSLIOStream.close
-            if hasattr(close, "clears_errors"):
-                return
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-            def close_and_clear(*arguments: Any, **options: Any) -> None:
-                # Python has no call that empties the queue, but it does so when it refuses a cipher.
-                with contextlib.suppress(ssl.SSLError):
-                    context.set_ciphers("no such cipher")
-                close(*arguments, **options)
-
-            close_and_clear.clears_errors = True  # type: ignore[attr-defined]
-            SSLIOStream.close = close_and_clear  # type: ignore[method-assign]
-
-    return ErrorClearer()
+    SSLIOStream.close = close_and_clear  # type: ignore[method-assign]

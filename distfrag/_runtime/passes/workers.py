@@ -95,6 +95,7 @@ def run_on_workers(
             await_abandoned(client, next(iter(sizes))[0])
         raise
     # Dask waits 10 ms between messages, so releasing the results now would hold up the next pass.
+    assert client.loop is not None
     client.loop.add_callback(client.loop.call_later, _RELEASE_SECONDS, futures.clear)
     progress.advance(sum(sizes.values()) - progress.done)
     return [results[root] for root in roots]
