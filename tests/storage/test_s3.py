@@ -138,6 +138,50 @@ def test_a_live_claim_blocks_and_a_dead_one_does_not(s3, bucket, scene, monkeypa
     assert not s3.find(f"{url}/_work")
 
 
+def answering(monkeypatch, change):
+    """Let `change` stand between the mock and its conditional writes, as another server would."""
+    from moto.s3.responses import S3Response
+
+    put = S3Response.put_object
+    monkeypatch.setattr(
+        S3Response, "put_object", lambda own: change(own, put) if "If-None-Match" in own.headers else put(own)
+    )
+
+
+def refusal(status, code):
+    return status, {}, f"<Error><Code>{code}</Code><Message>No.</Message></Error>"
+
+
+def test_a_killed_job_resumes_where_a_refusal_names_no_condition(s3, bucket, scene, monkeypatch):
+    from moto.s3.exceptions import PreconditionFailed
+
+    conflicts = [refusal(409, "ConditionalRequestConflict")] * 2
+
+    def tersely(request, put):
+        try:
+            return conflicts.pop() if conflicts else put(request)
+        except PreconditionFailed:
+            return refusal(412, "PreconditionFailed")
+
+    answering(monkeypatch, tersely)
+    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.05)
+    s3.pipe_file(f"{bucket}/p.zarr/{CLAIM}", b'{"token": "t", "host": "gone", "pid": 1, "started": 0}')
+    assert distfrag.ingest(scene, f"{bucket}/p.zarr", size=16)["n_patches"] == 49
+    assert not conflicts
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused_untouched(s3, bucket, scene, monkeypatch):
+    def regardless(request, put):
+        request.headers = {name: value for name, value in request.headers.items() if name != "If-None-Match"}
+        return put(request)
+
+    answering(monkeypatch, regardless)
+    s3.pipe_file(f"{bucket}/p.zarr/{CLAIM}", b"of a live job")
+    with pytest.raises(InputError, match="ignores conditional writes"):
+        distfrag.ingest(scene, f"{bucket}/p.zarr", size=16)
+    assert list(s3.cat(s3.find(bucket)).values()) == [b"of a live job"]
+
+
 def test_overwriting_removes_only_its_own_store(s3, bucket, scene):
     for name in ("p1.zarr", "p[1].zarr", "p[1].zarr.old"):
         distfrag.ingest(scene, f"{bucket}/{name}", size=16)

@@ -112,6 +112,7 @@ class Claim:
                     return content
 
     def acquire(self) -> None:
+        self._folder.require_exclusive_creation()
         _held.add(self._token)
         try:
             # Several jobs may find the claim dead at once; only one can create its successor's file.

@@ -8,10 +8,12 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from distfrag._runtime.options import Location as Location
 
 WORK = "_work"  # What only an unfinished store holds: its claim, checkpoints and replacement.
 _UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.tmp")  # The name of a file while it is written.
+_CONFLICT_SECONDS = (0.1, 0.5, 2.0, 5.0)  # Pauses while another client writes the same object.
 
 
 class Room(NamedTuple):
@@ -160,6 +163,9 @@ class Folder:
             target.unlink()
             raise OSError(error.errno, error.strerror, str(target)) from None
 
+    def require_exclusive_creation(self) -> None:
+        """Refuse a place where `create` would replace a file. A file system never does."""
+
     def remove(self, name: str) -> None:
         """Remove a file or a tree, if it is there."""
         path = self.path(name)
@@ -275,10 +281,36 @@ class RemoteFolder(Folder):
         self._put(name, content)
 
     def create(self, name: str, content: bytes) -> None:
+        """Go by the HTTP status, since servers word their refusals differently."""
+        with self._at(name) as (system, path):
+            _make_parent(system, path)
+            for pause in (*_CONFLICT_SECONDS, None):
+                try:
+                    system.pipe_file(path, content, mode="create")
+                    return
+                except FileNotFoundError:
+                    raise NotADirectoryError(errno.ENOTDIR, "its bucket does not exist") from None
+                except OSError as error:
+                    reply = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+                    if reply.get("HTTPStatusCode") == HTTPStatus.PRECONDITION_FAILED:
+                        raise FileExistsError(errno.EEXIST, "it exists") from None
+                    if reply.get("HTTPStatusCode") != HTTPStatus.CONFLICT or pause is None:
+                        raise
+                    time.sleep(pause)
+
+    def require_exclusive_creation(self) -> None:
+        trial = f"{WORK}/trial-{uuid.uuid4().hex}"
+        self.create(trial, b"1")
         try:
-            self._put(name, content, mode="create")
-        except FileNotFoundError:
-            raise NotADirectoryError(errno.ENOTDIR, "its bucket does not exist") from None
+            self.create(trial, b"2")
+        except FileExistsError:
+            return
+        finally:
+            self.remove(trial)
+        raise InputError(
+            f"the server of {self} ignores conditional writes (If-None-Match), so nothing would keep two "
+            "jobs from sharing this output; upgrade the server, or write to a folder and copy that"
+        )
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._at(name) as (system, path):
