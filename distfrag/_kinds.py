@@ -67,6 +67,7 @@ class Model:
 @dataclass(frozen=True)
 class Kind:
     maker: str  # The command that writes it.
+    version: int = 1  # Raise it when the steps change, so that no job goes on from work begun with others.
     model: Model | None = None
     columns: Callable[["Store"], "Source | None"] | None = None  # Its part of the table of labels.
     exports: Exports = field(default_factory=dict)  # For each WHAT of `export`.

@@ -27,7 +27,7 @@ _JSON = inspect.Parameter(
 )
 
 
-def _flags(field: Declared) -> tuple[str, ...]:
+def flags_of(field: Declared) -> tuple[str, ...]:
     return field.option.flags or (f"--{field.name.replace('_', '-')}",)
 
 
@@ -48,7 +48,7 @@ def _parameter(field: Declared) -> inspect.Parameter:
     if option.is_argument:
         described = typer.Argument(**shown)
     else:
-        flags = _flags(field)
+        flags = flags_of(field)
         if kind is bool and default is not False:
             flags = (f"{flags[0]}/--no-{flags[0][2:]}",)
         described = typer.Option(*flags, **shown, show_default=option.default_text or True)
@@ -78,7 +78,7 @@ def with_flags(text: str, fields: Iterable[Declared]) -> str:
     def spell(name: str, value: str | None) -> str | None:
         if name not in known:
             return None
-        flag = _flags(known[name])[0]
+        flag = flags_of(known[name])[0]
         if value in (None, "True"):
             return flag
         return f"--no-{flag[2:]}" if value == "False" else f"{flag} {str(value).strip(_QUOTES)}"

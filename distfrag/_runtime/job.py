@@ -110,6 +110,8 @@ def run_job(job: Job) -> Summary:
         _log.info("%s is already complete", job.destination)
         return job.conclude(summary)
     plan_job(job)
+    if note := job.destination and job.destination.note:
+        _log.warning("%s", note)
     return_freed_memory()
     with contextlib.nullcontext() if job.destination is None else job.destination.claim() as output:
         if not isinstance(output, Output):
@@ -118,7 +120,7 @@ def run_job(job: Job) -> Summary:
             summary = output.summary
         else:
             summary = output.finish(job.work(output), _gather_checksums)
-    return job.conclude(summary)
+    return job.conclude({**summary, "restarted": note} if note else summary)
 
 
 class _Save(Job):

@@ -8,17 +8,18 @@ import numpy as np
 import pytest
 import xarray
 import zarr
-from distfrag._runtime.subtotals import SharedTree, Subtotal, grand_total, joined, shares
 from distributed import Client
 
 from distfrag import InputError, resources
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows, as_rows
-from distfrag._runtime import passes
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache
 from distfrag._runtime.memory import PROCESS_BYTES, plan_memory
-from distfrag._runtime.passes import gather_pass, run_pass
+from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
+from distfrag._runtime.passes.graph import PassGraph
+from distfrag._runtime.passes.runs import shares
+from distfrag._runtime.passes.subtotals import SharedTree, Subtotal, grand_total, joined
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
 ON_LOOPBACK = {
@@ -30,9 +31,20 @@ ON_LOOPBACK = {
 }
 
 
-def column_sums(array, **options):
-    rows = Rows(array, block_rows=3)
-    return run_pass(rows, lambda block: block.data.sum(axis=0), operator.add, title="sum", **options)
+def block_sums(block):
+    return block.data.sum(axis=0)
+
+
+def add_block(total, block):
+    return block_sums(block) if total is None else total + block_sums(block)
+
+
+def column_sums(array):
+    return run_pass(Rows(array, block_rows=3), block_sums, operator.add, title="sum")
+
+
+def repeated(array):
+    return RepeatedPass(Rows(array, block_rows=3), "sum")
 
 
 def test_float_sums_are_the_same_bits_wherever_they_run():
@@ -45,27 +57,45 @@ def test_float_sums_are_the_same_bits_wherever_they_run():
             assert column_sums(holder).tobytes() == expected.tobytes()
     with Client(n_workers=2, **ON_LOOPBACK):
         for holder in holders[::2]:
-            assert column_sums(holder, sticky=True).tobytes() == expected.tobytes()
+            assert column_sums(holder).tobytes() == expected.tobytes()
+            assert repeated(holder).run(block_sums, operator.add).tobytes() == expected.tobytes()
 
 
 def test_a_repeated_pass_has_the_same_bits_from_one_task_for_each_thread():
-    options = {"repeated": True, "least_run": 7}
+    def column_sums(array):
+        return repeated(array).fold(add_block, operator.add, least_run=7)
+
     with resources(threads=3):
-        expected = column_sums(DATA, **options)
-        assert column_sums(da.from_array(DATA, chunks=(77, 1, 2)), **options).tobytes() == expected.tobytes()
+        expected = column_sums(DATA)
+        assert column_sums(da.from_array(DATA, chunks=(77, 1, 2))).tobytes() == expected.tobytes()
     np.testing.assert_allclose(expected, DATA.sum(axis=0).ravel())
     for threads in (3, 11):  # Few results go to the driver, and more are merged on the workers.
         with Client(n_workers=1, threads_per_worker=threads, **ON_LOOPBACK) as client:
-            assert column_sums(zarr.array(DATA), **options).tobytes() == expected.tobytes()
+            assert column_sums(zarr.array(DATA)).tobytes() == expected.tobytes()
             tasks = {event.key for event in client.cluster.scheduler.transition_log}
             assert sum(key[0].startswith("pass-") for key in tasks) == threads
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_an_exact_total_takes_each_block_once_wherever_it_runs(is_large):
+    whole = DATA.astype(np.int64)
+
+    def check(holder):
+        total = repeated(holder).fold_exact(add_block, operator.add, is_large=is_large)
+        assert np.array_equal(total, whole.sum(axis=0).ravel())
+
+    with resources(threads=3):
+        check(whole)
+        check(da.from_array(whole, chunks=77))
+    with Client(n_workers=2, **ON_LOOPBACK):
+        check(whole)
 
 
 @pytest.mark.parametrize("n_runs", [1, 2, 13, 64, 1001])
 def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs):
     def tree(n_tasks):
         parts = [
-            joined((Subtotal(run, 1, run) for run in share), lambda *pair: pair)
+            joined((Subtotal(run, 1, run) for run in range(n_runs)[share]), lambda *pair: pair)
             for share in shares(n_runs, n_tasks)
         ]
         return grand_total(itertools.chain(*parts), lambda *pair: pair)
@@ -100,9 +130,9 @@ def test_a_second_source_comes_in_the_same_blocks():
 
 
 def test_a_billion_rows_make_a_small_graph(monkeypatch):
-    sizes, run = [], passes._run_on_threads
+    sizes, run = [], PassGraph._run_on_threads
     monkeypatch.setattr(
-        passes, "_run_on_threads", lambda graph, *rest: sizes.append(len(graph)) or run(graph, *rest)
+        PassGraph, "_run_on_threads", lambda own, *rest: sizes.append(len(own._graph)) or run(own, *rest)
     )
     assert run_pass(Source(10**9, 4096), len, operator.add, title="count") == 10**9
     assert sizes[0] < 3000

@@ -37,7 +37,7 @@ from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.parameters import is_word, one_of, real_number, seed_from, whole_number
-from distfrag._runtime.passes import run_pass
+from distfrag._runtime.passes import RepeatedPass
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.output import Output
 
@@ -168,7 +168,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     ) -> Tally:
         assign = assign or functools.partial(assign_data, self._labeller(rows))
         work = TallyBlock(assign, len(self.cluster_centers_), self._width(), keep_labels, sink)
-        return run_pass(rows, work, Tally.merged, title="labelling", beside=weights, sticky=True)
+        return RepeatedPass(rows, "labelling", beside=weights, minor=False).run(work, Tally.merged)
 
     def _fit_rows(
         self,

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,11 +33,13 @@ from distfrag._runtime.cache import JobCache, job_cache
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
 from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.passes import add_each, fold_pass, run_pass
+from distfrag._runtime.passes import Fold, Merge, RepeatedPass, add_each
 
 _BASIS_ROWS, _BASIS_BLOCKS, _BASIS_VALUES = 1024, 16, 1 << 22
 _ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
 _RUN_IN_SUMS = 32  # A run of so many times the bytes of its sums hides their cost.
+T = TypeVar("T")
+
 SMALL_SUMS = 1 << 20  # Values. A task may hold several sums of up to this size.
 
 
@@ -54,24 +56,20 @@ class Workspace:
     cache: JobCache
 
     @property
-    def pass_options(self) -> dict[str, Any]:
-        return {
-            "title": "k-means step",
-            "minor": True,
-            "plan": self.plan,
-            "beside": self.weights,
-            "sticky": True,
-        }
+    def passes(self) -> RepeatedPass:
+        return RepeatedPass(self.rows, "k-means step", self.plan, self.weights)
 
-    def step_options(self, k: int) -> dict[str, Any]:
-        """Return the options of a pass that sums k clusters, so that merging such sums costs little."""
+    def sum_clusters(self, k: int, fold: Fold[T], merge: Merge[T], is_exact: bool = False) -> T:
+        """Make a pass that sums k clusters, in runs so long that merging such sums costs little."""
         rows = self.rows
         needed = -(-min(_ROWS_A_CLUSTER * k, _MOST_RUN_ROWS) // rows.block_rows)
         wanted = -(-_RUN_IN_SUMS * 8 * k * rows.n_values // rows.block_bytes)
         # Runs are what threads share, so there must be enough of them.
         least_run = max(needed, min(wanted, max(3, math.isqrt(rows.n_blocks) // 2), rows.n_blocks // 4))
-        repeated = k * self.rows.n_values <= SMALL_SUMS
-        return {**self.pass_options, "least_run": least_run, "repeated": repeated}
+        is_large = k * rows.n_values > SMALL_SUMS
+        if is_exact:
+            return self.passes.fold_exact(fold, merge, least_run, is_large)
+        return (self.passes.fold_large if is_large else self.passes.fold)(fold, merge, least_run)
 
 
 def _spread_rows(rows: Rows) -> np.ndarray:
@@ -310,8 +308,7 @@ class SquaredDescent(EuclideanDescent):
         last = last if stamp == finder.search.previous_stamp else None
         space, is_whole = self._space, self._whole_scale is not None
         fold = _AddBlock(finder, self._whole_scale, last is not None, self._spread is None)
-        options = space.step_options(len(finder.search.centers))
-        total = fold_pass(space.rows, fold, _Totals.merged, order_free=is_whole, **options)
+        total = space.sum_clusters(len(finder.search.centers), fold, _Totals.merged, is_whole)
         self._summed = None
         if fold.with_spread and not self._whole_sums_fit(total):
             self._whole_scale = None
@@ -353,7 +350,7 @@ class SquaredDescent(EuclideanDescent):
             functools.partial(_farthest_rows, finder, len(empty)),
             functools.partial(_keep_farthest, len(empty)),
         )
-        _, rows, labels, weights = run_pass(self._space.rows, work, merge, **self._space.pass_options)
+        _, rows, labels, weights = self._space.passes.run(work, merge)
         sums, totals = total.sums * self._unit, total.totals.astype(np.float64)
         for cluster, row, label, weight in zip(empty, rows, labels, weights, strict=False):
             sums[cluster], totals[cluster] = weight * row, weight
@@ -370,7 +367,7 @@ class SquaredDescent(EuclideanDescent):
         magnitude = self._spread + np.linalg.norm(origin) * math.sqrt(self._spread) * math.sqrt(weight)
         if loss < 1e-7 * magnitude:
             work = functools.partial(_block_loss, finder)
-            loss = run_pass(self._space.rows, work, operator.add, **self._space.pass_options)
+            loss = self._space.passes.run(work, operator.add)
         return float(loss / weight)
 
     def step(self, centers: np.ndarray) -> Step:

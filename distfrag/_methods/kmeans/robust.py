@@ -17,7 +17,7 @@ from distfrag._neighbours.search import NO_FINE_CENTERS, BlockSearch
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
-from distfrag._runtime.passes import add_each, fold_pass, run_pass
+from distfrag._runtime.passes import add_each
 
 _NEGLIGIBLE = 600  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
 
@@ -109,16 +109,14 @@ class RobustDescent(EuclideanDescent):
         centers = self._placed(centers)
         if self.scale is None:
             work = functools.partial(_sum_positive, self.assigner(centers))
-            squares, count = run_pass(self._space.rows, work, add_each, **self._space.pass_options)
+            squares, count = self._space.passes.run(work, add_each)
             self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
         return centers
 
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None
         fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
-        total = fold_pass(
-            self._space.rows, fold, ShiftedSums.merged, **self._space.step_options(len(centers))
-        )
+        total = self._space.sum_clusters(len(centers), fold, ShiftedSums.merged)
         moved = self._advance(centers, total.sums, total.totals)
         criterion, rounding = total.criterion(), rounding_of(centers)
         # Beside a wide sigma every shift looks small, and beside an exact fit's criterion none does.

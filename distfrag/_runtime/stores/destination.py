@@ -31,6 +31,8 @@ class Destination(ABC):
     for a stage of a larger job that is being resumed, `overwrite` replaces only other work.
     """
 
+    note = ""  # Why earlier work that `check` found here is not resumed.
+
     def __init__(self, location: Location, overwrite: bool, reads: Sequence[Location | Store] = ()) -> None:
         self.place, self.overwrite, self.keeps_same = folder_at(location), overwrite, False
         self._stores = [each for each in reads if isinstance(each, Store)]

@@ -51,6 +51,7 @@ class Store:
     complete: bool = False
     fingerprint: str = ""
     format_version: int = FORMAT_VERSION
+    method_version: int = 0  # Of the kind, in the release that began an unfinished store.
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -84,6 +85,7 @@ class Store:
             "summary": self.summary,
             "arrays": {name: array.describe() for name, array in self.arrays.items()},
             "fingerprint": self.fingerprint,
+            **({} if self.complete else {"method_version": self.method_version}),
         }
         return dict(plain({**manifest, "checksum": digest(manifest)}))
 

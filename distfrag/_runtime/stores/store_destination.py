@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.arrays import ROOT, StoredArray
@@ -110,10 +111,17 @@ class StoreDestination(Destination):
         return self.begun is not None
 
     def _blank(self, folder: Folder) -> Store:
-        return Store(folder, self.kind, self.settings, self.inputs)
+        return Store(folder, self.kind, self.settings, self.inputs, method_version=KINDS[self.kind].version)
 
     def _if_same(self, found: Store | None) -> Store | None:
-        return None if found is None or _differences(found, self._blank(self.place)) else found
+        """Return a store if it is this work: finished, or begun with the steps that we would take."""
+        blank = self._blank(self.place)
+        if found is None or _differences(found, blank):
+            return None
+        if found.complete or found.method_version == blank.method_version:
+            return found
+        self.note = f"{self} was begun by another release, whose steps differ, so it starts again"
+        return None
 
     def _find_work(self) -> tuple[Folder, Store | None]:
         """Return the folder to work in, and this same work if it was begun there."""
@@ -126,7 +134,7 @@ class StoreDestination(Destination):
                 raise StoreError(
                     f"{self} holds other work: {differences}; pass `overwrite=True` or choose another output"
                 )
-            return self.place, found
+            return self.place, self._if_same(found)
         same = self._if_same(_sound_store(self.place))
         if same is not None and (self.keeps_same or (not same.complete and self.place.has(OVERWRITING))):
             return self.place, same
