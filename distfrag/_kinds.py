@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     import distfrag._answers.motifs.job
     import distfrag._answers.motifs.view
     import distfrag._answers.novelty.estimator
-    import distfrag._answers.novelty.job
+    import distfrag._answers.novelty.export
+    import distfrag._answers.novelty.method
     import distfrag._answers.novelty.view
     import distfrag._answers.segments.estimator
-    import distfrag._answers.segments.job
+    import distfrag._answers.segments.method
     import distfrag._answers.segments.view
+    import distfrag._data.ingest.mapping
     import distfrag._encoders.words.estimator
     import distfrag._encoders.words.features
     import distfrag._encoders.words.view
@@ -125,7 +127,9 @@ KINDS = {
         "motifs",
         model=Model(
             load=lambda store: distfrag._answers.motifs.estimator.load_model(store),
-            apply=lambda options: distfrag._answers.motifs.job.ApplyJob(options),
+            apply=lambda options: distfrag._data.ingest.mapping.apply_job(
+                distfrag._answers.motifs.job.MotifsMethod, options
+            ),
         ),
         exports={
             **_MAPS,
@@ -139,7 +143,9 @@ KINDS = {
         "segment",
         model=Model(
             load=lambda store: distfrag._answers.segments.estimator.load_model(store),
-            apply=lambda options: distfrag._answers.segments.job.apply_job(options),
+            apply=lambda options: distfrag._data.ingest.mapping.apply_job(
+                distfrag._answers.segments.method.SegmentsMethod, options
+            ),
         ),
         exports=_MAPS,
         view=lambda store: distfrag._answers.segments.view.SegmentsView(store),
@@ -148,9 +154,11 @@ KINDS = {
         "novelty",
         model=Model(
             load=lambda store: distfrag._answers.novelty.estimator.load_model(store),
-            apply=lambda options: distfrag._answers.novelty.job.apply_job(options),
+            apply=lambda options: distfrag._data.ingest.mapping.apply_job(
+                distfrag._answers.novelty.method.NoveltyMethod, options
+            ),
         ),
-        exports={**_MAPS, "scores": lambda options: distfrag._answers.novelty.job.ScoresJob(options)},
+        exports={**_MAPS, "scores": lambda options: distfrag._answers.novelty.export.ScoresJob(options)},
         view=lambda store: distfrag._answers.novelty.view.NoveltyView(store),
     ),
     "words": Kind(

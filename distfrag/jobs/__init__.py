@@ -64,7 +64,7 @@ fragment = _command(
     "fragment", _fragments.FragmentOptions, lambda: distfrag._methods.fragments.job.FragmentJob
 )
 syntax = _command("syntax", _syntax.SyntaxOptions, lambda: distfrag._methods.syntax.job.SyntaxJob)
-motifs = _command("motifs", _motifs.MotifsOptions, lambda: distfrag.jobs._whole_images.MotifsChain)
+motifs = _command("motifs", _motifs.MotifsOptions, lambda: distfrag.jobs._whole_images.motifs_job)
 apply = _command("apply", _ApplyOptions, lambda: distfrag.jobs._dispatch.apply_job)
 decode = _command("decode", _fragments.DecodeOptions, lambda: distfrag._methods.fragments.decode.decode_job)
 sweep: _Callable[..., _Summary] = _command(

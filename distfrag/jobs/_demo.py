@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from distfrag._answers.motifs.job import MotifsJob
-from distfrag._answers.motifs.options import MotifsOptions
-from distfrag._answers.novelty.estimator import NoveltyDetector
-from distfrag._answers.novelty.job import HeatMaps
-from distfrag._answers.segments.estimator import Segmenter
-from distfrag._answers.segments.job import SegmentMaps
+from distfrag._answers.motifs.job import MotifsMethod
+from distfrag._answers.motifs.settings import check_settings
+from distfrag._answers.novelty.method import NoveltyMethod
+from distfrag._answers.segments.method import SegmentsMethod
 from distfrag._data.files.options import IngestOptions
+from distfrag._data.images.method import ImageMethod, M
 from distfrag._data.ingest.images import ImagesJob
 from distfrag._data.ingest.inputs import ImageInput
-from distfrag._encoders.words.mapping import Findings, FindingsJob
+from distfrag._data.ingest.mapping import MappingJob
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.directory_destination import Directory, DirectoryDestination
 from distfrag._runtime.stores.folder import Folder, folder_at
@@ -61,9 +60,9 @@ class DemoJob(RunJob):
         self.run_stage(output, ImagesJob(IngestOptions(files, output.path(name), channels="auto")))
         return output.path(name)
 
-    def _mapped(self, output: Directory, findings: Findings, images: str) -> Summary:
-        source, store = ImageInput(images, images, self._demo), output.path(f"{findings.kind}.zarr")
-        return self.run_stage(output, FindingsJob(findings, source, None, store, overwrite=False))
+    def _mapped(self, output: Directory, method: ImageMethod[M], images: str) -> Summary:
+        sources = {"images": ImageInput(images, images, self._demo)}
+        return self.run_stage(output, MappingJob(method, sources, output.path(f"{method.kind}.zarr")))
 
     def fill(self, output: Directory) -> Summary:
         _log.info("the first run on a machine also compiles its kernels: 30 to 60 s on two cores")
@@ -75,10 +74,12 @@ class DemoJob(RunJob):
         pages = self._ingested(output, _draw(pictures / "pages", demo_pictures.pages), "pages.zarr")
         photo = self._ingested(output, demo_pictures.PHOTOS[:1], "photo.zarr")
         cloth = self._ingested(output, _draw(pictures / "cloth", demo_pictures.cloths), "cloth.zarr")
-        motifs = MotifsJob(MotifsOptions(pages, str(output.final), max_size=_MOTIF_SIDE, seed=seed))
+        motifs = check_settings(
+            max_size=_MOTIF_SIDE, max_motifs=None, max_rules=1000, sample="auto", seed=seed
+        )
         return {
             **super().fill(output),
-            "motifs": motifs.work(output),
-            "segment": self._mapped(output, SegmentMaps(Segmenter(_N_SEGMENTS, random_state=seed)), photo),
-            "novelty": self._mapped(output, HeatMaps(NoveltyDetector(random_state=seed)), cloth),
+            "motifs": self._mapped(output, MotifsMethod(motifs), pages),
+            "segment": self._mapped(output, SegmentsMethod(_N_SEGMENTS, seed=seed), photo),
+            "novelty": self._mapped(output, NoveltyMethod(seed), cloth),
         }

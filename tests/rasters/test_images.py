@@ -45,7 +45,9 @@ def test_blocks_cover_each_pixel_once_and_keep_their_bound(seed):
     for block in range(tiling.n_blocks):
         regions = tiling.regions(block)
         for halo in (0, 5):
-            assert sum(region.grown(halo).n_pixels for region in regions) <= tiling.most_pixels(halo)
+            assert sum(region.grown(halo).clipped().n_pixels for region in regions) <= tiling.most_pixels(
+                halo
+            )
         for region in regions:
             assert tiling.blocks_under(region) == [block]
             for image in covered[region.images]:
@@ -58,8 +60,8 @@ def test_blocks_cover_each_pixel_once_and_keep_their_bound(seed):
 @pytest.mark.parametrize("form", FORMS)
 def test_maps_have_no_seams_and_the_form_of_the_input(form, halo):
     def local_maximum(tile):
-        size, padded = 2 * halo + 1, tile.padded(halo)
-        return padded.crop(ndimage.maximum_filter(padded.pixels[..., 0], (1, size, size)))
+        size = 2 * halo + 1
+        return tile.crop(ndimage.maximum_filter(tile.pixels[..., 0], (1, size, size)))
 
     given, plain = FORMS[form]()
     maps = map_pixels(as_images(given).tiles(halo), local_maximum, np.int16)

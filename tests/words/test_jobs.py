@@ -12,8 +12,10 @@ from PIL import Image
 
 import distfrag
 from distfrag import InputError, StoreError, jobs
+from distfrag._answers.novelty.method import NoveltyMethod
+from distfrag._answers.segments.method import SegmentsMethod
 from distfrag._data.images import results
-from distfrag._encoders.words.base import ImageEstimator
+from distfrag._encoders.words.method import WordsMethod
 from tests.jobs.harness import assert_same_store, distfrag_here
 from tests.words.pictures import halves, surface, two_workers
 
@@ -120,7 +122,8 @@ def test_a_job_stopped_on_threads_keeps_its_model_and_ends_on_workers_with_the_s
         patched.setattr(results.MapArray, "write_block", interrupt)
         with pytest.raises(KeyboardInterrupt):
             JOBS[kind](tmp_path)
-    monkeypatch.setattr(ImageEstimator, "fit", interrupt)
+    for method in (WordsMethod, SegmentsMethod, NoveltyMethod):
+        monkeypatch.setattr(method, "fit", interrupt)
     with two_workers():
         JOBS[kind](tmp_path)
     assert_same_store(tmp_path / f"{kind}.zarr", f"{kind}/{kind}.zarr")
@@ -133,7 +136,7 @@ def test_features_learns_words_if_it_is_given_none_and_not_again_when_resumed(tm
             jobs.features("photos", tmp_path / "f.npy", n_words=5, size=3, grid=1)
     assert not (tmp_path / "f.npy").exists()
     expected = distfrag.VisualWords(5, 3, 1, random_state=0).fit_transform(PHOTOS)
-    monkeypatch.setattr(ImageEstimator, "fit", interrupt)
+    monkeypatch.setattr(WordsMethod, "fit", interrupt)
     jobs.features("photos", tmp_path / "f.npy", n_words=5, size=3, grid=1)
     np.testing.assert_array_equal(np.load(tmp_path / "f.npy"), expected)
     assert not list(tmp_path.glob(".*"))

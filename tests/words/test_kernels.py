@@ -5,8 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
 
+from distfrag._encoders.shades import LARGEST_SHADE
 from distfrag._encoders.words.kernels.cells import add_bends, add_table_rows, enlarge_greatest
-from distfrag._encoders.words.levels import LARGEST_LEVEL
 from distfrag._encoders.words.vocabulary import Vocabulary
 
 # Size, channels, words, centering and by_contrast: odd rows, and words that do not fill a bank.
@@ -26,15 +26,15 @@ def made_up(size, channels, n_words, centering, by_contrast):
         whitening,
         rng.normal(size=(n_words, d)),
     )
-    levels = rng.integers(-LARGEST_LEVEL, LARGEST_LEVEL + 1, (2, 27, 38, channels), np.int16)
-    levels[0, :9, :9] = 77
-    levels[1, :9] = LARGEST_LEVEL * np.sign(levels[1, :9])
-    return vocabulary, levels
+    shades = rng.integers(-LARGEST_SHADE, LARGEST_SHADE + 1, (2, 27, 38, channels), np.int16)
+    shades[0, :9, :9] = 77
+    shades[1, :9] = LARGEST_SHADE * np.sign(shades[1, :9])
+    return vocabulary, shades
 
 
-def plain_distances(vocabulary, levels):
+def plain_distances(vocabulary, shades):
     size = vocabulary.size
-    windows = np.moveaxis(sliding_window_view(levels.astype(float), (size, size), (1, 2)), 3, -1)
+    windows = np.moveaxis(sliding_window_view(shades.astype(float), (size, size), (1, 2)), 3, -1)
     if axes := {"window": (3, 4, 5), "channel": (3, 4), "none": ()}[vocabulary.centering]:
         windows = windows - windows.mean(axis=axes, keepdims=True)
     rows = windows.reshape(-1, len(vocabulary.mean))
@@ -47,24 +47,24 @@ def plain_distances(vocabulary, levels):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_window_gets_its_nearest_word_and_distance(shape):
-    vocabulary, levels = made_up(*shape)
-    expected, (words, distances) = plain_distances(vocabulary, levels), vocabulary.distances(levels)
+    vocabulary, shades = made_up(*shape)
+    expected, (words, distances) = plain_distances(vocabulary, shades), vocabulary.distances(shades)
     np.testing.assert_allclose(
         np.take_along_axis(expected, words[..., None], 3)[..., 0], expected.min(3), 1e-3
     )
     np.testing.assert_allclose(distances, expected.min(axis=3), 1e-3)
-    np.testing.assert_array_equal(vocabulary.nearest(levels), words)
+    np.testing.assert_array_equal(vocabulary.nearest(shades), words)
 
 
 @pytest.mark.parametrize("shape", SHAPES[:2])
 def test_scores_are_added_over_the_usable_windows_of_each_box(shape):
-    vocabulary, levels = made_up(*shape)
-    distances = plain_distances(vocabulary, levels)
+    vocabulary, shades = made_up(*shape)
+    distances = plain_distances(vocabulary, shades)
     usable = np.random.default_rng(1).random(distances.shape[:3]) < 0.9
     scores = np.maximum(distances.mean(axis=3, keepdims=True) - distances, 0) * usable[..., None]
     boxes = [(0, 22, 0, 33), (3, 4, 5, 8), (7, 7, 0, 9)]
     for (top, bottom, left, right), sums in zip(
-        boxes, vocabulary.score_sums(levels, usable, boxes), strict=True
+        boxes, vocabulary.score_sums(shades, usable, boxes), strict=True
     ):
         expected = scores[:, top:bottom, left:right].sum(axis=(1, 2))
         np.testing.assert_allclose(sums[:, :-1] / vocabulary.score_units, expected, rtol=2e-3, atol=0.03)
@@ -82,13 +82,13 @@ def test_table_rows_are_added_in_cells():
 
 def test_bends_are_second_differences_away_from_nodata():
     rng = np.random.default_rng(0)
-    levels = rng.integers(-LARGEST_LEVEL, LARGEST_LEVEL, (2, 8, 12, 3), np.int16)
+    shades = rng.integers(-LARGEST_SHADE, LARGEST_SHADE, (2, 8, 12, 3), np.int16)
     valid, cells = rng.random((2, 8, 12)) < 0.97, np.zeros((5, 2, 4, 6), np.float32)
-    add_bends(levels, valid, cells)
+    add_bends(shades, valid, cells)
     expected = np.zeros_like(cells)
     for image, y, x in np.ndindex(2, 6, 10):
         if valid[image, y : y + 3, x : x + 3].all():
-            w = levels[image, y : y + 3, x : x + 3].astype(int)
+            w = shades[image, y : y + 3, x : x + 3].astype(int)
             ends = [w[1, 0] + w[1, 2], w[0, 1] + w[2, 1], w[0, 0] + w[2, 2], w[0, 2] + w[2, 0]]
             expected[:, image, (y + 1) // 2, (x + 1) // 2] += [*np.abs(ends - 2 * w[1, 1]).sum(axis=1), 3]
     np.testing.assert_array_equal(cells, expected)

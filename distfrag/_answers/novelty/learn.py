@@ -21,7 +21,8 @@ from distfrag._answers.novelty.model import (
     measures,
 )
 from distfrag._data.images.tiles import Tile
-from distfrag._encoders.words.levels import Mixer, PixelRange, as_levels
+from distfrag._encoders.model import Fit
+from distfrag._encoders.shades import Mixer, PixelRange, as_shades
 from distfrag._encoders.words.model import LLOYD_STEPS, MOST_CHANNELS
 from distfrag._encoders.words.planes import Plane, whole_windows
 from distfrag._encoders.words.samples import Corners, draw_corners, draw_windows, pixels_of, windows_at
@@ -39,7 +40,7 @@ _PRIOR_WINDOWS = 10  # Each word's usual distance starts as that of all, with th
 _SOUND_SHARE = 0.85  # Of the sample, at least, is taken to be normal.
 _PEAK_CELLS = 16
 _LEAST_SPREAD, _LEAST_PEAK_SPREAD = 0.05, 0.25
-_CELL_LEVELS = 256  # To a spread of a value that describes cells.
+_CELL_SHADES = 256  # To a spread of a value that describes cells.
 
 
 class _Recipe(NamedTuple):
@@ -93,11 +94,11 @@ def _normal_cells(
     corners = draw_corners(valid, _CELLS, rng)
     rows = np.concatenate([each[index] for each, index in zip(described, corners, strict=True)])
     low, centers, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
-    gains = _CELL_LEVELS / np.maximum(high - low, _LEAST_SPREAD)
-    levels, areas = as_levels((rows - centers) * gains)[:, None, None], _areas(corners, CELL)
-    ratios = _normal_words(levels, areas, recipe._replace(most_words=1), rng).ratios(levels).ravel()
+    gains = _CELL_SHADES / np.maximum(high - low, _LEAST_SPREAD)
+    shades, areas = as_shades((rows - centers) * gains)[:, None, None], _areas(corners, CELL)
+    ratios = _normal_words(shades, areas, recipe._replace(most_words=1), rng).ratios(shades).ravel()
     is_kept = ratios <= max(_FAR * np.median(ratios), np.quantile(ratios, _SOUND_SHARE))
-    return NormalCells(centers, gains, _normal_words(levels[is_kept], areas[is_kept], recipe, rng))
+    return NormalCells(centers, gains, _normal_words(shades[is_kept], areas[is_kept], recipe, rng))
 
 
 def _peaks(found: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -135,7 +136,7 @@ def _words_by_reduction(mixed: Sequence[dict[int, Plane]], rng: np.random.Genera
     return words
 
 
-def learn_normal(tiles: Sequence[Tile], seed: int) -> NoveltyModel:
+def learn_normal(tiles: Sequence[Tile], seed: int, fit: Fit) -> NoveltyModel:
     """Learn from tiles of one image each."""
     rng, pixel_range = np.random.default_rng([seed, 1]), PixelRange.learn(pixels_of(tiles))
     log_scale = LogScale.of(pixel_range)
@@ -152,4 +153,4 @@ def learn_normal(tiles: Sequence[Tile], seed: int) -> NoveltyModel:
         for each, recipe in zip(zip(*described, strict=True), _OF_DESCRIPTIONS, strict=True)
     )
     found = [measures(*crop, cells) for crop in zip(excesses, described, strict=True)]
-    return NoveltyModel(pixel_range, log_scale, mixer, tuple(words), cells, _thermometer(found, valid))
+    return NoveltyModel(fit, pixel_range, log_scale, mixer, tuple(words), cells, _thermometer(found, valid))

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from distfrag._data.images.maps import PerImage
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.model import PixelModel
+from distfrag._encoders.parts import Stored
+from distfrag._encoders.shades import SPAN, Mixer, PixelRange, as_shades
 from distfrag._encoders.words.kernels.cells import add_bends
-from distfrag._encoders.words.levels import SPAN, Mixer, PixelRange, as_levels
 from distfrag._encoders.words.planes import Plane, block_sums, blurred, enlarged, rounded_box
 from distfrag._encoders.words.vocabulary import Vocabulary
 from distfrag._runtime.kernels import portable_math
@@ -23,19 +25,19 @@ _SURROUND, _LOOK = 12, 3  # Radii in cells.
 HALO = (_SURROUND + max(RADII.values()) + 2) * CELL + (WORD_SIZE // 2 + 2) * STEP
 _DARK_SHARE = 0.03  # Of the brightest usual value. It is added before logs, or noise in the dark would rule.
 _LEAST_RATIO = 0.1
-_LEVELS_TO_A_LOG = 320
+_SHADES_TO_A_LOG = 320
 _BEND_REDUCTIONS = (1, 2, 4)
-_LEAST_BEND = 8  # In levels: about what rounding to 8 bits causes.
+_LEAST_BEND = 8  # In shades: about what rounding to 8 bits causes.
 
 
 @dataclass(frozen=True, eq=False)
 class LogScale:
-    """Logs of pixels, so that a change of exposure only shifts them. `zeros` is black, in levels.
+    """Logs of pixels, so that a change of exposure only shifts them. `zeros` is black, in shades.
 
     Channels that have negative values are not amounts of light; `zeros` is then empty, and no log is taken.
     """
 
-    zeros: np.ndarray
+    zeros: Annotated[np.ndarray, Stored("zeros")]
 
     @classmethod
     def of(cls, pixel_range: PixelRange) -> Self:
@@ -50,19 +52,19 @@ class LogScale:
             return plane
         darkest = 1 + SPAN / 2 / self.zeros
         gain = SPAN / portable_math.log((2 - darkest) / darkest).max()
-        logs = portable_math.log(np.maximum(1 - plane.levels / self.zeros, darkest / 4))
-        return Plane(as_levels(np.multiply(logs, gain, out=logs)), plane.valid)
+        logs = portable_math.log(np.maximum(1 - plane.shades / self.zeros, darkest / 4))
+        return Plane(as_shades(np.multiply(logs, gain, out=logs)), plane.valid)
 
 
 @dataclass(frozen=True, eq=False)
 class NormalWords:
     """A vocabulary, and the `usual` distance of each word's windows from it."""
 
-    vocabulary: Vocabulary
-    usual: np.ndarray
+    vocabulary: Annotated[Vocabulary, Stored("vocabulary")]
+    usual: Annotated[np.ndarray, Stored("usual")]
 
-    def ratios(self, levels: np.ndarray) -> np.ndarray:
-        words, distances = self.vocabulary.distances(levels)
+    def ratios(self, shades: np.ndarray) -> np.ndarray:
+        words, distances = self.vocabulary.distances(shades)
         return distances / self.usual[words]
 
 
@@ -85,7 +87,7 @@ class Excess:
 
     @classmethod
     def of(cls, plane: Plane, words: NormalWords, reduction: int) -> Self:
-        excess = plane.centered(words.ratios(plane.levels) - 1, words.vocabulary.size, np.nan)
+        excess = plane.centered(words.ratios(plane.shades) - 1, words.vocabulary.size, np.nan)
         found = ~np.isnan(excess)
         return cls(_in_cells(np.where(found, excess, 0), reduction), _in_cells(found, reduction))
 
@@ -105,8 +107,8 @@ def _local_means(totals: np.ndarray, coverage: np.ndarray, radius: int) -> np.nd
 
 
 def _colour_means(colours: Plane, radius: int) -> np.ndarray:
-    totals = np.moveaxis(colours.levels * colours.valid[..., None], 3, 0).astype(np.float32)
-    return _local_means(totals, colours.valid.astype(np.float32), radius) / np.float32(_LEVELS_TO_A_LOG)
+    totals = np.moveaxis(colours.shades * colours.valid[..., None], 3, 0).astype(np.float32)
+    return _local_means(totals, colours.valid.astype(np.float32), radius) / np.float32(_SHADES_TO_A_LOG)
 
 
 class Descriptions(NamedTuple):
@@ -114,7 +116,7 @@ class Descriptions(NamedTuple):
 
     `look` is the colour nearby, and the distances from the words. `grain` is the amount of detail in
     the wider area, in four directions at three resolutions. `change` is how the colour and that detail
-    nearby differ from the wider area's. The values are logs, or levels on a like scale.
+    nearby differ from the wider area's. The values are logs, or shades on a like scale.
     """
 
     look: np.ndarray
@@ -128,7 +130,7 @@ class Descriptions(NamedTuple):
         grain, change = [], [_colour_means(mixed[CELL], _LOOK) - _colour_means(mixed[CELL], _SURROUND)]
         for reduction in _BEND_REDUCTIONS:
             sums = np.zeros((5, *colours.valid.shape), np.float32)
-            add_bends(mixed[reduction].levels, mixed[reduction].valid, sums)
+            add_bends(mixed[reduction].shades, mixed[reduction].valid, sums)
             bends, counts = sums[:4], sums[4]
             near, far = (_local_means(bends, counts, radius) + _LEAST_BEND for radius in (_LOOK, _SURROUND))
             grain.append(portable_math.log(far))
@@ -139,14 +141,14 @@ class Descriptions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NormalCells:
-    """Words for one of the `Descriptions`, which is first brought to levels by `centers` and `gains`."""
+    """Words for one of the `Descriptions`, which is first brought to shades by `centers` and `gains`."""
 
-    centers: np.ndarray
-    gains: np.ndarray
-    words: NormalWords
+    centers: Annotated[np.ndarray, Stored("centers")]
+    gains: Annotated[np.ndarray, Stored("gains")]
+    words: Annotated[NormalWords, Stored("words")]
 
     def ratios(self, described: np.ndarray) -> np.ndarray:
-        return self.words.ratios(as_levels((described - self.centers) * self.gains))
+        return self.words.ratios(as_shades((described - self.centers) * self.gains))
 
 
 def measures(excesses: Sequence[Excess], described: Descriptions, cells: Sequence[NormalCells]) -> np.ndarray:
@@ -163,9 +165,9 @@ class Thermometer:
     Each has its `typical` value, the `usual_peak` above that, and the `spread` of the peaks' logs.
     """
 
-    typical: np.ndarray
-    usual_peak: np.ndarray
-    spread: np.ndarray
+    typical: Annotated[np.ndarray, Stored("typical")]
+    usual_peak: Annotated[np.ndarray, Stored("usual_peak")]
+    spread: Annotated[np.ndarray, Stored("spread")]
 
     def heat(self, found: np.ndarray) -> np.ndarray:
         """Return the length of the measures' log excesses. The rise from 0 at a usual peak is rounded off."""
@@ -197,17 +199,18 @@ PEAK = PerImage((2,), np.int64, _higher, _place)
 
 
 @dataclass(frozen=True, eq=False)
-class NoveltyModel:
+class NoveltyModel(PixelModel):
     """`words` has a member for each of the first `RADII`."""
 
-    pixel_range: PixelRange
-    log_scale: LogScale
-    mixer: Mixer
-    words: tuple[NormalWords, ...]
-    cells: tuple[NormalCells, ...]
-    thermometer: Thermometer
+    log_scale: Annotated[LogScale, Stored("log_scale")]
+    mixer: Annotated[Mixer, Stored("mixer")]
+    words: Annotated[tuple[NormalWords, ...], Stored("words")]
+    cells: Annotated[tuple[NormalCells, ...], Stored("cells")]
+    thermometer: Annotated[Thermometer, Stored("thermometer")]
 
-    halo = HALO
+    @property
+    def halo(self) -> int:
+        return HALO
 
     def heat(self, tile: Tile) -> np.ndarray:
         plane = Plane.of(tile, self.pixel_range(tile.pixels), STEP)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from distfrag._encoders.words.levels import Mixer
+from distfrag._encoders.parts import Stored
+from distfrag._encoders.shades import Mixer
 from distfrag._encoders.words.model import LLOYD_STEPS, WordModel
 from distfrag._encoders.words.planes import Plane, interleaved
 from distfrag._encoders.words.samples import draw_windows
@@ -53,12 +54,12 @@ def _texture_words(planes: Sequence[Plane], n_words: int, rng: np.random.Generat
 class Cues:
     """`coarse` and `colours` work at half the resolution. `contrasts` are edges between variances."""
 
-    texture_mixer: Mixer
-    fine: Vocabulary
-    coarse: Vocabulary
-    contrasts: np.ndarray
-    colour_mixer: Mixer
-    colours: Vocabulary
+    texture_mixer: Annotated[Mixer, Stored("texture_mixer")]
+    fine: Annotated[Vocabulary, Stored("fine")]
+    coarse: Annotated[Vocabulary, Stored("coarse")]
+    contrasts: Annotated[np.ndarray, Stored("contrasts")]
+    colour_mixer: Annotated[Mixer, Stored("colour_mixer")]
+    colours: Annotated[Vocabulary, Stored("colours")]
 
     @classmethod
     def learn(cls, planes: Sequence[Plane], words: WordModel | None, rng: np.random.Generator) -> Self:
@@ -82,24 +83,24 @@ class Cues:
 
     @property
     def sizes(self) -> list[int]:
-        """How many codes each cue has."""
+        """How many bins each cue has."""
         return [self.fine.n_words, self.coarse.n_words, len(self.contrasts) + 1, self.colours.n_words]
 
     def split(self, values: np.ndarray, axis: int) -> ByCue:
-        """Cut an axis that runs over all codes."""
+        """Cut an axis that runs over all bins."""
         return ByCue(*np.split(values, np.cumsum(self.sizes[:-1]), axis))
 
-    def codes(self, plane: Plane) -> ByCue:
+    def bins(self, plane: Plane) -> ByCue:
         """Return int16 maps (n, y, x), with -1 where a cue tells nothing."""
         full = plane.mixed(self.texture_mixer)
         half, colours = full.halvings(), plane.mixed(self.colour_mixer).halvings()
-        variances = self.fine.variances(full.levels)
+        variances = self.fine.variances(full.shades)
         contrasts = np.zeros(variances.shape, np.int16)
         for edge in self.contrasts:
             contrasts += variances > edge
         return ByCue(
-            fine=full.centered(self.fine.nearest(full.levels, variances), self.fine.size, -1),
-            coarse=interleaved(half.centered(self.coarse.nearest(half.levels), self.coarse.size, -1)),
+            fine=full.centered(self.fine.nearest(full.shades, variances), self.fine.size, -1),
+            coarse=interleaved(half.centered(self.coarse.nearest(half.shades), self.coarse.size, -1)),
             contrast=full.centered(contrasts, self.fine.size, -1),
-            colour=interleaved(colours.centered(self.colours.nearest(colours.levels), 1, -1)),
+            colour=interleaved(colours.centered(self.colours.nearest(colours.shades), 1, -1)),
         )

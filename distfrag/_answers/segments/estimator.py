@@ -1,33 +1,19 @@
 """`Segmenter`."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from distfrag._answers.segments.cues import WORD_SIZE
-from distfrag._answers.segments.learn import learn_segments
-from distfrag._answers.segments.model import CellGrid, SegmentModel
-from distfrag._data.images.collection import Images
+from distfrag._answers.segments.method import SegmentsMethod
+from distfrag._answers.segments.model import SegmentModel
 from distfrag._data.images.images import as_images
-from distfrag._data.images.maps import map_pixels
-from distfrag._encoders.words.base import ImageEstimator
-from distfrag._encoders.words.estimator import VisualWords
-from distfrag._encoders.words.levels import PixelRange
-from distfrag._encoders.words.model import WordModel
-from distfrag._encoders.words.samples import draw_crops, sample_pixels
-from distfrag._runtime.errors import InputError
-from distfrag._runtime.memory import MemoryPlan, plan_memory
-from distfrag._runtime.parameters import whole_number
+from distfrag._data.images.method import ImagesLike, Maps
+from distfrag._encoders.base import ImageEstimator, RandomState
+from distfrag._encoders.words.estimator import VisualWords, given_words
 from distfrag._runtime.stores.store import Store
 
-_SAMPLED_CELLS = 140_000
-_CROP_WINDOWS = 3  # A crop's side.
-_MOST_SEGMENTS, _LEAST_WINDOW, _WIDEST_WINDOW = 256, 9, 257
 
-
-class Segmenter(ImageEstimator):
+class Segmenter(ImageEstimator[SegmentModel]):
     """Labels every pixel by the texture and colour around it, with the same labels in all images.
 
     Visual words, contrasts and colours are counted in windows, and the windows are clustered by
@@ -52,8 +38,7 @@ class Segmenter(ImageEstimator):
     n_channels_ : int
     """
 
-    _kind = "segments"
-    _model_class = SegmentModel
+    _method = SegmentsMethod
 
     def __init__(
         self,
@@ -62,7 +47,7 @@ class Segmenter(ImageEstimator):
         words: VisualWords | None = None,
         *,
         texture_only: bool = False,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_segments = n_segments
         self.window = window
@@ -70,80 +55,22 @@ class Segmenter(ImageEstimator):
         self.texture_only = texture_only
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
-        if whole_number("n_segments", self.n_segments, 2) > _MOST_SEGMENTS:
-            raise InputError(f"there can be at most {_MOST_SEGMENTS} segments; lower `n_segments`")
-        if whole_number("window", self.window, _LEAST_WINDOW) > _WIDEST_WINDOW:
-            raise InputError(
-                f"a window is at most {_WIDEST_WINDOW} wide; lower `window`, and reduce the images"
-            )
-        if not isinstance(self.words, VisualWords | None):
-            raise InputError(
-                f"`words` must be a VisualWords, such as distfrag.load(path), not {self.words!r}"
-            )
-        if not isinstance(self.texture_only, bool | np.bool_):
-            raise InputError(f"`texture_only` must be True or False, not {self.texture_only!r}")
-
-    def _check_sizes(self, images: Images) -> None:
-        images.require_size(self.window, "lower `window`, or leave that image out")
-
-    def _wanted_pixels(self) -> int:
-        return _SAMPLED_CELLS * CellGrid(self.window).side ** 2
-
-    def _plan_fit(self, images: Images) -> None:
-        n_words = 0
-        if self.words is not None:
-            n_words = self.words.n_words
-            if self.words._is_fitted:
-                self.words._new_images(images)
-        pixels, grid = sample_pixels(images, self._wanted_pixels()), CellGrid(self.window)
-        pixel_bytes = images.n_channels * (2 * images.dtype.itemsize + 4) + 16
-        site_bytes = 24 * (270 + n_words) + 80 * self.n_segments
-        held = pixels * pixel_bytes + pixels // (grid.side * max(1, grid.span // 4)) ** 2 * site_bytes
-        task = images.tiles().block_bytes
-        plan_memory("learning segments", driver_bytes=held, task_bytes=task, cure="lower `n_segments`")
-
-    def _plan(self, images: Images) -> MemoryPlan:
-        grid = CellGrid(self.window)
-        tiles = images.tiles(grid.halo(WORD_SIZE if self.words is None else self.words.size))
-        pixel_bytes = 14 * images.n_channels + 40 + 32 * self.n_segments // grid.side**2
-        task = tiles.block_bytes + tiles.block_pixels * pixel_bytes
-        return plan_memory("segmenting", task_bytes=task, cure="lower `n_segments` or `window`")
-
-    def _given_words(self, images: Images, seed: int) -> WordModel | None:
-        if (words := self.words) is None:
-            return None
-        if not words._is_fitted:
-            words = clone(words).set_params(
-                random_state=seed if words.random_state is None else words.random_state
-            )
-            words.fit(images)
-        factor, theirs = words._scale_factor(images), words._model.pixel_range
-        return dataclasses.replace(
-            words._model, pixel_range=PixelRange(theirs.low / factor, theirs.high / factor)
-        )
-
-    def _learn(self, images: Images, seed: int) -> SegmentModel:
-        words, grid = self._given_words(images, seed), CellGrid(int(self.window))
-        rng = np.random.default_rng([seed, 0])
-        crops = draw_crops(images, self._wanted_pixels(), _CROP_WINDOWS * grid.window, rng)
-        return learn_segments(
-            crops, self.n_segments, grid, words=words, texture_only=self.texture_only, seed=seed
-        )
-
     def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "words": None}  # Given words become a part of the model.
+        settings = super()._settings()
+        return (
+            settings
+            if self.words is None
+            else {**settings, "words": given_words(self.words, settings["seed"])}
+        )
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: ImagesLike) -> Maps:
         """Return each pixel's segment, as int16 maps in the form of X, with -1 at nodata."""
-        images = self._new_images(X)
-        tiles, work = images.tiles(self._model.halo), self._on_scale(images, self._model.labels)
-        return map_pixels(tiles, work, np.int16, title="segmenting", plan=self._as_fitted()._plan(images))
+        return self._map_pixels(X, self._fitted().labels, np.int16)
 
-    def fit_predict(self, X: Any, y: Any = None) -> Any:
+    def fit_predict(self, X: ImagesLike, y: object = None) -> Maps:
         images = as_images(X)
         return self.fit(images).predict(images)
 
 
 def load_model(store: Store) -> Segmenter:
-    return Segmenter._from_store(store)
+    return Segmenter._load(store)

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from distfrag._answers.segments.borders import Borders
 from distfrag._answers.segments.cues import ByCue
-from distfrag._encoders.words.fitting import fit_quietly
+from distfrag._encoders.fitting import fit_quietly
 from distfrag._encoders.words.vocabulary import Vocabulary
 from distfrag._methods.kmeans.estimators import KMeans
 

@@ -11,8 +11,9 @@ from distfrag._answers.segments.cues import Cues
 from distfrag._answers.segments.grouping import group_windows
 from distfrag._answers.segments.model import CellGrid, SegmentModel
 from distfrag._data.images.tiles import Tile
-from distfrag._encoders.words.fitting import fit_quietly
-from distfrag._encoders.words.levels import PixelRange
+from distfrag._encoders.fitting import fit_quietly
+from distfrag._encoders.model import Fit
+from distfrag._encoders.shades import PixelRange
 from distfrag._encoders.words.model import WordModel
 from distfrag._encoders.words.planes import Plane
 from distfrag._encoders.words.samples import pixels_of
@@ -27,10 +28,10 @@ _log = logging.getLogger("distfrag")
 
 
 class _Crop:
-    """A crop's codes, and its *sites*: the cells, on a sparse lattice, around which codes are counted."""
+    """A crop's bins, and its *sites*: the cells, on a sparse lattice, around which bins are counted."""
 
     def __init__(self, plane: Plane, cues: Cues, grid: CellGrid) -> None:
-        self.codes, self.coverage = cues.codes(plane), grid.coverage(plane)
+        self.bins, self.coverage = cues.bins(plane), grid.coverage(plane)
         self._cues, self._stride = cues, max(1, grid.span // 4)
         self._lattice = self.coverage[0, :: self._stride, :: self._stride] >= 0.5
         self.rows, self.columns = (self._stride * each for each in np.nonzero(self._lattice))
@@ -44,11 +45,11 @@ class _Crop:
         return pairs[:, (pairs >= 0).all(axis=0)]
 
     def shares(self, spans: Sequence[int]) -> np.ndarray:
-        """Return each cue's histogram in squares of `spans` cells around the sites: (span, site, code)."""
+        """Return each cue's histogram in squares of `spans` cells around the sites: (span, site, bin)."""
         (height, width), parts = self.coverage.shape[1:], []
-        for (codes,), size in zip(self.codes, self._cues.sizes, strict=True):
-            rows, columns = (np.arange(length) // (len(codes) // height) + 1 for length in codes.shape)
-            places = ((rows[:, None] * (width + 1) + columns) * size + codes)[codes >= 0]
+        for (bins,), size in zip(self.bins, self._cues.sizes, strict=True):
+            rows, columns = (np.arange(length) // (len(bins) // height) + 1 for length in bins.shape)
+            places = ((rows[:, None] * (width + 1) + columns) * size + bins)[bins >= 0]
             sums = np.bincount(places, minlength=(height + 1) * (width + 1) * size).astype(np.int32)
             sums = sums.reshape(height + 1, width + 1, size)
             np.cumsum(np.cumsum(sums, axis=0, out=sums), axis=1, out=sums)
@@ -63,7 +64,7 @@ class _Crop:
         return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
 
     def labels(self, model: SegmentModel) -> np.ndarray:
-        return model.log_odds(self.codes, self.coverage)[:, 0, self.rows, self.columns].argmax(axis=0)
+        return model.log_odds(self.bins, self.coverage)[:, 0, self.rows, self.columns].argmax(axis=0)
 
 
 def _taught(model: SegmentModel, patches: np.ndarray, labels: np.ndarray) -> SegmentModel:
@@ -87,16 +88,9 @@ def _taught(model: SegmentModel, patches: np.ndarray, labels: np.ndarray) -> Seg
     return dataclasses.replace(model, table=table, bias=bias)
 
 
-def learn_segments(
-    tiles: Sequence[Tile],
-    n_segments: int,
-    grid: CellGrid,
-    *,
-    words: WordModel | None,
-    texture_only: bool,
-    seed: int,
-) -> SegmentModel:
+def learn_segments(tiles: Sequence[Tile], grid: CellGrid, words: WordModel | None, fit: Fit) -> SegmentModel:
     """Learn from tiles of one image each. Segments are numbered from the largest in them."""
+    n_segments, texture_only, seed = (fit.settings[name] for name in ("n_segments", "texture_only", "seed"))
     pixel_range = PixelRange.learn(pixels_of(tiles)) if words is None else words.pixel_range
     planes = [Plane.of(tile, pixel_range(tile.pixels), grid.side) for tile in tiles]
     cues = Cues.learn(planes, words, np.random.default_rng([seed, 1]))
@@ -121,7 +115,9 @@ def learn_segments(
 
     blank = np.zeros((sum(cues.sizes), n_segments), np.float32)
     labels = grouping.labels
-    model = _taught(SegmentModel(pixel_range, cues, grid, blank, blank[0], grouping.cues), patches, labels)
+    model = _taught(
+        SegmentModel(fit, pixel_range, cues, grid, blank, blank[0], grouping.cues), patches, labels
+    )
     for _ in range(_REFITS):
         refined = np.concatenate([crop.labels(model) for crop in crops])
         if len(np.unique(refined)) < len(np.unique(labels)):

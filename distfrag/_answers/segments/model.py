@@ -1,13 +1,15 @@
-"""A fitted segmenter: each code is evidence for each segment, and neighbouring cells settle on one."""
+"""A fitted segmenter: each bin is evidence for each segment, and neighbouring cells settle on one."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from distfrag._answers.segments.cues import WORD_SIZE, ByCue, Cues
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.model import PixelModel
+from distfrag._encoders.parts import Stored
 from distfrag._encoders.words.kernels.cells import add_table_rows
-from distfrag._encoders.words.levels import PixelRange
 from distfrag._encoders.words.planes import Plane, block_sums, blurred, enlarged, rounded_box
 
 _ROUNDS = 5
@@ -20,7 +22,7 @@ _FIRST_CERTAINTY = 4  # A window's mean evidence is surer than the small patch's
 class CellGrid:
     """The lengths that follow from `window`. Evidence is gathered in square cells, about 8 to a window."""
 
-    window: int
+    window: Annotated[int, Stored("window")]
 
     @property
     def side(self) -> int:
@@ -56,33 +58,32 @@ def _shares(log_odds: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentModel:
-    """`table` (code, segment) and `bias` (segment,) give log odds from the mean codes of a small patch."""
+class SegmentModel(PixelModel):
+    """`table` (bin, segment) and `bias` (segment,) give log odds from the mean bins of a small patch."""
 
-    pixel_range: PixelRange
-    cues: Cues
-    grid: CellGrid
-    table: np.ndarray
-    bias: np.ndarray
-    told_by: str  # The cues that the segments were found by, in words.
+    cues: Annotated[Cues, Stored("cues")]
+    grid: Annotated[CellGrid, Stored("grid")]
+    table: Annotated[np.ndarray, Stored("table")]
+    bias: Annotated[np.ndarray, Stored("bias")]
+    told_by: Annotated[str, Stored("told_by")]  # The cues that the segments were found by, in words.
 
     @property
     def halo(self) -> int:
         return self.grid.halo(self.cues.fine.size)
 
-    def _evidence(self, codes: ByCue, coverage: np.ndarray) -> np.ndarray:
+    def _evidence(self, bins: ByCue, coverage: np.ndarray) -> np.ndarray:
         cells = coverage[..., None] * self.bias
-        for cue_codes, rows in zip(codes, self.cues.split(self.table, 0), strict=True):
-            add_table_rows(cue_codes, rows / np.float32(cue_codes.size // coverage.size), cells)
+        for cue_bins, rows in zip(bins, self.cues.split(self.table, 0), strict=True):
+            add_table_rows(cue_bins, rows / np.float32(cue_bins.size // coverage.size), cells)
         # At a border there is colour but no word, and one cue alone misleads: let the neighbours decide.
-        with_words = block_sums(codes.contrast >= 0, self.grid.side, np.float32) / np.float32(
+        with_words = block_sums(bins.contrast >= 0, self.grid.side, np.float32) / np.float32(
             self.grid.side**2
         )
         return np.multiply(np.moveaxis(cells, 3, 0), np.maximum(with_words, _LEAST_SAY), order="C")
 
-    def log_odds(self, codes: ByCue, coverage: np.ndarray) -> np.ndarray:
+    def log_odds(self, bins: ByCue, coverage: np.ndarray) -> np.ndarray:
         """Return (segment, n, y, x) for the cells, after mean-field rounds of a Potts model."""
-        evidence = self._evidence(codes, coverage)
+        evidence = self._evidence(bins, coverage)
         log_odds = _FIRST_CERTAINTY * blurred(evidence, rounded_box(self.grid.span // 2))
         own = np.maximum(evidence - evidence.max(axis=0), -_PULL)
         own = (own + blurred(own, np.ones(3))) / 2
@@ -93,7 +94,7 @@ class SegmentModel:
     def labels(self, tile: Tile) -> np.ndarray:
         side = self.grid.side
         plane = Plane.of(tile, self.pixel_range(tile.pixels), side)
-        return enlarged(tile, self.log_odds(self.cues.codes(plane), self.grid.coverage(plane)), side, side)[1]
+        return enlarged(tile, self.log_odds(self.cues.bins(plane), self.grid.coverage(plane)), side, side)[1]
 
     def results(self, tile: Tile) -> dict[str, np.ndarray]:
         """Return the core's labels, and each image's pixels in each segment."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,23 +25,6 @@ class Tile:
     def crop(self, values: np.ndarray) -> np.ndarray:
         """Return the core of an array (image, y, x, ...) that covers the tile's extent."""
         return values[self.core.within(self.extent)]
-
-    def padded(self, halo: int, mode: Any = "reflect") -> "Tile":
-        """Return the tile with a full halo, made up by `numpy.pad` where the image ends.
-
-        `halo` is the one that the tile was read with. With "constant", what is made up is not valid.
-        """
-        full = self.core.grown(halo)
-        rows = self.extent.top - full.top, full.bottom - self.extent.bottom
-        columns = self.extent.left - full.left, full.right - self.extent.right
-        if not any(rows + columns):
-            return self
-        valid = self.valid
-        if valid is None and mode == "constant":
-            valid = np.ones(self.extent.shape, bool)
-        if valid is not None:
-            valid = np.pad(valid, [(0, 0), rows, columns], mode)
-        return Tile(np.pad(self.pixels, [(0, 0), rows, columns, (0, 0)], mode), valid, self.core, full)
 
 
 def assemble(core: Region, extent: Region, parts: Iterable[Tile]) -> Tile:

@@ -190,13 +190,9 @@ class Tiling:
         ]
 
     def most_pixels(self, halo: int = 0) -> int:
-        """Return a bound on the pixels of a block, once each tile has `halo` more on every side."""
-        tiles = np.minimum(self.stack_shapes, self.side)
-        growth = ((tiles + 2 * halo).prod(axis=1) / tiles.prod(axis=1)).max() if halo else 1
+        """Return a bound on the pixels of a block, with as much of each tile's halo as lies in its image."""
         is_cut = self.stack_shapes.max(axis=1) > self.side
-        cut = (tiles[is_cut] + 2 * halo).prod(axis=1).max(initial=0)
-        if is_cut.all():
-            return int(cut)
-        padded = (tiles + 2 * halo).prod(axis=1)[~is_cut]
-        whole = min(self.stack_counts[~is_cut] @ padded, _MOST_IMAGES * padded.max(), growth * self.side**2)
-        return int(max(cut, np.ceil(whole)))
+        cut = np.minimum(self.stack_shapes[is_cut], self.side + 2 * halo).prod(axis=1).max(initial=0)
+        sizes = self.stack_shapes[~is_cut].prod(axis=1)
+        whole = min(self.stack_counts[~is_cut] @ sizes, _MOST_IMAGES * sizes.max(initial=0), self.side**2)
+        return int(max(cut, whole))

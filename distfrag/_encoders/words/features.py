@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -9,15 +10,17 @@ import numpy as np
 from distfrag._data.images.collection import Images
 from distfrag._data.images.results import write_results
 from distfrag._data.images.sources import Sources
+from distfrag._data.ingest import mapping
 from distfrag._data.ingest.inputs import ImageInput, scratch_place
-from distfrag._encoders.words import job
-from distfrag._encoders.words.estimator import VisualWords
-from distfrag._encoders.words.mapping import Findings, FindingsJob
+from distfrag._data.ingest.mapping import MappingJob
+from distfrag._encoders.words.method import WordMaps, WordsMethod, named
+from distfrag._encoders.words.model import WordModel, open_words
 from distfrag._encoders.words.options import FeaturesOptions
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, plan_job, run_job
+from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import ApplyOptions, Location, Summary
-from distfrag._runtime.parameters import seed_from, whole_number
+from distfrag._runtime.parameters import seed_from
 from distfrag._runtime.sources import Computed, chunks_of
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.file_destination import FileDestination
@@ -30,23 +33,21 @@ _FILES = (".parquet", ".pq", ".npy")
 _KEYS_AT_ONCE = 100_000
 
 
-class Features(Findings):
+class Features(WordsMethod):
     kind = "features"
 
-    def _plan_pass(self, images: Images) -> None:
-        self.model._check_grid(images)
-        self.model._plan(images, self.model.grid)
+    def plan_pass(self, images: Images, model: WordModel | None = None) -> MemoryPlan:
+        self.require_grid(images)
+        return super().plan_pass(images)
 
     def stored_bytes(self, images: Images) -> float:
-        return float(2 * 4 * len(images) * self.model.grid**2 * self.model.n_words)  # They are copied once.
+        return float(2 * 4 * len(images) * self.grid**2 * self.n_words)  # They are copied once.
 
-    def _write(self, images: Images, output: Output) -> Summary:
-        words, grid = self.model._model, self.model.grid
-        sums = functools.partial(job.named, "features", functools.partial(words.score_sums, grid))
-        work, row = self.model._on_scale(images, sums), words.features(grid)
-        tiles, plan = images.tiles(words.halo), self.model._plan(images, grid)
-        write_results(output, tiles, work, rows={"features": row}, title="features", plan=plan)
-        return {"n_features": row.shape[0]}
+    def write_results(self, model: WordModel, images: Images, output: Output) -> Summary:
+        work = model.on_scale(images, functools.partial(named, "features", model.score_sums))
+        tiles, plan = images.tiles(model.halo), self.plan_pass(images)
+        write_results(output, tiles, work, rows={"features": model.features}, title="features", plan=plan)
+        return {"n_features": model.features.shape[0]}
 
 
 def key_columns(sources: Sources, files: StoredArray, images: np.ndarray) -> Columns:
@@ -87,15 +88,11 @@ class _FileJob(Job):
 
     destination: FileDestination
 
-    def __init__(
-        self, features: Features, source: ImageInput, saved: Store | None, output: Location, overwrite: bool
-    ) -> None:
-        reads = [*source.reads, *([] if saved is None else [saved])]
-        self.destination = FileDestination(output, _FILES, overwrite=overwrite, reads=reads)
+    def __init__(self, vectors: MappingJob[WordModel], output: Location, overwrite: bool) -> None:
+        self.destination = FileDestination(output, _FILES, overwrite=overwrite, reads=vectors.reads)
         self._keys = _KeysJob(self.destination) if self.destination.suffix == ".npy" else None
-        parent, _, name = self.destination.place.location.rpartition("/")
-        self._vectors = FindingsJob(features, source, saved, f"{parent}/.{name}.features.zarr", True)
-        self._vectors.destination.keeps_same = True
+        self._vectors = vectors
+        vectors.destination.overwrite = vectors.destination.keeps_same = True
 
     def plan(self) -> Needs | None:
         if self._keys is not None:
@@ -131,14 +128,27 @@ def _ending(output: Location) -> str:
     return os.path.splitext(folder_at(output).location)[1].lower()
 
 
-def _job(model: VisualWords, inputs: Any, saved: Store | None, options: Any) -> Job:
+def _job(
+    method: Features,
+    inputs: Location | Iterable[Location],
+    saved: Store | None,
+    options: FeaturesOptions | ApplyOptions,
+) -> Job:
     if _ending(options.output) not in (*_FILES, ".zarr"):
         raise InputError(
             f"cannot tell how to write {options.output}; end the output in .parquet, .npy or .zarr"
         )
-    source = ImageInput(inputs, scratch_place(options.output), options, like=saved)
-    make = FindingsJob if _ending(options.output) == ".zarr" else _FileJob
-    made = make(Features(model), source, saved, options.output, options.overwrite)
+    parent, _, name = folder_at(options.output).location.rpartition("/")
+    is_store = _ending(options.output) == ".zarr"
+    vectors = MappingJob(
+        method,
+        {"images": ImageInput(inputs, scratch_place(options.output), options, like=saved)},
+        options.output if is_store else f"{parent}/.{name}.features.zarr",
+        overwrite=options.overwrite,
+        model=saved and WordModel.read(saved).with_grid(method.grid),
+        stores=saved and {"model": saved},
+    )
+    made = vectors if is_store else _FileJob(vectors, options.output, options.overwrite)
     made.force = getattr(options, "force", False)
     return made
 
@@ -146,22 +156,22 @@ def _job(model: VisualWords, inputs: Any, saved: Store | None, options: Any) -> 
 def features_job(options: FeaturesOptions) -> Job:
     given = {name: value for name in ("n_words", "size") if (value := getattr(options, name)) is not None}
     if options.words is None:
-        saved, model = None, VisualWords(**given, grid=options.grid, random_state=seed_from(options.seed))
-        model._check_parameters()
-    else:
-        saved = job.open_words(options.words)
-        model = VisualWords._from_store(saved).set_params(grid=whole_number("grid", options.grid))
-        for name, value in given.items():
-            if value != getattr(model, name):
-                raise InputError(
-                    f"the words of {saved} have `{name}={getattr(model, name)}`; leave `{name}` out"
-                )
-    return _job(model, options.inputs, saved, options)
+        return _job(
+            Features(**given, grid=options.grid, seed=seed_from(options.seed)), options.inputs, None, options
+        )
+    saved = open_words(options.words)
+    method = Features.of(WordModel.read(saved).with_grid(options.grid))
+    for name, value in given.items():
+        if value != getattr(method, name):
+            raise InputError(
+                f"the words of {saved} have `{name}={getattr(method, name)}`; leave `{name}` out"
+            )
+    return _job(method, options.inputs, saved, options)
 
 
 def apply_job(options: ApplyOptions) -> Job:
     """A vocabulary gives word maps, unless it came with features or the output is a file of them."""
     saved = open_store(options.model, "words", "features")
     if saved.kind == "words" and _ending(options.output) not in _FILES:
-        return job.apply_job(options)
-    return _job(VisualWords._from_store(saved), options.input, saved, options)
+        return mapping.apply_job(WordMaps, options)
+    return _job(Features.of(WordModel.read(saved)), options.input, saved, options)

@@ -4,14 +4,15 @@ Each value is computed from its neighbours alone, in one order, so no seam shows
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import ndimage
 
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.shades import Mixer
 from distfrag._encoders.words.kernels.cells import enlarge_greatest
-from distfrag._encoders.words.levels import Mixer
 
 _PHASES = ((0, 0), (0, 1), (1, 0), (1, 1))
 
@@ -25,7 +26,7 @@ def whole_windows(valid: np.ndarray, size: int) -> np.ndarray:
     return valid
 
 
-def block_sums(values: np.ndarray, side: int, dtype: Any) -> np.ndarray:
+def block_sums(values: np.ndarray, side: int, dtype: DTypeLike) -> np.ndarray:
     """Add up squares of values (n, y, x, ...), whose height and width are multiples of `side`."""
     rows = values[:, ::side].astype(dtype)
     for offset in range(1, side):
@@ -51,14 +52,14 @@ def rounded_box(radius: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Plane:
-    """Levels (n, y, x, channel), and where they are `valid` (n, y, x). They are 0 elsewhere."""
+    """Shades (n, y, x, channel), and where they are `valid` (n, y, x). They are 0 elsewhere."""
 
-    levels: np.ndarray
+    shades: np.ndarray
     valid: np.ndarray
 
     @classmethod
-    def of(cls, tile: Tile, levels: np.ndarray, step: int) -> Self:
-        """Pad a tile's levels with nodata, to the nearest multiples of `step` in its image."""
+    def of(cls, tile: Tile, shades: np.ndarray, step: int) -> Self:
+        """Pad a tile's shades with nodata, to the nearest multiples of `step` in its image."""
         extent = tile.extent
         padding = [
             (0, 0),
@@ -66,18 +67,18 @@ class Plane:
             (extent.left % step, -extent.right % step),
         ]
         if tile.valid is None:
-            return cls(np.pad(levels, [*padding, (0, 0)]), np.pad(np.ones(extent.shape, bool), padding))
-        return cls(np.pad(levels * tile.valid[..., None], [*padding, (0, 0)]), np.pad(tile.valid, padding))
+            return cls(np.pad(shades, [*padding, (0, 0)]), np.pad(np.ones(extent.shape, bool), padding))
+        return cls(np.pad(shades * tile.valid[..., None], [*padding, (0, 0)]), np.pad(tile.valid, padding))
 
     def mixed(self, mixer: Mixer) -> Self:
-        return type(self)(mixer(self.levels), self.valid)
+        return type(self)(mixer(self.shades), self.valid)
 
     def reduced(self, side: int) -> Self:
-        """Return the mean of the valid levels in each square."""
+        """Return the mean of the valid shades in each square."""
         if side == 1:
             return self
         counts = block_sums(self.valid, side, np.float32)
-        means = block_sums(self.levels, side, np.int32) / np.maximum(counts, 1)[..., None]
+        means = block_sums(self.shades, side, np.int32) / np.maximum(counts, 1)[..., None]
         return type(self)(np.rint(means, out=means).astype(np.int16), counts > 0)
 
     def halvings(self) -> Self:
@@ -86,8 +87,8 @@ class Plane:
         A pattern with an even period would look different in each, depending on where it starts.
         """
         padding = [(0, 0), (0, 1), (0, 1)]
-        levels, valid = np.pad(self.levels, [*padding, (0, 0)]), np.pad(self.valid, padding)
-        rows = levels[:, 1:] + levels[:, :-1]  # Two levels fit in int16.
+        shades, valid = np.pad(self.shades, [*padding, (0, 0)]), np.pad(self.valid, padding)
+        rows = shades[:, 1:] + shades[:, :-1]  # Two shades fit in int16.
         means = ((rows[:, :, 1:] >> 1) + (rows[:, :, :-1] >> 1)) >> 1
         valid = whole_windows(valid, 2)
         return type(self)(
@@ -118,7 +119,7 @@ def _neighbours(pixels: slice, origin: int, side: int, n_cells: int) -> tuple[np
 
 
 def enlarged(tile: Tile, cells: np.ndarray, side: int, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """Interpolate cells (k, n, y, x) of ``Plane.of(tile, levels, step)`` at the pixels of the core.
+    """Interpolate cells (k, n, y, x) of ``Plane.of(tile, shades, step)`` at the pixels of the core.
 
     Returns each pixel's greatest value, and which of the k it is.
     """

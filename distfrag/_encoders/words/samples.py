@@ -70,10 +70,10 @@ def draw_corners(masks: Sequence[np.ndarray], count: int, rng: np.random.Generat
 
 
 def windows_at(planes: Sequence[Plane], size: int, corners: Sequence[Corners]) -> np.ndarray:
-    windows = [np.empty((0, size, size, planes[0].levels.shape[3]), np.int16)]
+    windows = [np.empty((0, size, size, planes[0].shades.shape[3]), np.int16)]
     for plane, index in zip(planes, corners, strict=True):
         if len(index[0]):
-            windows.append(np.moveaxis(sliding_window_view(plane.levels, (size, size), (1, 2)), 3, -1)[index])
+            windows.append(np.moveaxis(sliding_window_view(plane.shades, (size, size), (1, 2)), 3, -1)[index])
     return np.concatenate(windows)
 
 

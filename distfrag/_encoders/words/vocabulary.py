@@ -6,11 +6,13 @@ The recipe is that of Coates, Lee and Ng (2011).
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from distfrag._encoders.words.fitting import fit_quietly
+from distfrag._encoders.fitting import fit_quietly
+from distfrag._encoders.parts import Stored
+from distfrag._encoders.shades import LARGEST_SHADE
 from distfrag._encoders.words.kernels.windows import (
     BANK,
     RUN,
@@ -19,7 +21,8 @@ from distfrag._encoders.words.kernels.windows import (
     nearest_words,
     window_variances,
 )
-from distfrag._encoders.words.levels import LARGEST_LEVEL
+from distfrag._methods.kmeans.estimators import KMeans
+from distfrag._methods.kmeans.robust_estimator import RobustKMeans
 from distfrag._runtime.kernels.buffers import aligned_copy
 
 Centering = Literal["window", "channel", "none"]
@@ -35,7 +38,7 @@ def _pack(weights: np.ndarray, shifts: np.ndarray, groups: int) -> Filters:
     if groups:
         weights = weights - weights.mean(axis=1, keepdims=True)
     # No product may pass int32, whatever the window. Rounding moves a tap by at most 1.
-    room = 2**31 / LARGEST_LEVEL - weights[0].size - 1
+    room = 2**31 / LARGEST_SHADE - weights[0].size - 1
     step = max(np.abs(weights).sum(axis=(1, 2)).max() / room, np.abs(weights).max() / 32000) or 1.0
     taps = np.diff(np.rint(np.cumsum(weights / step, axis=1)), axis=1, prepend=0).reshape(n, size, -1)
     taps = np.pad(taps, ((0, 0), (0, 0), (0, taps.shape[2] % 2)))
@@ -43,10 +46,10 @@ def _pack(weights: np.ndarray, shifts: np.ndarray, groups: int) -> Filters:
     return Filters(aligned_copy(banks, np.int16), np.float32(step), aligned_copy(shifts, np.float32))
 
 
-def _with_spare_value(levels: np.ndarray) -> np.ndarray:
-    """Copy levels so that the kernels may read one value past their end."""
-    copy = np.zeros(levels.size + 1, np.int16)[:-1].reshape(levels.shape)
-    copy[...] = levels
+def _with_spare_value(shades: np.ndarray) -> np.ndarray:
+    """Copy shades so that the kernels may read one value past their end."""
+    copy = np.zeros(shades.size + 1, np.int16)[:-1].reshape(shades.shape)
+    copy[...] = shades
     return copy
 
 
@@ -57,26 +60,26 @@ def _groups(centering: Centering, n_channels: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Words for square windows of levels.
+    """Words for square windows of shades.
 
     A window loses its mean, as `centering` says, and is divided by sqrt(variance + floor), or by
     sqrt(floor) unless `by_contrast`. It is whitened as ``(x - mean) @ whitening``, and compared with
-    `centers`. Arrays of levels are (n, y, x, channel), and a window's result lies at its top left corner.
+    `centers`. Arrays of shades are (n, y, x, channel), and a window's result lies at its top left corner.
     """
 
-    size: int
-    centering: Centering
-    by_contrast: bool
-    floor: float
-    mean: np.ndarray
-    whitening: np.ndarray
-    centers: np.ndarray
+    size: Annotated[int, Stored("size")]
+    centering: Annotated[Centering, Stored("centering")]
+    by_contrast: Annotated[bool, Stored("by_contrast")]
+    floor: Annotated[float, Stored("floor")]
+    mean: Annotated[np.ndarray, Stored("mean")]
+    whitening: Annotated[np.ndarray, Stored("whitening")]
+    centers: Annotated[np.ndarray, Stored("centers")]
 
     @classmethod
     def learn(
         cls,
         windows: np.ndarray,
-        kmeans: Any,
+        kmeans: KMeans | RobustKMeans,
         centering: Centering,
         *,
         by_contrast: bool = False,
@@ -132,34 +135,34 @@ class Vocabulary:
             _pack(words.reshape(shape), word_shifts, groups),
         )
 
-    def _corners(self, levels: np.ndarray) -> tuple[int, ...]:
-        return len(levels), *(max(0, length - self.size + 1) for length in levels.shape[1:3])
+    def _corners(self, shades: np.ndarray) -> tuple[int, ...]:
+        return len(shades), *(max(0, length - self.size + 1) for length in shades.shape[1:3])
 
-    def variances(self, levels: np.ndarray) -> np.ndarray:
-        variances = np.empty(self._corners(levels), np.float32)
+    def variances(self, shades: np.ndarray) -> np.ndarray:
+        variances = np.empty(self._corners(shades), np.float32)
         if variances.size:
             groups = _groups(self.centering, self.n_channels)
-            window_variances(np.ascontiguousarray(levels), self.size, groups, variances)
+            window_variances(np.ascontiguousarray(shades), self.size, groups, variances)
         return variances
 
-    def _gains(self, levels: np.ndarray, variances: np.ndarray | None) -> np.ndarray:
+    def _gains(self, shades: np.ndarray, variances: np.ndarray | None) -> np.ndarray:
         if not self.by_contrast:
-            return np.full(self._corners(levels), 1 / math.sqrt(self.floor), np.float32)
-        spreads = (self.variances(levels) if variances is None else variances) + np.float32(self.floor)
+            return np.full(self._corners(shades), 1 / math.sqrt(self.floor), np.float32)
+        spreads = (self.variances(shades) if variances is None else variances) + np.float32(self.floor)
         return np.reciprocal(np.sqrt(spreads, out=spreads), out=spreads)
 
-    def nearest(self, levels: np.ndarray, variances: np.ndarray | None = None) -> np.ndarray:
+    def nearest(self, shades: np.ndarray, variances: np.ndarray | None = None) -> np.ndarray:
         """Return each window's word. Pass the windows' `variances` if they are at hand."""
-        gains = self._gains(levels, variances)
+        gains = self._gains(shades, variances)
         words, unwanted = np.empty(gains.shape, np.int16), np.empty((0, 0, 0), np.float32)
-        nearest_words(_with_spare_value(levels), gains, *self._filters, words, unwanted)
+        nearest_words(_with_spare_value(shades), gains, *self._filters, words, unwanted)
         return words
 
-    def distances(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def distances(self, shades: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each window's word, and its distance from it."""
-        gains = self._gains(levels, None)
+        gains = self._gains(shades, None)
         words, squares = np.empty(gains.shape, np.int16), np.empty(gains.shape, np.float32)
-        nearest_words(_with_spare_value(levels), gains, *self._filters, words, squares)
+        nearest_words(_with_spare_value(shades), gains, *self._filters, words, squares)
         return words, np.sqrt(squares, out=squares) / np.float32(self.score_units)
 
     @functools.cached_property
@@ -170,24 +173,24 @@ class Vocabulary:
         return totals[0, :-1]
 
     def score_sums(
-        self, levels: np.ndarray, usable: np.ndarray | None, boxes: list[tuple[int, int, int, int]]
+        self, shades: np.ndarray, usable: np.ndarray | None, boxes: list[tuple[int, int, int, int]]
     ) -> np.ndarray:
         """Add up max(0, mean distance - distance) over the `usable` windows in each box, in `score_units`.
 
         A box is (top, bottom, left, right). The result is (box, n, words + 1): last come the counts.
         """
-        variances = self.variances(levels)
-        gains = self._gains(levels, variances)
+        variances = self.variances(shades)
+        gains = self._gains(shades, variances)
         gains *= variances > 0
         if usable is not None:
             gains[~usable] = -1
-        levels, totals = (
-            _with_spare_value(levels),
-            np.zeros((len(boxes), len(levels), self.n_words + 1), np.int64),
+        shades, totals = (
+            _with_spare_value(shades),
+            np.zeros((len(boxes), len(shades), self.n_words + 1), np.int64),
         )
         for (top, bottom, left, right), sums in zip(boxes, totals, strict=True):
             if top < bottom and left < right:
                 add_word_scores(
-                    levels, gains, *self._filters, self._flat_scores, (top, bottom, left, right), sums
+                    shades, gains, *self._filters, self._flat_scores, (top, bottom, left, right), sums
                 )
         return totals

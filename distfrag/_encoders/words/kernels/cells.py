@@ -1,19 +1,17 @@
 """From pixels to a grid of square cells, and back."""
 
-from typing import Any
-
 import numpy as np
 
 from distfrag._runtime.kernels.jit import kernel
 
 
 @kernel
-def add_table_rows(codes: Any, table: Any, cells: Any) -> None:
-    """Add table[code] to the cell (n, y, x, k) of each of codes (n, y * side, x * side) that is not -1."""
-    side = codes.shape[1] // cells.shape[1]
-    for image in range(len(codes)):
-        for y in range(codes.shape[1]):
-            line, sums = codes[image, y], cells[image, y // side]
+def add_table_rows(bins: np.ndarray, table: np.ndarray, cells: np.ndarray) -> None:
+    """Add table[bin] to the cell (n, y, x, k) of each of bins (n, y * side, x * side) that is not -1."""
+    side = bins.shape[1] // cells.shape[1]
+    for image in range(len(bins)):
+        for y in range(bins.shape[1]):
+            line, sums = bins[image, y], cells[image, y // side]
             for cell in range(cells.shape[2]):
                 for x in range(cell * side, (cell + 1) * side):
                     if line[x] >= 0:
@@ -22,7 +20,13 @@ def add_table_rows(codes: Any, table: Any, cells: Any) -> None:
 
 
 @kernel
-def enlarge_greatest(cells: Any, rows: Any, columns: Any, greatest: Any, which: Any) -> None:
+def enlarge_greatest(
+    cells: np.ndarray,
+    rows: tuple[np.ndarray, ...],
+    columns: tuple[np.ndarray, ...],
+    greatest: np.ndarray,
+    which: np.ndarray,
+) -> None:
     """Interpolate cells (k, n, y, x) linearly, and keep each pixel's greatest value and its first k.
 
     `rows` and `columns` are each (the cell before, the cell after, the weight of the one after).
@@ -43,17 +47,17 @@ def enlarge_greatest(cells: Any, rows: Any, columns: Any, greatest: Any, which: 
 
 
 @kernel
-def add_bends(levels: Any, valid: Any, cells: Any) -> None:
-    """Add to cells (5, n, y, x) the sizes of second differences of levels (n, y * side, x * side, channel).
+def add_bends(shades: np.ndarray, valid: np.ndarray, cells: np.ndarray) -> None:
+    """Add to cells (5, n, y, x) the sizes of second differences of shades (n, y * side, x * side, channel).
 
     They are taken across, down and along both diagonals, at pixels whose neighbours are all `valid`.
     The last plane counts those pixels.
     """
-    n, height, width, channels = levels.shape
+    n, height, width, channels = shades.shape
     side = height // cells.shape[2]
     for image in range(n):
         for y in range(1, height - 1):
-            above, line, below = levels[image, y - 1], levels[image, y], levels[image, y + 1]
+            above, line, below = shades[image, y - 1], shades[image, y], shades[image, y + 1]
             top, middle, bottom = valid[image, y - 1], valid[image, y], valid[image, y + 1]
             for cell in range(cells.shape[3]):
                 across = down = falling = rising = count = 0

@@ -5,7 +5,7 @@ convolution of the image itself. The products are exact, and the float steps aft
 fused, so a window gives the same bits in any tile and on any processor. Scores are whole numbers,
 so the order of their sums does not matter either.
 
-`levels` is int16 (n, y, x, channel), followed in memory by one spare value. `gains` is float32
+`shades` is int16 (n, y, x, channel), followed in memory by one spare value. `gains` is float32
 (n, rows, columns): what each window is multiplied by, at its top left corner.
 """
 
@@ -46,23 +46,23 @@ class Filters(NamedTuple):
 
 
 @inline
-def _pair(levels: Any, index: int) -> Any:
-    return reinterpret(splat(lane_min(reinterpret(load(levels, index, 2), np.int32)), 16), np.int16)
+def _pair(shades: np.ndarray, index: int) -> Any:
+    return reinterpret(splat(lane_min(reinterpret(load(shades, index, 2), np.int32)), 16), np.int16)
 
 
 @inline
-def _products(levels: Any, taps: Any, bank: int, starts: Any) -> Any:
+def _products(shades: np.ndarray, taps: np.ndarray, bank: int, starts: np.ndarray) -> Any:
     """Return the products of the four windows at flat indices `starts` with a bank, in two halves each."""
     size, n_pairs = taps.shape[1:3]
-    line, tap = levels.shape[2] * levels.shape[3], bank * size * n_pairs * 2 * BANK
+    line, tap = shades.shape[2] * shades.shape[3], bank * size * n_pairs * 2 * BANK
     first, second, third, fourth = starts[0], starts[1], starts[2], starts[3]
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(np.int32(0), 16)
     for row in range(size):
         at, end = row * line, row * line + 2 * n_pairs
         while at < end:
             low, high = load(taps, tap, 32), load(taps, tap + 32, 32)
-            a, b = _pair(levels, first + at), _pair(levels, second + at)
-            c, d = _pair(levels, third + at), _pair(levels, fourth + at)
+            a, b = _pair(shades, first + at), _pair(shades, second + at)
+            c, d = _pair(shades, third + at), _pair(shades, fourth + at)
             a0, a1 = a0 + paired_products(a, low), a1 + paired_products(a, high)
             b0, b1 = b0 + paired_products(b, low), b1 + paired_products(b, high)
             c0, c1 = c0 + paired_products(c, low), c1 + paired_products(c, high)
@@ -72,23 +72,25 @@ def _products(levels: Any, taps: Any, bank: int, starts: Any) -> Any:
 
 
 @inline
-def _outputs(products: Any, gain: float, filters: Any, bank: int) -> Any:
+def _outputs(products: Any, gain: float, filters: Filters, bank: int) -> Any:
     factor = splat(gain * filters.step, 16)
     low = load(filters.shifts, bank * BANK, 16) + convert(products[0], np.float32) * factor
     return low, load(filters.shifts, bank * BANK + 16, 16) + convert(products[1], np.float32) * factor
 
 
 @inline
-def _put(rows: Any, row: int, bank: int, halves: Any) -> None:
+def _put(rows: np.ndarray, row: int, bank: int, halves: Any) -> None:
     store(rows, row * rows.shape[1] + bank * BANK, halves[0])
     store(rows, row * rows.shape[1] + bank * BANK + 16, halves[1])
 
 
 @inline
-def _apply(levels: Any, filters: Any, starts: Any, gains: Any, out: Any) -> None:
+def _apply(
+    shades: np.ndarray, filters: Filters, starts: np.ndarray, gains: np.ndarray, out: np.ndarray
+) -> None:
     """Write the outputs of four windows to the rows of `out`."""
     for bank in range(len(filters.taps)):
-        a, b, c, d = _products(levels, filters.taps, bank, starts)
+        a, b, c, d = _products(shades, filters.taps, bank, starts)
         _put(out, 0, bank, _outputs(a, gains[0], filters, bank))
         _put(out, 1, bank, _outputs(b, gains[1], filters, bank))
         _put(out, 2, bank, _outputs(c, gains[2], filters, bank))
@@ -96,7 +98,7 @@ def _apply(levels: Any, filters: Any, starts: Any, gains: Any, out: Any) -> None
 
 
 @inline
-def _squared_length(rows: Any, row: int) -> Any:
+def _squared_length(rows: np.ndarray, row: int) -> Any:
     total = splat(np.float32(0), 16)
     for at in range(row * rows.shape[1], (row + 1) * rows.shape[1], 16):
         total = total + load(rows, at, 16) * load(rows, at, 16)
@@ -104,7 +106,7 @@ def _squared_length(rows: Any, row: int) -> Any:
 
 
 @inline
-def _least(rows: Any, row: int) -> Any:
+def _least(rows: np.ndarray, row: int) -> Any:
     """Return the first place of a row's least value, and that value."""
     first, width = row * rows.shape[1], rows.shape[1]
     lows = load(rows, first, 16)
@@ -118,7 +120,14 @@ def _least(rows: Any, row: int) -> Any:
 
 
 @kernel
-def nearest_words(levels: Any, gains: Any, axes: Any, words: Any, nearest: Any, squares: Any) -> None:
+def nearest_words(
+    shades: np.ndarray,
+    gains: np.ndarray,
+    axes: Filters,
+    words: Filters,
+    nearest: np.ndarray,
+    squares: np.ndarray,
+) -> None:
     """Fill `nearest` with each window's word and `squares`, unless it is empty, with its squared distance.
 
     `axes` whiten a window z, and `words` give |word|^2 - 2 z . word.
@@ -132,11 +141,11 @@ def nearest_words(levels: Any, gains: Any, axes: Any, words: Any, nearest: Any, 
             for left in range(0, columns, 4):
                 for i in range(4):
                     x = min(left + i, columns - 1)
-                    starts[i] = ((image * levels.shape[1] + y) * levels.shape[2] + x) * levels.shape[3]
+                    starts[i] = ((image * shades.shape[1] + y) * shades.shape[2] + x) * shades.shape[3]
                     four_gains[i] = gains[image, y, x]
-                _apply(levels, words, starts, four_gains, partial)
+                _apply(shades, words, starts, four_gains, partial)
                 if squares.size:
-                    _apply(levels, axes, starts, four_gains, whitened)
+                    _apply(shades, axes, starts, four_gains, whitened)
                 for i in range(min(4, columns - left)):
                     nearest[image, y, left + i], least = _least(partial, i)
                     if squares.size:
@@ -151,10 +160,17 @@ def _roots(partial: Any, square: float) -> Any:
 
 
 @inline
-def _measure(levels: Any, words: Any, starts: Any, gains: Any, squares: Any, out: Any) -> None:
+def _measure(
+    shades: np.ndarray,
+    words: Filters,
+    starts: np.ndarray,
+    gains: np.ndarray,
+    squares: np.ndarray,
+    out: np.ndarray,
+) -> None:
     """Write four windows' distances to the rows of `out`. Roots are taken while the next products are."""
     for bank in range(len(words.taps)):
-        a, b, c, d = _products(levels, words.taps, bank, starts)
+        a, b, c, d = _products(shades, words.taps, bank, starts)
         _put(out, 0, bank, _roots(_outputs(a, gains[0], words, bank), squares[0]))
         _put(out, 1, bank, _roots(_outputs(b, gains[1], words, bank), squares[1]))
         _put(out, 2, bank, _roots(_outputs(c, gains[2], words, bank), squares[2]))
@@ -162,7 +178,7 @@ def _measure(levels: Any, words: Any, starts: Any, gains: Any, squares: Any, out
 
 
 @inline
-def _mean(distances: Any, row: int, n_words: int) -> Any:
+def _mean(distances: np.ndarray, row: int, n_words: int) -> Any:
     width, added = distances.shape[1], splat(np.int32(0), 16)
     for at in range(row * width, (row + 1) * width, BANK):
         added = added + (load(distances, at, 16) + load(distances, at + 16, 16))
@@ -171,7 +187,7 @@ def _mean(distances: Any, row: int, n_words: int) -> Any:
 
 
 @inline
-def _add_scores(distances: Any, means: Any, total: Any) -> None:
+def _add_scores(distances: np.ndarray, means: np.ndarray, total: np.ndarray) -> None:
     """Add max(0, mean - distance) of four windows to `total`."""
     a, b, c, d = splat(means[0], 16), splat(means[1], 16), splat(means[2], 16), splat(means[3], 16)
     width, all_means = distances.shape[1], a + b + c + d
@@ -184,7 +200,15 @@ def _add_scores(distances: Any, means: Any, total: Any) -> None:
 
 
 @kernel
-def add_word_scores(levels: Any, gains: Any, axes: Any, words: Any, flat: Any, box: Any, totals: Any) -> None:
+def add_word_scores(
+    shades: np.ndarray,
+    gains: np.ndarray,
+    axes: Filters,
+    words: Filters,
+    flat: np.ndarray,
+    box: tuple[int, int, int, int],
+    totals: np.ndarray,
+) -> None:
     """Add to totals (n, words + 1) the scores of the windows in `box`, and their number.
 
     `box` is (top, bottom, left, right). A gain of 0 marks a constant window, whose scores are
@@ -200,16 +224,16 @@ def add_word_scores(levels: Any, gains: Any, axes: Any, words: Any, flat: Any, b
         while y < bottom:
             count = n_flat = 0
             while y < bottom and count < RUN:
-                starts[count] = ((image * levels.shape[1] + y) * levels.shape[2] + x) * levels.shape[3]
+                starts[count] = ((image * shades.shape[1] + y) * shades.shape[2] + x) * shades.shape[3]
                 run_gains[count] = gain = gains[image, y, x]
                 count, n_flat = count + (gain > 0), n_flat + (gain == 0)
                 y, x = (y, x + 1) if x + 1 < right else (y + 1, left)
             for first in range(0, count, 4):
-                _apply(levels, axes, starts[first:], run_gains[first:], whitened)
+                _apply(shades, axes, starts[first:], run_gains[first:], whitened)
                 for i in range(4):
                     squares[first + i] = _squared_length(whitened, i)
             for first in range(0, count, 4):
-                _measure(levels, words, starts[first:], run_gains[first:], squares[first:], distances)
+                _measure(shades, words, starts[first:], run_gains[first:], squares[first:], distances)
                 for i in range(4):
                     means[i] = _mean(distances, i, len(flat)) if first + i < count else 0
                 if first + 4 > count:
@@ -222,12 +246,12 @@ def add_word_scores(levels: Any, gains: Any, axes: Any, words: Any, flat: Any, b
 
 
 @kernel
-def window_variances(levels: Any, size: int, groups: int, out: Any) -> None:
+def window_variances(shades: np.ndarray, size: int, groups: int, out: np.ndarray) -> None:
     """Fill `out` with each window's variance about one mean, or one for each channel if `groups` says so."""
     n, rows, columns = out.shape
-    channels = levels.shape[3]
-    count, line = size * size * channels // groups, levels.shape[2] * channels
-    lines = levels.reshape(n, levels.shape[1], line)
+    channels = shades.shape[3]
+    count, line = size * size * channels // groups, shades.shape[2] * channels
+    lines = shades.reshape(n, shades.shape[1], line)
     # Whole numbers, which float64 holds exactly. They are first added down, then across.
     down, down_squares = np.empty(line), np.empty(line)
     across, spread = np.empty(columns), np.empty(columns)

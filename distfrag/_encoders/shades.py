@@ -1,15 +1,16 @@
-"""Pixels of any type and scale as small whole numbers, *levels*, which is all that the methods see."""
+"""Pixels of any type and scale as small whole numbers, *shades*, which is all that the methods see."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
+from distfrag._encoders.parts import Stored
 from distfrag._runtime.errors import InputError
 
-LARGEST_LEVEL = 16383
-# A power of two, so that no 8-bit value lies halfway between two levels: 16-bit and float copies
-# of an 8-bit image then get the very same levels.
+LARGEST_SHADE = 16383
+# A power of two, so that no 8-bit value lies halfway between two shades: 16-bit and float copies
+# of an 8-bit image then get the very same shades.
 SPAN = 4096
 _TAIL = 0.002
 _MOST_VALUES = 1 << 21  # Of a sample, to judge a range or a covariance by.
@@ -21,17 +22,17 @@ def thinned(rows: np.ndarray) -> np.ndarray:
     return rows[:: -(-rows.size // _MOST_VALUES) | 1]
 
 
-def as_levels(values: np.ndarray) -> np.ndarray:
+def as_shades(values: np.ndarray) -> np.ndarray:
     """Round and clip floats, which are overwritten."""
-    return np.clip(np.rint(values, out=values), -LARGEST_LEVEL, LARGEST_LEVEL, out=values).astype(np.int16)
+    return np.clip(np.rint(values, out=values), -LARGEST_SHADE, LARGEST_SHADE, out=values).astype(np.int16)
 
 
 @dataclass(frozen=True, eq=False)
 class PixelRange:
-    """Each channel's usual values, which are spread over `SPAN` levels around 0."""
+    """Each channel's usual values, which are spread over `SPAN` shades around 0."""
 
-    low: np.ndarray
-    high: np.ndarray
+    low: Annotated[np.ndarray, Stored("low")]
+    high: Annotated[np.ndarray, Stored("high")]
 
     @classmethod
     def learn(cls, pixels: np.ndarray) -> Self:
@@ -48,7 +49,7 @@ class PixelRange:
 
     @property
     def gains(self) -> np.ndarray:
-        """Levels to a unit of each channel. A constant channel is left out."""
+        """Shades to a unit of each channel. A constant channel is left out."""
         spans = self.high - self.low
         return np.divide(SPAN, spans, out=np.zeros_like(spans), where=spans > 0)
 
@@ -61,14 +62,14 @@ class PixelRange:
         lines, width = pixels.reshape(-1, pixels.shape[-2] * pixels.shape[-1]), pixels.shape[-2]
         values = lines - np.tile(self.low / 2 + self.high / 2, width)
         values *= np.tile(self.gains, width)
-        return as_levels(values).reshape(pixels.shape)
+        return as_shades(values).reshape(pixels.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixer:
     """Combines channels. The weights (channel, output) are whole numbers, so any BLAS gives one result."""
 
-    weights: np.ndarray
+    weights: Annotated[np.ndarray, Stored("weights")]
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> Self:
@@ -87,11 +88,11 @@ class Mixer:
         """Keep the channels of rows (n, channel) as they are if they are few, else their main components."""
         return cls.of(np.eye(rows.shape[1])) if rows.shape[1] <= most else cls.principal(rows, most)
 
-    def __call__(self, levels: np.ndarray) -> np.ndarray:
+    def __call__(self, shades: np.ndarray) -> np.ndarray:
         if np.array_equal(self.weights, _MIX_UNITS * np.eye(len(self.weights))):
-            return levels
-        mixed = levels.reshape(-1, levels.shape[-1]).astype(float) @ (self.weights / _MIX_UNITS)
-        return as_levels(mixed).reshape(*levels.shape[:-1], -1)
+            return shades
+        mixed = shades.reshape(-1, shades.shape[-1]).astype(float) @ (self.weights / _MIX_UNITS)
+        return as_shades(mixed).reshape(*shades.shape[:-1], -1)
 
 
 def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,14 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from distfrag._runtime.limits import on_threads
+
+E = TypeVar("E", bound=BaseEstimator)
 
 
 @contextlib.contextmanager
@@ -24,8 +27,9 @@ def _without_info_lines() -> Iterator[None]:
         log.removeFilter(is_kept)
 
 
-def fit_quietly(estimator: Any, *data: np.ndarray) -> Any:
+def fit_quietly(estimator: E, *data: np.ndarray) -> E:
     """Fit a step of a larger model, whose user can do nothing about its outliers or empty clusters."""
     with on_threads(), _without_info_lines(), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        return estimator.fit(*data)
+        estimator.fit(*data)
+    return estimator
