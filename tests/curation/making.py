@@ -1,6 +1,5 @@
 import numpy as np
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from distfrag import jobs
 
@@ -19,11 +18,26 @@ def stored(folder, X, name="vectors"):
     return folder / f"{name}.zarr"
 
 
-def plain_groups(X, within):
-    """Return each row that has a near copy, with the first row of its group."""
-    tree = KDTree(X.astype(np.float64))
-    pairs = tree.sparse_distance_matrix(tree, within, output_type="coo_matrix")
-    pairs.data[:] = 1
-    labels = connected_components(pairs, directed=False)[1]
-    _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    return {row: firsts[label] for row, label in enumerate(labels) if sizes[label] > 1}
+def kept_in_order(X, within):
+    """Return the rows that have no kept row within the distance before them."""
+    kept = []
+    for row in range(len(X)):
+        if not (cdist(X[row, None], X[kept]) <= within).any():
+            kept.append(row)
+    return kept
+
+
+def assert_rule(table, X, within):
+    """No two kept rows are near, and every other row names the nearest kept one."""
+    dropped, heads = table[~table.keep], table[table.keep]
+    kept = np.setdiff1d(range(len(X)), dropped.patch)
+    distances = cdist(X, X[kept])
+    assert np.count_nonzero(distances[kept] <= within) == len(kept)
+    assert dropped.match.isin(kept).all()
+    assert dropped.match.equals(dropped.group)
+    np.testing.assert_allclose(dropped.distance, distances[dropped.patch].min(axis=1))
+    np.testing.assert_allclose(table.distance, np.linalg.norm(X[table.patch] - X[table.match], axis=1))
+    assert (table.distance <= within).all()
+    assert dict(zip(heads.patch, heads.distance, strict=True)) == dict(
+        dropped.groupby("group").distance.min()
+    )

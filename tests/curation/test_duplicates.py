@@ -6,7 +6,7 @@ from PIL import Image
 from distfrag import InputError, jobs
 from distfrag._answers.curation import pairs, plan, search, shuffle
 from distfrag._runtime.stores import arrays
-from tests.curation.making import plain_groups, stored, topics
+from tests.curation.making import assert_rule, kept_in_order, stored, topics
 
 
 @pytest.fixture(autouse=True)
@@ -64,24 +64,18 @@ CASES = {
     ),
     "wider than it is long": lambda: (with_copies(topics(40, 900), 3, 10), 3, "euclidean"),
     "all alike": lambda: (np.zeros((2500, 3), "f4"), 0, "euclidean"),
+    "frames of a film": lambda: (np.arange(6000.0)[:, None] * [0.6, 0.8], 100.5, "euclidean"),
     "one row": lambda: (topics(1), 1, "euclidean"),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_groups_are_those_of_all_pairs(tmp_path, case):
+def test_a_row_is_dropped_only_for_a_kept_row_within_the_distance(tmp_path, case):
     X, within, metric = CASES[case]()
     table, summary = search_in(tmp_path, X, within, metric=metric)
     points = unit(X) if metric == "cosine" else X.astype(np.float64)
-    expected = dict.fromkeys(range(len(X)), 0) if case == "all alike" else plain_groups(points, within)
-    assert dict(zip(table.patch, table.group, strict=True)) == expected
+    assert_rule(table, points, within)
     assert list(table) == ["patch", "file", "page", "id", "group", "keep", "match", "distance"]
-    assert sorted(table.patch[table.keep]) == sorted(set(expected.values()))
-    np.testing.assert_allclose(
-        table.distance, np.linalg.norm(points[table.patch] - points[table.match], axis=1)
-    )
-    assert (table.distance <= within).all()
-    assert (table.match != table.patch).all()
     assert (summary["exact"], summary["n_to_drop"]) == (True, (~table.keep).sum())
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "copies.parquet",
@@ -90,16 +84,24 @@ def test_the_groups_are_those_of_all_pairs(tmp_path, case):
     ]
 
 
-def test_a_search_that_cuts_corners_says_so_and_finds_nearly_all(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("X", "within"), [(0.9 * np.arange(60.0)[:, None], 1), (topics(900, 2), 0.5)])
+def test_earlier_rows_are_kept(tmp_path, X, within):
+    table, _ = search_in(tmp_path, X, within)
+    assert np.setdiff1d(range(len(X)), table.patch[~table.keep]).tolist() == kept_in_order(X, within)
+
+
+def test_a_search_that_cuts_corners_says_so_and_misses_at_most_one_pair_in_1000(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_QUICK_SECONDS", 0)
-    X = with_copies(topics(4000), 2, 1000)
-    expected = plain_groups(X, 2)
-    table, summary = search_in(tmp_path / "quick", X, 2)
+    monkeypatch.setattr(shuffle, "PIECE_BYTES", 1 << 22)
+    X, n_pairs = topics(60_000, 48).astype(float), 20_000
+    steps = np.roll(X[:n_pairs], 1, axis=0) - X[n_pairs:-n_pairs]
+    X[-n_pairs:] = X[:n_pairs] + 1.999 * unit(steps)
+    _, summary = search_in(tmp_path / "quick", X, 2)
     assert not summary["exact"]
-    assert summary["estimated_recall"] >= 0.998
-    assert len(table) >= 0.99 * len(expected)
-    table, summary = search_in(tmp_path / "exact", X, 2, exact=True)
-    assert (summary["exact"], set(table.patch)) == (True, set(expected))
+    assert summary["estimated_recall"] >= 0.999
+    assert n_pairs - n_pairs // 1000 <= summary["n_to_drop"] <= n_pairs
+    _, summary = search_in(tmp_path / "exact", np.r_[X[:2000], X[-n_pairs:][:2000]], 2, exact=True)
+    assert (summary["exact"], summary["n_to_drop"]) == (True, 2000)
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
@@ -107,19 +109,18 @@ def test_a_crowd_of_copies_takes_linear_work(tmp_path, monkeypatch, caplog, nois
     monkeypatch.setattr(shuffle, "PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 10_000)
     examined = []
-    for judge in (pairs.Suspects, pairs.Forest):
 
-        def counting(self, left, places, *others, examine=judge.examine):
-            examined.append(len(places))
-            examine(self, left, places, *others)
+    def counting(left, right, overlaps=pairs._Side.overlaps):
+        examined.append(len((found := overlaps(left, right))[0]))
+        return found
 
-        monkeypatch.setattr(judge, "examine", counting)
+    monkeypatch.setattr(pairs._Side, "overlaps", counting)
     X = topics(40_000, 16)
     X[np.arange(len(X)) % 20 > 0] = X[1] + noise * np.random.default_rng(0).standard_normal((38_000, 16))
     _, summary = search_in(tmp_path, X, 0.2)
     assert (summary["n_groups"], summary["largest_group"]) == (1, 38_000)
     assert sum(examined) < 500 * len(X)  # All pairs are 18,000 a row.
-    assert ("the largest group has 38,000 rows" in caplog.text) == bool(noise)
+    assert ("37,999 of 40,000 rows are dropped" in caplog.text) == bool(noise)
 
 
 def test_an_interrupted_search_resumes_with_the_same_bytes_on_other_threads(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from distfrag._answers.curation.found import find_copies
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.folder import folder_at
-from distfrag._runtime.stores.store import open_store
+from distfrag._views.results import open_results
 from tests.curation.making import stored
 
 SIZES = (1500, 400, 90, 10)
@@ -109,5 +109,5 @@ def test_a_table_of_copies_is_followed_as_it_was_edited(run, tmp_path):
         with pytest.raises(InputError, match=message):
             jobs.subset(run, tmp_path / "c.csv", 5, without_copies=tmp_path / "spoilt.csv")
     jobs.duplicates(run, tmp_path / "store.zarr", 0.01)
-    found = find_copies(folder_at(tmp_path), open_store(run / "clusters.zarr"))
+    found = find_copies(folder_at(tmp_path), open_results(run))
     assert found == [str(tmp_path / name) for name in ("store.zarr", "copies.parquet", "edited.csv")]

@@ -4,7 +4,8 @@ import functools
 import logging
 import os
 from collections.abc import Mapping
-from typing import IO, Any
+from dataclasses import replace
+from typing import IO
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from distfrag._answers.curation.groups import BYTES_PER_COPY, Groups
 from distfrag._answers.curation.options import DuplicatesOptions
 from distfrag._answers.curation.pairs import entry_dtype
 from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search
-from distfrag._answers.curation.search import Search, link_files, task_bytes
-from distfrag._answers.curation.store import KIND, copy_table, declare_groups, write_groups
+from distfrag._answers.curation.search import Found, Search, task_bytes
+from distfrag._answers.curation.store import KIND, copy_table, crowd_warning, declare_groups, write_groups
 from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.relatives import made_from
 from distfrag._data.rows.store import ZeroVectorError
@@ -26,7 +27,7 @@ from distfrag._runtime.parameters import one_of, real_number
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.file_destination import FileDestination
-from distfrag._runtime.stores.folder import Folder, Location
+from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import CHECKPOINTS, Store, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
@@ -35,23 +36,22 @@ from distfrag._views.results import Results, open_results
 
 _PLANNING_BYTES = 4 * SAMPLE_BYTES + (150 << 20)
 _HOPELESS_HOURS = 240  # Of one processor.
-_CHAINED_SHARE, _CHAINED_ROWS = 0.01, 100
+_RULE = "near a kept row"  # So that a store whose groups are chains does not pass for the same work.
 
 _log = logging.getLogger("distfrag")
 
 
-def _group(folder: Folder, files: list[str], arrays: Mapping[str, StoredArray], _: Block) -> Summary:
+def _group(found: Found, arrays: Mapping[str, StoredArray], _: Block) -> Summary:
     """This is one task, so that what grows with the copies stays with a worker."""
-    groups = Groups.of(arrays["group"].shape[0], functools.partial(link_files(folder).read_bucket, files, 0))
+    groups = Groups.of(arrays["group"].shape[0], found.turns, found.repeats)
     write_groups(arrays, groups)
-    names, sizes = np.unique(groups.group, return_counts=True)
-    is_chained = len(sizes) and groups.distance[groups.group == names[sizes.argmax()]].any()
+    sizes = np.unique_counts(groups.group).counts
     return {
         "n_groups": len(sizes),
         "n_with_copies": len(groups.rows),
         "n_to_drop": len(groups.rows) - len(sizes),
         "largest_group": int(sizes.max(initial=0)),
-        "may_be_chained": bool(is_chained),
+        "n_unequal": int(np.count_nonzero(groups.distance[groups.group != groups.rows])),
     }
 
 
@@ -76,7 +76,7 @@ class SearchJob(Job):
         self.destination = StoreDestination(
             options.output,
             KIND,
-            settings={"within": self._within, "metric": self._metric, "exact": self._exact},
+            settings={"within": self._within, "metric": self._metric, "exact": self._exact, "rule": _RULE},
             inputs={"patches": self._rows.fingerprint},
             overwrite=options.overwrite,
             reads=[store for store in results.reads if store.kind != KIND],
@@ -85,7 +85,7 @@ class SearchJob(Job):
     def plan(self) -> Needs:
         rows, begun = self._rows, self.destination.begun
         self._memory = plan_memory(
-            "the search for copies", driver_bytes=_PLANNING_BYTES, task_bytes=task_bytes(rows) + rows.n_rows
+            "the search for copies", driver_bytes=_PLANNING_BYTES, task_bytes=task_bytes(rows)
         )
         if saved := begun and begun.load_checkpoint("plan"):
             self._plan = Plan.from_record(saved)
@@ -102,22 +102,13 @@ class SearchJob(Job):
         rows, plan, scratch = self._rows, self._plan, output.folder / CHECKPOINTS / "search"
         output.save_checkpoint("plan", **plan.record())
         with naming_zero_vectors(self._rows, output):
-            links = Search(rows, self._within, plan, scratch).find_links(self._memory)
-        copies = min(rows.n_rows, 2 * links.n_links)
-        needed = task_bytes(rows) + rows.n_rows + BYTES_PER_COPY * copies
+            links = Search(rows, self._within, plan, scratch, self._memory).find_links()
+        needed = task_bytes(rows) + BYTES_PER_COPY * links.n_linked
         plan_memory("grouping the copies", task_bytes=needed, cure="lower `within`")
-        work = functools.partial(
-            _group, scratch, links.links, declare_groups(output, rows.n_rows, rows.block_rows)
-        )
+        work = functools.partial(_group, links, declare_groups(output, rows.n_rows, rows.block_rows))
         (found,) = gather_pass(Source(rows.n_rows, rows.n_rows), work, title="grouping", minor=True)
-        if found.pop("may_be_chained") and found["largest_group"] > max(
-            _CHAINED_ROWS, _CHAINED_SHARE * rows.n_rows
-        ):
-            _log.warning(
-                "the largest group has %s rows, and its ends may be far apart, since copies of copies are "
-                "grouped; lower `within` if that is not meant",
-                f"{found['largest_group']:,}",
-            )
+        for warning in crowd_warning(rows.n_rows, found.pop("n_unequal")):
+            _log.warning("%s", warning)
         search = {"exact": plan.recall == 1, "estimated_recall": round(plan.recall, 4)}
         facts = {"n_patches": rows.n_rows, "within": self._within, "metric": self._metric, **found, **search}
         return facts | made_from(self._rows, self.destination.place)
@@ -126,9 +117,10 @@ class SearchJob(Job):
 class PassingSearch:
     """A search for the sake of one table. Its store lies beside that, so that it can be resumed."""
 
-    def __init__(self, results: Results, table: Location, **options: Any) -> None:
-        location = f"{os.fspath(table)}.search"
-        self._job = SearchJob(DuplicatesOptions("", location, overwrite=True, **options), results)
+    def __init__(self, results: Results, options: DuplicatesOptions) -> None:
+        self._job = SearchJob(
+            replace(options, output=f"{os.fspath(options.output)}.search", overwrite=True), results
+        )
         self._job.destination.keeps_same = True
 
     def run(self) -> Store:
@@ -162,7 +154,7 @@ class _TableJob(Job):
 class _SearchedTableJob(_TableJob):
     def __init__(self, options: DuplicatesOptions, results: Results) -> None:
         super().__init__(results, options.output, options.overwrite)
-        self._search = PassingSearch(results, options.output, force=options.force, **options.recorded())
+        self._search = PassingSearch(results, options)
 
     def work(self, output: IO[bytes]) -> Summary:
         return self._write(self._search.run(), output)

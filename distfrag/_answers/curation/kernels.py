@@ -1,17 +1,20 @@
-"""Exact distances between candidate pairs, and the disjoint sets that near pairs join."""
+"""Exact distances between candidate pairs."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import convert, lane_sum, load, splat
 
 
-@inline
-def _root(parents: np.ndarray, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
+class FullRows(NamedTuple):
+    """The rows of a piece's entries. A row counts as multiplied by its factor."""
+
+    nodes: np.ndarray
+    ranks: np.ndarray
+    values: np.ndarray
+    factors: np.ndarray
 
 
 @inline
@@ -27,41 +30,26 @@ def _distance(a: np.ndarray, a_factor: float, b: np.ndarray, b_factor: float) ->
     return np.sqrt(total)
 
 
-@kernel
-def roots_of(parents: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Return the least member of each node's set."""
-    roots = np.empty_like(nodes)
-    for i in range(len(nodes)):
-        roots[i] = _root(parents, nodes[i])
-    return roots
-
-
 @lean_kernel
-def join_sets(parents: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> None:
-    for i in range(len(firsts)):
-        a, b = _root(parents, firsts[i]), _root(parents, seconds[i])
-        parents[max(a, b)] = min(a, b)
-
-
-@lean_kernel
-def join_near(
-    parents: np.ndarray, left: tuple, right: tuple, pairs: tuple, within: float, distances: np.ndarray
+def claim_near(
+    left: FullRows,
+    left_places: np.ndarray,
+    right: FullRows,
+    right_places: np.ndarray,
+    within: float,
+    is_claimed: np.ndarray,
+    distances: np.ndarray,
 ) -> None:
-    """Join the sets of those pairs that lie `within` of each other, and fill in their `distances`.
+    """Measure pairs in order, but for those whose left node is claimed by then, and fill in `distances`.
 
-    A side is its (nodes, rows, factors), and a row counts as multiplied by its factor. `pairs` holds
-    the places on the left and on the right. A pair that is in one set already is not measured.
+    A right node `within` that distance is marked as claimed if it has the higher rank.
     """
-    (left_nodes, left_rows, left_factors), (right_nodes, right_rows, right_factors) = left, right
-    left_places, right_places = pairs
     for pair in range(len(left_places)):
         i, j = left_places[pair], right_places[pair]
-        a, b = _root(parents, left_nodes[i]), _root(parents, right_nodes[j])
-        if a != b:
-            distance = _distance(left_rows[i], left_factors[i], right_rows[j], right_factors[j])
-            if distance <= within:
-                parents[max(a, b)] = min(a, b)
-                distances[pair] = distance
+        if not is_claimed[left.nodes[i]] and left.nodes[i] != right.nodes[j]:
+            distances[pair] = _distance(left.values[i], left.factors[i], right.values[j], right.factors[j])
+            if distances[pair] <= within and left.ranks[i] < right.ranks[j]:
+                is_claimed[right.nodes[j]] = True
 
 
 @lean_kernel

@@ -18,9 +18,9 @@ from distfrag._runtime.options import (
 
 @dataclass(frozen=True)
 class DuplicatesOptions(Computing):
-    """Find groups of near copies, and name one of each to keep.
+    """Find near copies, and name the row to keep for each.
 
-    Two rows within the distance are in one group, whatever their clusters.
+    A row is dropped only for a kept row within the distance, whatever their clusters.
     """
 
     input: Annotated[
@@ -58,7 +58,7 @@ class SubsetOptions(Computing):
     without_copies: Annotated[
         float | Location | None,
         Option(
-            "Take only the kept row of near copies: those within R, or those that `duplicates` wrote.",
+            "Leave out the rows dropped as near copies: those within R, or those that `duplicates` wrote.",
             "R|FILE",
         ),
     ] = None

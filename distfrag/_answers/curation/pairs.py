@@ -4,16 +4,14 @@ The balls of two near copies overlap, whatever was rounded. One matrix product t
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
-from distfrag._answers.curation.kernels import join_near, roots_of
+from distfrag._answers.curation.groups import LINK, ranks_of
+from distfrag._answers.curation.kernels import FullRows, claim_near
 from distfrag._answers.curation.sketches import EPS, Sketches, factors_of, squared_lengths, widened
-
-LINK = np.dtype([("first", "<i8"), ("second", "<i8"), ("distance", "<f8")])
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
 _PROBED_CELL, _PROBE_COLUMNS = 3000, 32  # A large cell may be a crowd, which a few columns show.
@@ -21,9 +19,9 @@ _LARGEST_HALF = 60_000.0
 _HALF_ERROR, _HALF_FLOOR = 2.0**-10, 1e-6
 
 
-def entry_dtype(width: int, row: tuple[Any, int] | None = None) -> np.dtype:
+def entry_dtype(width: int, row: tuple[np.dtype, int] | None = None) -> np.dtype:
     """Return the type of entries. With `row`, a type and a length, they carry the row's values too."""
-    fields: list[Any] = [("row", "<i8"), ("radius", "<f4"), ("cell", "<i2"), ("is_home", "?")]
+    fields = [("row", "<i8"), ("radius", "<f4"), ("cell", "<i2"), ("is_home", "?")]
     return np.dtype([*fields, ("sketch", "<f2", (width,)), *([("values", row[0], (row[1],))] if row else [])])
 
 
@@ -46,56 +44,6 @@ class Piece:
         cells, starts = np.unique(entries["cell"][order], return_index=True)
         # The places of each cell's entries, those at home first.
         self.cells = dict(zip(cells.tolist(), np.split(order, starts[1:]), strict=True))
-        self.exact: tuple[np.ndarray, ...] | None = None
-
-
-class Judge(Protocol):
-    def labels(self, nodes: np.ndarray) -> np.ndarray:
-        """Return a label for each node. Two of one label need not be compared."""
-
-    def examine(self, left: Piece, left_places: np.ndarray, right: Piece, right_places: np.ndarray) -> None:
-        """Take note of pairs whose balls overlap."""
-
-
-class Suspects:
-    """Marks the entries that overlap any other. Only their rows are fetched and measured."""
-
-    def __init__(self, n_nodes: int) -> None:
-        self.is_marked = np.zeros(n_nodes, bool)
-
-    def labels(self, nodes: np.ndarray) -> np.ndarray:
-        return np.where(self.is_marked[nodes], -1, nodes)
-
-    def examine(self, left: Piece, left_places: np.ndarray, right: Piece, right_places: np.ndarray) -> None:
-        firsts, seconds = left.nodes[left_places], right.nodes[right_places]
-        self.is_marked[firsts[firsts != seconds]] = self.is_marked[seconds[firsts != seconds]] = True
-
-
-class Forest:
-    """Measures pairs exactly, and keeps as `links` those that join two groups."""
-
-    def __init__(self, n_nodes: int, within: float, unit: bool) -> None:
-        self.links: list[np.ndarray] = []
-        self._parents, self._within, self._unit = np.arange(n_nodes), within, unit
-
-    def labels(self, nodes: np.ndarray) -> np.ndarray:
-        return np.asarray(roots_of(self._parents, nodes))
-
-    def _side(self, piece: Piece) -> tuple[np.ndarray, ...]:
-        if piece.exact is None:
-            rows = widened(piece.entries["values"])
-            piece.exact = piece.nodes, rows, factors_of(rows, self._unit)
-        return piece.exact
-
-    def examine(self, left: Piece, left_places: np.ndarray, right: Piece, right_places: np.ndarray) -> None:
-        distances, pairs = np.full(len(left_places), -1.0), (left_places, right_places)
-        join_near(self._parents, self._side(left), self._side(right), pairs, self._within, distances)
-        joined = np.flatnonzero(distances >= 0)
-        links = np.empty(len(joined), LINK)
-        links["first"] = left.entries["row"][left_places[joined]]
-        links["second"] = right.entries["row"][right_places[joined]]
-        links["distance"] = distances[joined]
-        self.links.append(links)
 
 
 @dataclass(frozen=True)
@@ -126,15 +74,26 @@ class _Side:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, some: Any) -> "_Side":
+    def __getitem__(self, some: slice | np.ndarray) -> "_Side":
         return _Side(self.piece, self.places[some], self.balls[some])
 
-    def labels(self, judge: Judge) -> np.ndarray:
-        return judge.labels(self.piece.nodes[self.places])
+    @property
+    def nodes(self) -> np.ndarray:
+        return self.piece.nodes[self.places]
+
+    def overlaps(self, right: "_Side") -> tuple[np.ndarray, np.ndarray]:
+        """Return the places of the overlapping pairs in their pieces, ordered by this side."""
+        i, j = np.divmod(np.flatnonzero(self.balls @ right.balls.T >= 0), len(right))
+        return self.places[i], right.places[j]
 
 
-def _compare_tile(tile: _Side, homes: _Side, judge: Judge) -> None:
-    """Once many of the tile share a label, they skip the homes that have it. So a crowd is not quadratic."""
+def _sides(left: Piece, places: np.ndarray, right: Piece, others: np.ndarray) -> tuple[_Side, _Side]:
+    origin = right.entries["sketch"][others[0]].astype(np.float32)
+    return _Side.of(left, places, origin), _Side.of(right, others, origin).on_the_right()
+
+
+def _mark_tile(tile: _Side, homes: _Side, is_suspect: np.ndarray) -> None:
+    """Once many of the tile are suspects, they skip the homes that are too. So a crowd is not quadratic."""
     waiting = [(tile, homes)]
     while waiting:
         left, right = waiting.pop()
@@ -142,49 +101,89 @@ def _compare_tile(tile: _Side, homes: _Side, judge: Judge) -> None:
         while len(left) and stop < len(right):
             is_probe = stop == 0 and len(right) > _PROBED_CELL
             start, stop = stop, stop + (_PROBE_COLUMNS if is_probe else _TILE_COLUMNS)
-            products = left.balls @ right.balls[start:stop].T
-            if not len(overlaps := np.flatnonzero(products >= 0)):
+            i, j = left.overlaps(right[start:stop])
+            firsts, seconds = left.piece.nodes[i], right.piece.nodes[j]
+            is_suspect[firsts[firsts != seconds]] = is_suspect[seconds[firsts != seconds]] = True
+            if len(i) <= 2 * len(left) or stop >= len(right):
                 continue
-            i, j = np.divmod(overlaps, products.shape[1])
-            judge.examine(left.piece, left.places[i], right.piece, right.places[start + j])
-            if len(overlaps) <= 2 * len(left) or stop >= len(right):
-                continue
-            labels, rest = left.labels(judge), right[stop:]
-            is_common = labels == (common := np.sort(labels)[len(labels) // 2])
-            if 4 * np.count_nonzero(is_common) >= len(left):
-                waiting += [(left[~is_common], rest), (left[is_common], rest[rest.labels(judge) != common])]
+            is_marked, rest = is_suspect[left.nodes], right[stop:]
+            if 4 * np.count_nonzero(is_marked) >= len(left):
+                waiting += [(left[~is_marked], rest), (left[is_marked], rest[~is_suspect[rest.nodes]])]
                 break
 
 
-def _compare_cell(left: Piece, right: Piece, cell: int, judge: Judge, *, with_homes: bool) -> None:
+def _mark_cell(left: Piece, right: Piece, cell: int, is_suspect: np.ndarray, *, with_homes: bool) -> None:
     """Compare the left's visitors to a cell, and perhaps those at home, with the right's at home."""
     places, home_places = left.cells[cell], right.cells[cell]
     places = places if with_homes else places[~left.entries["is_home"][places]]
     home_places = home_places[right.entries["is_home"][home_places]]
-    if not (len(places) and len(home_places)):
-        return
-    origin = right.entries["sketch"][home_places[0]].astype(np.float32)
-    entries, homes = _Side.of(left, places, origin), _Side.of(right, home_places, origin).on_the_right()
-    for first in range(0, len(entries), _TILE_ROWS):
-        stop = first + _TILE_ROWS
-        _compare_tile(entries[first:stop], homes[:stop] if left is right else homes, judge)
+    if len(places) and len(home_places):
+        entries, homes = _sides(left, places, right, home_places)
+        for first in range(0, len(entries), _TILE_ROWS):
+            stop = first + _TILE_ROWS
+            _mark_tile(entries[first:stop], homes[:stop] if left is right else homes, is_suspect)
 
 
-def compare_all(counts: Sequence[int], read: Callable[[int], np.ndarray], judge: Judge) -> None:
-    """Show the judge a bucket's overlapping pairs. Its piece i has `counts[i]` entries, ``read(i)``."""
+def find_suspects(counts: Sequence[int], read: Callable[[int], np.ndarray]) -> np.ndarray:
+    """Say which entries of a bucket overlap another. Its piece i has `counts[i]` entries, ``read(i)``."""
     starts = [0, *itertools.accumulate(counts)]
-
-    def is_settled(*pieces: int) -> bool:
-        labels = judge.labels(np.concatenate([np.arange(starts[i], starts[i + 1]) for i in pieces]))
-        return bool((labels == labels[0]).all())
-
+    is_suspect = np.zeros(starts[-1], bool)
+    parts = np.split(is_suspect, starts[1:-1])
     for number in range(len(counts)):
-        open_ones = (other for other in range(number, len(counts)) if not is_settled(number, other))
         piece = None
-        for other in open_ones:
+        for other in range(number, len(counts)):
+            if parts[number].all() and parts[other].all():
+                continue
             piece = piece or Piece(read(number), starts[number])
             later = piece if other == number else Piece(read(other), starts[other])
             for cell in sorted(piece.cells.keys() & later.cells.keys()):
-                _compare_cell(later, piece, cell, judge, with_homes=True)
+                _mark_cell(later, piece, cell, is_suspect, with_homes=True)
                 if later is not piece:
-                    _compare_cell(piece, later, cell, judge, with_homes=False)
+                    _mark_cell(piece, later, cell, is_suspect, with_homes=False)
+    return is_suspect
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A turn of the decision that `groups` describes. All rows are `undecided` in the first."""
+
+    number: int
+    undecided: np.ndarray | None
+    within: float
+    unit: bool
+
+    def _full_rows(self, piece: Piece) -> FullRows:
+        values, ranks = widened(piece.entries["values"]), ranks_of(piece.entries["row"], self.number)
+        return FullRows(piece.nodes, ranks, values, factors_of(values, self.unit))
+
+    def _claim(
+        self, left: Piece, own: FullRows, right: Piece, is_claimed: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        theirs = own if right is left else self._full_rows(right)
+        for cell in sorted(left.cells.keys() & right.cells.keys()):
+            places = left.cells[cell][~is_claimed[left.nodes[left.cells[cell]]]]
+            claimants, others = _sides(left, places[own.ranks[places].argsort()], right, right.cells[cell])
+            waiting, height = np.arange(len(places)), -(-_TILE_ROWS * _TILE_COLUMNS // len(others))
+            while len(waiting):
+                i, j = claimants[waiting[:height]].overlaps(others)
+                distances = np.full(len(i), np.inf)
+                claim_near(own, i, theirs, j, self.within, is_claimed, distances)
+                near = distances <= self.within
+                columns = [left.entries["row"][i[near]], right.entries["row"][j[near]], distances[near]]
+                yield np.rec.fromarrays(columns, LINK)
+                waiting = waiting[height:][~is_claimed[claimants.nodes[waiting[height:]]]]
+
+    def links(self, counts: Sequence[int], read: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the claims among a bucket's entries, which are given as for `find_suspects`."""
+        starts = [0, *itertools.accumulate(counts)]
+        is_claimed = np.zeros(starts[-1], bool)
+        for number, part in enumerate(np.split(is_claimed, starts[1:-1])):
+            if not part.all():
+                piece = Piece(read(number), starts[number])
+                if self.undecided is not None:
+                    part |= ~np.isin(piece.entries["row"], self.undecided)
+            if not part.all():
+                own = self._full_rows(piece)
+                for other in np.roll(range(len(counts)), -number):
+                    right = piece if other == number else Piece(read(other), starts[other])
+                    yield from self._claim(piece, own, right, is_claimed)

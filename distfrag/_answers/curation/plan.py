@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.stores.arrays import Record
 
-RECALL = 0.999  # Of trial pairs, when finding every pair would take long.
+RECALL = 0.9994  # Of trial pairs. They are a sample, and at most 1 in 1,000 of all pairs should be missed.
 SAMPLE_BYTES = 48 << 20
 
 _QUICK_SECONDS = 40  # Of one processor. A search that is no longer than this misses no pair.
 _MOST_CELLS, _ROWS_PER_CELL, _CELL_AXES = 2048, 32, 128
 _MOST_VISITS = 64  # For each row. Beyond that, fewer and larger cells are quicker.
 _ONE_CELL_ROWS = 2000
-_TRIALS = 4000
+_TRIALS, _COPIES = 4000, 5
 _WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192)
 _FALSE_SUSPECTS = 0.05
 _NEIGHBOURS = 128
@@ -50,7 +50,7 @@ class Plan:
 
     @classmethod
     def from_record(cls, record: Record) -> "Plan":
-        fields: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in record.items()}
+        fields = {name: each if each.ndim else each.item() for name, each in record.items()}
         sketcher = Sketcher(**{field.name: fields.pop(field.name) for field in dataclasses.fields(Sketcher)})
         return cls(sketcher, Cells(fields.pop("centers")), **fields)
 
@@ -61,10 +61,10 @@ def _seconds(comparisons: float, entries: float, width: int) -> float:
 
 
 class _Trial(NamedTuple):
-    """Rows that played no part in fitting the cells, each with a made-up copy at the full distance."""
+    """Rows that played no part in fitting the cells, each with made-up copies at the full distance."""
 
     borders: np.ndarray  # (rows, cells)
-    needed: np.ndarray  # The least reach at which each row meets its copy.
+    needed: np.ndarray  # The least reach at which each copy meets its row.
     shares: np.ndarray  # Of all rows, those at home in each cell.
 
     def visits(self, reach: float) -> np.ndarray:
@@ -87,11 +87,13 @@ class _Trial(NamedTuple):
         return reach
 
 
-def _try_cells(cells: Cells, fitted: np.ndarray, rows: np.ndarray, copies: np.ndarray) -> _Trial:
-    borders, theirs = cells.border_distances(rows), cells.border_distances(copies)
-    each = np.arange(len(rows))
-    needed = np.minimum(borders[each, theirs.argmin(axis=1)], theirs[each, borders.argmin(axis=1)])
-    return _Trial(borders, needed, np.bincount(cells.homes(fitted), minlength=len(cells)) / len(fitted))
+def _try_cells(cells: Cells, fitted: np.ndarray, rows: np.ndarray, steps: np.ndarray) -> _Trial:
+    borders, each, needed = cells.border_distances(rows), np.arange(len(rows)), []
+    for shift in range(1, _COPIES + 1):  # A row's own step is partly along it, and so crosses fewer borders.
+        theirs = cells.border_distances(rows + np.roll(steps, shift, axis=0))
+        needed.append(np.minimum(borders[each, theirs.argmin(axis=1)], theirs[each, borders.argmin(axis=1)]))
+    shares = np.bincount(cells.homes(fitted), minlength=len(cells)) / len(fitted)
+    return _Trial(borders, np.concatenate(needed), shares)
 
 
 def _unit_steps(sketcher: Sketcher, rows: np.ndarray) -> np.ndarray:
@@ -131,11 +133,11 @@ def plan_search(rows: Rows, within: float, *, unit: bool, exact: bool) -> Plan:
         radius = min(within * sketcher.scale, 1e15)
         points = np.ascontiguousarray(sketches[:, :_CELL_AXES])
         tried, fitted = points[:n_trials], points[min(n_trials, len(points) - 1) :]
-        copies = tried + radius * _unit_steps(sketcher, sample[:n_trials])[:, :_CELL_AXES]
+        steps = radius * _unit_steps(sketcher, sample[:n_trials])[:, :_CELL_AXES]
         n_cells = max(1, min(n_cells, len(fitted) // 8))
         while True:
             cells = Cells.fit(fitted, n_cells, radius)
-            trial = _try_cells(cells, fitted, tried, copies)
+            trial = _try_cells(cells, fitted, tried, steps)
             by_cell = sketches[np.argsort(cells.homes(points), kind="stable")]
             reach = radius / 2 if exact else trial.least_reach(radius)
             per_entry = 2 * trial.comparisons(reach, n_rows) / (trial.visits(reach).sum() * n_rows)
@@ -146,6 +148,6 @@ def plan_search(rows: Rows, within: float, *, unit: bool, exact: bool) -> Plan:
             n_cells = len(cells) // 3
         entries, comparisons = trial.visits(reach) * n_rows, trial.comparisons(reach, n_rows)
     axes = np.ascontiguousarray(sketcher.axes[:, : max(width, points.shape[1])])
-    found = np.count_nonzero(trial.needed <= reach) / (n_trials + 1)
+    found = np.count_nonzero(trial.needed <= reach) / (len(trial.needed) + 1)
     recall = 1.0 if reach == radius / 2 or len(cells) == 1 else float(found)
     return Plan(dataclasses.replace(sketcher, axes=axes), cells, reach, width, recall, entries, comparisons)

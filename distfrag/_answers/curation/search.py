@@ -3,20 +3,22 @@
 1. Each row's sketch goes to its own cell and to those that it visits.
 2. Each cell finds its suspects: entries whose sketch is near another's.
 3. The suspects' rows are fetched, and go to their cells.
-4. Each cell measures its pairs exactly, and writes links that span its groups.
+4. Each cell measures pairs exactly, and writes links. This is repeated until every row is kept or dropped.
 
 A task that has finished leaves a receipt, so a resumed search skips it.
 """
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._answers.curation.pairs import LINK, Forest, Suspects, as_entries, compare_all, entry_dtype
+from distfrag._answers.curation.groups import BYTES_PER_ROW, LINK, UNDECIDED, Links, verdicts
+from distfrag._answers.curation.pairs import Turn, as_entries, entry_dtype, find_suspects
 from distfrag._answers.curation.plan import Plan
 from distfrag._answers.curation.shuffle import PIECE_BYTES, Shuffle, even_buckets
 from distfrag._answers.curation.sketches import Sketches
@@ -34,25 +36,22 @@ _LEAST_RUNS, _MOST_RUNS, _BLOCKS_PER_RUN = 16, 2048, 32
 
 @dataclass
 class Receipt:
-    """The files that tasks wrote: for the next pass, and of links. `counts` are of suspects, by cell."""
+    """The `files` that a pass wrote for the next, those of `repeats`, and `counts` of what it found."""
 
     files: list[str] = field(default_factory=list)
-    links: list[str] = field(default_factory=list)
-    n_links: int = 0
+    repeats: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
 
     def merged(self, other: "Receipt") -> "Receipt":
-        return Receipt(
-            self.files + other.files,
-            self.links + other.links,
-            self.n_links + other.n_links,
-            self.counts | other.counts,
-        )
+        return Receipt(self.files + other.files, self.repeats + other.repeats, self.counts | other.counts)
 
 
-def link_files(folder: Folder, name: str = "") -> Shuffle:
-    """Links all go to one bucket, which the grouping reads."""
-    return Shuffle(folder, name, LINK, "first", np.zeros(1, int), step=2**62)
+class Found(NamedTuple):
+    """The links of each turn, those of exact repeats, and a bound on the rows that they join."""
+
+    turns: list[Links]
+    repeats: Links
+    n_linked: int
 
 
 def _once(folder: Folder, name: str, work: Callable[[int], Receipt], block: Block) -> Receipt:
@@ -75,6 +74,7 @@ class Search:
     within: float
     plan: Plan
     folder: Folder
+    memory: MemoryPlan
 
     @property
     def _run_blocks(self) -> int:
@@ -88,14 +88,21 @@ class Search:
     def _by_cell(self, name: str, dtype: np.dtype, counts: np.ndarray) -> Shuffle:
         return Shuffle(self.folder, name, dtype, "cell", even_buckets(counts * dtype.itemsize))
 
+    def _links(self, name: str) -> Shuffle:
+        """Links all go to one bucket, which one task reads."""
+        return Shuffle(self.folder, name, LINK, "row", np.zeros(1, int), step=self.rows.n_rows)
+
+    def _reader(self, files: list[str]) -> Links:
+        return functools.partial(self._links("").read_bucket, files, 0)
+
     def _entries_of(self, index: int, links: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the entries of a block. A row that repeats an earlier one of it gets a link instead."""
         stop_if_abandoned()
         plan, block, start = self.plan, self.rows.read(index), index * self.rows.block_rows
         firsts = _first_equals(block)
         is_first = firsts == np.arange(len(block))
-        links.append(np.zeros(np.count_nonzero(~is_first), LINK))
-        links[-1]["first"], links[-1]["second"] = start + firsts[~is_first], start + np.flatnonzero(~is_first)
+        repeats = np.flatnonzero(~is_first)
+        links.append(np.rec.fromarrays([start + firsts[repeats], start + repeats, 0 * repeats], LINK))
         places = np.flatnonzero(is_first)
         for first in range(0, len(places), plan.cells.batch_rows):
             some = places[first : first + plan.cells.batch_rows]
@@ -115,18 +122,17 @@ class Search:
         links: list[np.ndarray] = []
         blocks = range(self.rows.n_blocks)[run * self._run_blocks : (run + 1) * self._run_blocks]
         files = sketches.write(run, (each for index in blocks for each in self._entries_of(index, links)))
-        return Receipt(files, link_files(self.folder, "repeats").write(run, links), sum(map(len, links)))
+        return Receipt(files, self._links("repeats").write(run, links), {str(run): sum(map(len, links))})
 
     def _find_suspects(self, sketches: Shuffle, files: list[str], suspects: Shuffle, bucket: int) -> Receipt:
         pieces = sketches.pieces(files, bucket)
         counts = list(map(sketches.count, pieces))
         read = functools.lru_cache(maxsize=1)(lambda number: sketches.read(pieces[number]))
-        judge, by_cell = Suspects(sum(counts)), np.zeros(len(self.plan.cells), np.int64)
-        compare_all(counts, read, judge)
+        is_suspect, by_cell = find_suspects(counts, read), np.zeros(len(self.plan.cells), np.int64)
 
         def marked() -> Iterator[np.ndarray]:
             for number, stop in enumerate(np.cumsum(counts)):
-                entries = read(number).compress(judge.is_marked[stop - counts[number] : stop])
+                entries = read(number).compress(is_suspect[stop - counts[number] : stop])
                 np.add.at(by_cell, entries["cell"], 1)
                 yield entries
 
@@ -152,36 +158,47 @@ class Search:
             fetched.write(run, (e for piece in pieces for e in self._with_rows(piece, fetched.dtype)))
         )
 
-    def _link(self, fetched: Shuffle, files: list[str], bucket: int) -> Receipt:
+    def _link(self, fetched: Shuffle, files: list[str], number: int, bucket: int) -> Receipt:
         pieces = fetched.pieces(files, bucket)
-        counts = list(map(fetched.count, pieces))
-        forest = Forest(sum(counts), self.within, self.plan.sketcher.unit)
-        compare_all(counts, lambda number: fetched.read(pieces[number]), forest)
-        return Receipt(
-            links=link_files(self.folder, "links").write(bucket, forest.links),
-            n_links=sum(map(len, forest.links)),
-        )
+        undecided = np.frombuffer(read_sealed(self.folder, f"undecided.{number}"), int) if number else None
+        turn = Turn(number, undecided, self.within, self.plan.sketcher.unit)
+        links = turn.links(list(map(fetched.count, pieces)), lambda piece: fetched.read(pieces[piece]))
+        return Receipt(self._links(f"links.{number}").write(bucket, links))
 
-    def _pass(self, title: str, source: Source, memory: MemoryPlan, work: Any, *arguments: Any) -> Receipt:
-        once = functools.partial(_once, self.folder, work.__name__, functools.partial(work, *arguments))
-        return run_pass(source, once, Receipt.merged, title=title, plan=memory, blocks_per_task=1)
+    def _list_undecided(self, turns: list[Links], _: int) -> Receipt:
+        rows = np.flatnonzero(verdicts(self.rows.n_rows, turns) == UNDECIDED)
+        self.folder.write(file := f"undecided.{len(turns)}", seal(rows.tobytes()))
+        return Receipt([file] if len(rows) else [])
 
-    def find_links(self, memory: MemoryPlan) -> Receipt:
+    def _pass(self, title: str, source: Source, work: Callable[..., Receipt], *arguments: object) -> Receipt:
+        once = functools.partial(_once, self.folder, title, functools.partial(work, *arguments))
+        return run_pass(source, once, Receipt.merged, title=title, plan=self.memory, blocks_per_task=1)
+
+    def find_links(self) -> Found:
         runs, dtype = self._runs, entry_dtype(self.plan.width)
         sketches = self._by_cell("sketches", dtype, self.plan.entries)
-        sent = self._pass("sketching", runs, memory, self._send_sketches, sketches)
+        sent = self._pass("sketching", runs, self._send_sketches, sketches)
 
         suspects = Shuffle(self.folder, "suspects", dtype, "row", np.arange(runs.n_blocks), runs.block_rows)
         work = self._find_suspects, sketches, sent.files, suspects
-        found = self._pass("comparing sketches", self._shares(sketches), memory, *work)
+        found = self._pass("comparing sketches", self._shares(sketches), *work)
         self.folder.remove(sketches.name)
 
         counts = np.array([found.counts.get(str(cell), 0) for cell in range(len(self.plan.cells))])
         full = entry_dtype(self.plan.width, (self.rows.dtype, self.rows.n_values))
         fetched = self._by_cell("rows", full, counts)
-        files = self._pass("fetching", runs, memory, self._send_rows, suspects, found.files, fetched).files
-        linked = self._pass("measuring", self._shares(fetched), memory, self._link, fetched, files)
-        return sent.merged(linked)
+        files = self._pass("fetching", runs, self._send_rows, suspects, found.files, fetched).files
+
+        turns: list[Links] = []
+        for turn in itertools.count():
+            links = self._pass(
+                f"measuring, turn {turn + 1}", self._shares(fetched), self._link, fetched, files, turn
+            )
+            turns.append(self._reader(links.files))
+            if not self._pass(f"deciding, turn {turn + 1}", Source(1, 1), self._list_undecided, turns).files:
+                break
+        n_linked = int(counts.sum()) + 2 * sum(sent.counts.values())
+        return Found(turns, self._reader(sent.repeats), min(self.rows.n_rows, n_linked))
 
     def _shares(self, shuffle: Shuffle) -> Source:
         """Return a block for each bucket, which stands for its share of the rows when progress is shown."""
@@ -196,6 +213,6 @@ def _require_directions(name: str, rows: np.ndarray, numbers: np.ndarray) -> Non
 
 
 def task_bytes(rows: Rows) -> int:
-    """Return what a task holds: two pieces, as they were read and as floats, and a few blocks."""
+    """Return what a task holds: two pieces, as read and as floats, a few blocks, and the verdicts."""
     widening = max(4, rows.dtype.itemsize) // rows.dtype.itemsize
-    return (4 + 2 * widening) * PIECE_BYTES + 4 * rows.block_bytes
+    return (4 + 2 * widening) * PIECE_BYTES + 4 * rows.block_bytes + BYTES_PER_ROW * rows.n_rows

@@ -38,6 +38,15 @@ def write_groups(arrays: Mapping[str, StoredArray], groups: Groups) -> None:
             array.write_chunk(index, chunk)
 
 
+def crowd_warning(n_rows: int, n_unequal: int) -> list[str]:
+    """Warn if most rows are dropped for a row that they do not equal."""
+    warning = (
+        f"{n_unequal:,} of {n_rows:,} rows are dropped for a row that differs from them, so the distance may "
+        "reach from one thing to another; look at some pairs, and lower `within` if it does"
+    )
+    return [warning] if 2 * n_unequal > n_rows else []
+
+
 def _copies_in(store: Store, origins: Origins, index: int) -> Columns:
     found = {name: store[name].read_chunk(index) for name in _WITHOUT_COPY}
     places = np.flatnonzero(found["group"] >= 0)
@@ -53,6 +62,6 @@ def _copies_in(store: Store, origins: Origins, index: int) -> Columns:
 
 
 def copy_table(store: Store, origins: Origins) -> Source:
-    """Return a row for each patch that has a near copy."""
+    """Return a row for each patch that is dropped, or kept for one that is."""
     groups = store["group"]
     return Computed(functools.partial(_copies_in, store, origins), groups.shape[0], groups.chunk_rows)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distfrag._answers.curation.groups import random_keys
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import run_pass
@@ -31,19 +32,11 @@ def even_quotas(sizes: np.ndarray, total: int, rng: np.random.Generator) -> np.n
     """Share out `total`. A small cluster gives all it has, and the others' shares differ by at most 1."""
     low, high = 0, int(sizes.max())
     while low < high:
-        level = (low + high + 1) // 2
-        low, high = (level, high) if np.minimum(sizes, level).sum() <= total else (low, level - 1)
+        share = (low + high + 1) // 2
+        low, high = (share, high) if np.minimum(sizes, share).sum() <= total else (low, share - 1)
     quotas, order = np.minimum(sizes, low), rng.permutation(len(sizes))
     quotas[order[sizes[order] > low][: total - quotas.sum()]] += 1
     return np.asarray(quotas)
-
-
-def random_keys(rows: np.ndarray, salt: np.uint64) -> np.ndarray:
-    """Return SplitMix64's outputs at these places. Different rows never get the same."""
-    keys = salt + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(keys ^ (keys >> np.uint64(31)))
 
 
 def _count_digits(

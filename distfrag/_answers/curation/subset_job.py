@@ -9,7 +9,7 @@ import numpy as np
 
 from distfrag._answers.curation.duplicates_job import PassingSearch
 from distfrag._answers.curation.found import is_table, open_copies, read_copies
-from distfrag._answers.curation.options import SubsetOptions
+from distfrag._answers.curation.options import DuplicatesOptions, SubsetOptions
 from distfrag._answers.curation.subset import Pool, Subset, is_listed, is_stored_copy
 from distfrag._methods.kmeans.store import ranking_of
 from distfrag._runtime.blocks import Block, Source
@@ -52,7 +52,9 @@ class SubsetJob(Job):
             reads.append(self._copies if is_table(self._copies) else open_copies(self._copies, self._results))
         elif self._copies is not None:
             within = real_number("without_copies", self._copies)
-            self._search = PassingSearch(results, options.output, within=within, force=options.force)
+            self._search = PassingSearch(
+                results, DuplicatesOptions(options.input, options.output, within, force=options.force)
+            )
         self.destination = FileDestination(options.output, SUFFIXES, overwrite=options.overwrite, reads=reads)
 
     def plan(self) -> None:
