@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import zlib
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -46,7 +47,10 @@ def test_the_page_holds_what_the_stores_hold(finished, tmp_path):
         np.testing.assert_array_equal(picture(entry["decoded"]), decoded[entry["id"]])
         assert entry["mse"] == pytest.approx(np.mean((patch.data - decoded[entry["id"]].astype(float)) ** 2))
         assert (entry["top"], entry["left"]) == (patch.top, patch.left)
-        assert data["images"][str(entry["image"])]["file"] == patches.attrs["files"][int(patch.source)]
+        assert (
+            data["images"][str(entry["image"])]["file"]
+            == Path(patches.attrs["files"][int(patch.source)]).name
+        )
         nodes = np.array(entry["tree"], object).reshape(-1, 5)
         leaves = np.array([-1, *sorted(nodes[nodes[:, 1] == 0, 3])])
         regions = np.frombuffer(zlib.decompress(base64.b64decode(entry["regions"])), np.uint8)
@@ -243,7 +247,9 @@ def test_whatever_is_listed_has_a_picture_of_its_image(tmp_path):
     assert len({entry["image"] for entry in listed}) > 48
     for entry in listed:
         image = rows["images"][str(entry["image"])]
-        np.testing.assert_array_equal(picture(image["frames"][0]["picture"]), Image.open(image["file"]))
+        np.testing.assert_array_equal(
+            picture(image["frames"][0]["picture"]), Image.open(tmp_path / "images" / image["file"])
+        )
 
 
 def test_the_summary_has_real_sizes_and_a_total_time(finished, tmp_path):

@@ -240,7 +240,7 @@ def test_back_reloading_and_looking_up(visit, report):
     page.press("#query", "Enter")
     assert text(page, ".viewer h3").startswith("plain.png")
     page.fill("#query", "patch 240")
-    assert "Nothing in this file" in page.inner_text("#hits")
+    assert "There is no patch 240" in page.inner_text("#hits >> text=There is no")
     assert (
         visit(report, "fragments?patch=240&level=x").inner_text("#notice").endswith("no sampled patch 240.")
     )
@@ -258,7 +258,7 @@ def test_file_names_are_text_and_the_terms_are_explained(visit, report):
     page = visit(report, "outliers")
     assert HOSTILE in text(page, ".row")
     assert HOSTILE in text(page, ".viewer h3")
-    click(page, "nav >> text=Summary").wait_for_selector(".files")
+    click(page, "nav >> text=Summary").wait_for_selector("#summary .files")
     assert HOSTILE in text(page, ".files")
     assert page.locator("img[onerror], img[src=x]").count() == 0
     assert page.locator("script").count() == 2
@@ -324,9 +324,9 @@ def test_every_kind_of_pixel_is_visible_after_its_image_has_gone(visit, tmp_path
     [
         ("patches kmeans", "found outliers clusters sample"),
         ("kmeans", "found outliers clusters"),
-        ("fragments syntax", "fragments"),
-        ("patches fragments", "fragments"),
-        ("syntax", ""),
+        ("fragments syntax", "found fragments"),
+        ("patches fragments", "found fragments"),
+        ("syntax", "found"),
     ],
 )
 def test_any_subset_of_the_stores(visit, finished, tmp_path, kept, views):

@@ -1,20 +1,32 @@
 // Motifs: the gallery, the rules, and the chosen one outlined in its images.
 
-/** The outline of a motif or a rule. It runs a pixel outside its picture's opaque part, so as not to hide it. */
-const symbolOutline = remembered(async (symbol) => {
-  const { width, height } = symbol;
+const LEAST_REACH = 2; // A click so many pixels from a motif still chooses it, and so does one in a hole of it.
+
+/** The pixels [row, column] of a motif or a rule: the opaque part of its picture. */
+const supportOf = remembered(async ({ width, height, picture }) => {
   const context = element("canvas", { width, height }).getContext("2d");
-  context.drawImage(await decodePicture(symbol.picture), 0, 0);
+  context.drawImage(await decodePicture(picture), 0, 0);
   const pixels = context.getImageData(0, 0, width, height).data;
-  const grown = new Uint8Array((height + 2) * (width + 2));
-  for (let i = 0; i < height * width; i++) {
-    const corner = i + 2 * Math.floor(i / width);
-    if (pixels[4 * i + 3] > 127) for (const row of [0, 1, 2]) grown.fill(1, corner + row * (width + 2), corner + row * (width + 2) + 3);
+  return Array.from({ length: height * width }, (_, i) => [Math.floor(i / width), i % width]).filter((_, i) => pixels[4 * i + 3] > 127);
+});
+
+/** The outline runs a pixel outside the support, so as not to hide it. */
+const symbolOutline = remembered(async (symbol) => {
+  const [height, width] = [symbol.height + 2, symbol.width + 2];
+  const grown = new Uint8Array(height * width);
+  for (const [row, column] of await supportOf(symbol)) {
+    for (const start of [0, 1, 2].map((down) => (row + down) * width + column)) grown.fill(1, start, start + 3);
   }
   const path = new Path2D();
-  path.addPath(outlineOf([height + 2, width + 2], (i) => grown[i]), { e: -1, f: -1 });
+  path.addPath(outlineOf([height, width], (i) => grown[i]), { e: -1, f: -1 });
   return path;
 });
+
+function dots(points) {
+  const path = new Path2D();
+  for (const [row, column] of points) path.rect(column, row, 0.1, 0.1);
+  return path;
+}
 
 function motifsView(result, view) {
   const { motifs, rules, areas, overlaps } = result;
@@ -23,6 +35,8 @@ function motifsView(result, view) {
   const kindOf = (symbol) => (symbol.parts ? "rule" : "motif");
   const nameOf = (symbol) => `${symbol.parts ? "Rule" : "Motif"} ${symbol.id}`;
   const placeOf = (symbol, image) => ({ [kindOf(symbol)]: symbol.id, image: image?.id });
+  const supports = new Map();
+  const loadSupports = remembered(() => Promise.all(motifs.map(async (motif) => supports.set(motif, await supportOf(motif)))));
   const boxOf = (symbol, corner) => [...corner, symbol.height, symbol.width];
 
   /** The images that have a symbol, each with its corners there, the fullest first. Areas may overlap. */
@@ -46,22 +60,31 @@ function motifsView(result, view) {
     return boxOf(symbol, greatest(some, company));
   }
 
+  /** Choose the occurrence whose support is nearest to a pixel. Of several that hold it, the one that most surrounds it. */
   function chooseAt(image, row, column) {
-    const isHere = (motif) => (area) =>
-      area.image === image.id && area.places[motif.id]?.some((corner) => holds(boxOf(motif, corner), row, column));
-    const here = motifs.filter((motif) => areas.some(isHere(motif)));
-    const motif = greatest(here, ({ height, width }) => -height * width);
-    if (motif) go(view, { ...placeOf(motif, image), top: Math.floor(row), left: Math.floor(column) });
+    [row, column] = [row, column].map(Math.floor);
+    const candidates = motifs.flatMap((motif) => {
+      const corners = usesOf(motif).find((use) => use.image === image)?.corners ?? [];
+      const reached = corners.filter(([top, left]) => holds([top - LEAST_REACH, left - LEAST_REACH, motif.height + 2 * LEAST_REACH, motif.width + 2 * LEAST_REACH], row, column));
+      return reached.map(([top, left]) => {
+        const distances = supports.get(motif).map(([y, x]) => Math.hypot(top + y - row, left + x - column));
+        const around = distances.filter((distance) => distance <= LEAST_REACH).length;
+        return { motif, top, left, closeness: around / 100 - greatest(distances, (distance) => -distance) };
+      });
+    });
+    const best = greatest(candidates, ({ closeness }) => closeness);
+    if (best) go(view, { ...placeOf(best.motif, image), top: best.top, left: best.left });
   }
 
   async function sceneOf(symbol, { image, corners }, near) {
     const outline = await symbolOutline(symbol);
     const side = Math.max(symbol.height, symbol.width);
     const overlay = (pen) => {
-      if (pen.scale * side < 9) pen.boxes(corners.map((corner) => boxOf(symbol, corner)), MARK, 1, 3);
+      if (pen.scale * side < 3) pen.stroke(dots(corners.map((corner) => middleOf(boxOf(symbol, corner)))), MARK, 2, 0);
+      else if (pen.scale * side < 9) pen.boxes(corners.map((corner) => boxOf(symbol, corner)), MARK, 1, 3);
       else pen.outlines(outline, corners, MARK, { width: pen.scale * side < 24 ? 1.2 : 2 });
     };
-    const away = (corner) => Math.hypot(...middleOf(boxOf(symbol, corner)).map((at, i) => at - near[i]));
+    const away = (corner) => Math.hypot(corner[0] - near[0], corner[1] - near[1]);
     const focus = near ? boxOf(symbol, greatest(corners, (corner) => -away(corner))) : focusOf(symbol, corners);
     const where = isWhollyMarked(image) ? "in this image" : "in the part of this image that this file holds";
     return {
@@ -119,33 +142,32 @@ function motifsView(result, view) {
     refill(
       details,
       element("div", { class: "subject" }, symbolPicture(symbol), element("div", {}, heading(nameOf(symbol), `${symbol.width} × ${symbol.height}`), note(facts))),
+      uses.length > 0 && [element("h4", {}, `Images in this file that have it: ${whole(uses.length)}`), fillList(imageList, uses.map(useTile))],
       related("Its two parts", symbol.parts?.map((id) => symbols.get(id)) ?? []),
       related("Rules that it belongs to", inRules.sort((a, b) => b.count - a.count)),
       !symbol.parts && rules.length > 0 && !inRules.length && note("It belongs to no rule."),
-      uses.length > 0 && [element("h4", {}, `Images in this file that have it: ${whole(uses.length)}`), fillList(imageList, uses.map(useTile))],
     );
     if (hadFocus) details.querySelector("button")?.focus();
   }
 
   function build() {
     if (!motifs.length) return pane("gallery", heading("No motifs"), note(result.note ?? "None was asked for."));
-    const part = (count, all) => (count < all ? `the first ${whole(count)} of ${whole(all)}` : whole(all));
     lists.motifs = list("tiles", "Motifs", motifs.map(symbolTile));
     lists.rules = list("tiles", "Rules", rules.map(symbolTile));
     lists.overlaps = list("pictures pairs", "Overlaps", overlaps.flatMap((pair) => [0, 1].map((side) => overlapTile(pair, side))));
     const gallery = pane(
       "gallery",
-      heading("Motifs", part(motifs.length, result.allMotifs)),
+      heading("Motifs", firstOf(motifs.length, result.allMotifs)),
       note("Things that recur, each with its number and its count. Those that save the most bits come first."),
       lists.motifs,
-      rules.length > 0 && [heading("Rules", part(rules.length, result.allRules)), note("Motifs that often lie side by side."), lists.rules],
-      overlaps.length > 0 && [heading("Images that overlap", part(overlaps.length, result.allOverlaps)), lists.overlaps],
+      rules.length > 0 && [heading("Rules", firstOf(rules.length, result.allRules)), note("Motifs that often lie side by side."), lists.rules],
+      overlaps.length > 0 && [heading("Images that overlap", firstOf(overlaps.length, result.allOverlaps)), lists.overlaps],
       result.allImages && note(`This file holds ${imagesRemark(images.length, result.allImages)}.`, result.tone),
     );
     return [gallery, details, viewer.node];
   }
 
-  function show(place, isCurrent) {
+  async function show(place, isCurrent) {
     if (!motifs.length) return;
     const pair = lookUp(overlaps, place.overlap, "overlap", (each) => overlaps.indexOf(each));
     const side = place.side === 1 ? 1 : 0;
@@ -166,8 +188,8 @@ function motifsView(result, view) {
       const remark = result.allImages ? `None of the images in this file has ${nameOf(symbol).toLowerCase()}.` : "This store holds motifs but no images.";
       return viewer.show({ remark }, isCurrent);
     }
-    const near = typeof place.top === "number" && typeof place.left === "number" ? [place.top, place.left] : undefined;
-    return sceneOf(symbol, use, near).then((scene) => viewer.show(scene, isCurrent));
+    const [scene] = await Promise.all([sceneOf(symbol, use, pixelIn(place)), loadSupports()]);
+    await viewer.show(scene, isCurrent);
   }
 
   /** The image with the most in it, every motif outlined in a colour of its own. */
@@ -193,9 +215,9 @@ function motifsView(result, view) {
 
   const entries = () => [
     ...[...symbols.values()].map((symbol) => ({ text: nameOf(symbol), number: symbol.id, place: placeOf(symbol) })),
-    ...imageEntries(images.filter(({ id }) => areas.some((area) => area.image === id)), ({ id }) => ({ image: id })),
+    ...imageEntries(images.filter(({ id }) => areas.some((area) => area.image === id))),
   ];
-  return Object.assign(view, { layout: motifs.length ? "three" : "document", build, show, cover, entries });
+  return Object.assign(view, { layout: motifs.length ? "three" : "document", build, show, cover, entries, totals: { motif: result.allMotifs } });
 }
 
 addResultViews("motifs", "Motifs", motifsView);

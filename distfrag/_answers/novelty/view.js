@@ -61,7 +61,7 @@ function noveltyView(result, view) {
   });
   const entries = () => [
     ...ranked.map(({ image }, rank) => ({ text: `Rank ${rank + 1}`, number: rank + 1, place: { image } })),
-    ...imageEntries(images, ({ id }) => ({ image: id })),
+    ...imageEntries(images),
   ];
   return Object.assign(view, { layout: "two", build, show, cover, entries });
 }

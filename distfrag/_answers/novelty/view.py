@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -56,6 +57,8 @@ def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
 
 
 class NoveltyView(ImagesView):
+    roles: ClassVar = {"normal": "Normal images"}
+
     def figures(self) -> list[Figure]:
         ranked = self.store.summary.get("most_unusual")
         highest = brief(ranked[0]["score"]) if ranked else "\u2013"

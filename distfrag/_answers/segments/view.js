@@ -27,8 +27,8 @@ function segmentsView(result, view) {
       if (crop) pen.boxes([crop.box], CHOSEN, 2.5, 14);
     };
     const onclick = (row, column) => {
-      const here = valueAt(maps, row, column) - 1;
-      if (segments[here]) go(view, { ...current, segment: here === segment?.id ? undefined : here, crop: undefined, image: image.id });
+      const clicked = valueAt(maps, row, column) - 1;
+      if (segments[clicked]) go(view, { ...current, segment: clicked === segment?.id ? undefined : clicked, crop: undefined, image: image.id });
     };
     const closeUp = crop && squareAround(middleOf(crop.box), 384);
     return { image, overlay, onclick, focus: crop?.box, closeUp, maps };
@@ -60,10 +60,9 @@ function segmentsView(result, view) {
     const imageTile = (image) =>
       tile(image, image.name, () => go(view, { ...current, crop: undefined, image: image.id }), thumbnail(() => sceneOf(image)), imageLabel(image));
     lists.images = list("pictures", "Images", images.map(imageTile));
-    const listed = segments.length < result.allSegments ? `the first ${segments.length} of ${whole(result.allSegments)}` : whole(segments.length);
     const toldBy = result.toldBy ? `Kinds of region, told apart by ${result.toldBy}.` : "";
     return [
-      pane("gallery", heading("Segments", listed), note(toldBy, "Each has its share of all pixels, and typical crops."), lists.segments),
+      pane("gallery", heading("Segments", firstOf(segments.length, result.allSegments)), note(toldBy, "Each has its share of all pixels, and typical crops."), lists.segments),
       pane("details", heading(imagesRemark(images.length, result.allImages)), lists.images, note(result.tone)),
       viewer.node,
     ];
@@ -74,7 +73,7 @@ function segmentsView(result, view) {
   async function show(place, isCurrent) {
     current = place;
     const segment = lookUp(segments, place.segment, "segment");
-    const crop = segment?.crops[place.crop];
+    const crop = segment && lookUp(segment.crops, place.crop, "crop", (each) => segment.crops.indexOf(each));
     const image = result.images[crop?.image] ?? lookUp(images, place.image, "image") ?? result.images[segment?.crops[0]?.image] ?? images[0];
     const opacity = (slider.input.value = opacityIn(place, USUAL_OPACITY));
     lists.shown = image;
@@ -94,9 +93,9 @@ function segmentsView(result, view) {
   });
   const entries = () => [
     ...segments.map(({ id }) => ({ text: `Segment ${id}`, number: id, place: { segment: id } })),
-    ...imageEntries(images, ({ id }) => ({ image: id })),
+    ...imageEntries(images),
   ];
-  return Object.assign(view, { layout: "three", build, show, cover, entries });
+  return Object.assign(view, { layout: "three", build, show, cover, entries, totals: { segment: result.allSegments } });
 }
 
 addResultViews("segments", "Segments", segmentsView);

@@ -50,8 +50,8 @@ function wordsView(result, view) {
       if (focus) pen.boxes([focus], CHOSEN, 2, 14);
     };
     const onclick = (row, column) => {
-      const here = valueAt(maps, row, column) - 1;
-      if (words[here]) go(view, { word: here, image: image.id, top: Math.floor(row), left: Math.floor(column) });
+      const clicked = valueAt(maps, row, column) - 1;
+      if (words[clicked]) go(view, { word: clicked, image: image.id, top: Math.floor(row), left: Math.floor(column) });
     };
     const fullest = greatest(maps, (map) => map.counts[word.id + 1]);
     const marked = `Orange pixels have word ${word.id}${isPart ? ", as far as the white frames go" : ""}.`;
@@ -88,10 +88,9 @@ function wordsView(result, view) {
   }
 
   function build() {
-    const listed = words.length < result.allWords ? `the first ${whole(words.length)} of ${whole(result.allWords)}` : whole(words.length);
     const about = `The small patterns, of ${size} × ${size} pixels, that the images are made of. Brightness and contrast are left out.`;
     const held = result.maps.length > 0 && note(`This file holds the words of ${imagesRemark(images.length, result.allImages)}, or of parts of them.`, result.tone);
-    return [pane("gallery", heading("Words", listed), note(about, held && "The commonest come first."), gallery, held), details, viewer.node];
+    return [pane("gallery", heading("Words", firstOf(words.length, result.allWords)), note(about, held && "The commonest come first."), gallery, held), details, viewer.node];
   }
 
   async function show(place, isCurrent) {
@@ -106,7 +105,7 @@ function wordsView(result, view) {
     const word = lookUp(words, place.word, "word") ?? ranked[0];
     changed(word, () => describe(word, maps));
     const image = lookUp(images, place.image, "image") ?? word.holders[0]?.image;
-    const example = typeof place.top === "number" && typeof place.left === "number" ? place : undefined;
+    const example = pixelIn(place) && place;
     press(gallery, (item) => item === word, true);
     press(imageList, (item) => item === image && !example);
     press(examples, (item) => item.image === image && item.top === place.top && item.left === place.left);
@@ -120,9 +119,9 @@ function wordsView(result, view) {
   });
   const entries = () => [
     ...words.map(({ id }) => ({ text: `Word ${id}`, number: id, place: { word: id } })),
-    ...imageEntries(images, ({ id }) => ({ image: id })),
+    ...imageEntries(images),
   ];
-  return Object.assign(view, { layout: "three", build, show, cover, entries });
+  return Object.assign(view, { layout: "three", build, show, cover, entries, totals: { word: result.allWords } });
 }
 
 addResultViews("words", "Words", wordsView);

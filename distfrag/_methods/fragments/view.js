@@ -55,8 +55,7 @@ class Panels {
 /** The slider of syntax levels, with a tick at each level that changes the patch. */
 class Levels {
   constructor(onlevel) {
-    const button = (text, label, target) =>
-      element("button", { class: "plain", title: label, "aria-label": label, onclick: () => target() !== undefined && onlevel(target()) }, text);
+    const button = (text, label, target) => plainButton(text, label, () => target() !== undefined && onlevel(target()));
     this.lower = () => this.changes.findLast((level) => level < this.level);
     this.higher = () => this.changes.find((level) => level > this.level);
     this.buttons = [button("‹", "The previous level that changes this patch", this.lower), button("›", "The next level that changes this patch", this.higher)];
@@ -76,7 +75,7 @@ class Levels {
 
 function forestNote() {
   const terms = "A black pixel of a map is private: it is in no fragment, and is stored exactly.";
-  if (rows.levels) return note("Each node has its region outlined. Leaves are fragments. The others bear the level that made them, and their labels are negative.", terms);
+  if (rows.levels) return note("Leaves are fragments. Any other node bears the level that made it, and takes the label of one of its parts or, if negative, of a class.", terms);
   return note(rows.hasGrammar ? "Syntax analysis made no level," : "There is no syntax store,", "so each fragment stands alone.", terms);
 }
 
@@ -117,7 +116,7 @@ function fragmentsView(view) {
     const { level, choice } = state;
     commonChanged(`${level} ${ranking.value}`, () => {
       const labelTile = ({ label, count, patch, node }) =>
-        tile(label, `${choiceName({ level, label })}, in ${whole(count)} patches`, () => choose({ level, label }, patch), regionThumbnail(patch, node), small(`in ${whole(count)}`));
+        tile(label, `${choiceName({ level, label })}, in ${whole(count)} sampled patches`, () => choose({ level, label }, patch), regionThumbnail(patch, node), small(`in ${whole(count)}`));
       const [shown, things] = [recurringLabels(level, ranking.value), level ? `labels at level ${level}` : "fragments"];
       commonTitle.textContent = shown.length ? `Recurring ${things}` : `No ${things} recur in the sample`;
       fillList(common, shown.map(labelTile));
@@ -134,8 +133,8 @@ function fragmentsView(view) {
 
   const build = () => [
     pane("top", element("div", { class: "bar" }, chosen, picker.filter), picker.list, panels.node, rows.levels > 0 && levels.node),
-    pane("tree", heading(rows.levels ? "Syntax tree" : "Its fragments"), forest, forestNote(), sampleNote()),
-    pane("label", labelTitle, matchList, element("div", { class: "bar" }, commonTitle, ranking), common),
+    pane("tree", heading(rows.levels ? "Syntax tree" : "Its fragments"), forestNote(), forest),
+    pane("label", labelTitle, matchList, element("div", { class: "bar" }, commonTitle, ranking), common, sampleNote()),
     viewer.node,
   ];
 
@@ -168,7 +167,22 @@ function fragmentsView(view) {
     return { picture: element("div", { class: "mosaic four" }, patches.map(pair)), text: `Pieces that patches share${rows.levels ? ", and the trees that join them" : ""}.` };
   }
 
-  return Object.assign(view, { layout: "bench", build, show, cover, entries: sampleEntries });
+  /** A label is offered once, at the last level at which the sample has it. */
+  function labelEntries() {
+    const last = new Map();
+    for (const patch of rows.patches) {
+      for (const node of nodesOf(patch).filter((each) => each.kind !== LEAF)) {
+        const choice = choiceOf(node);
+        const key = choice.label === undefined ? `rule ${choice.rule}` : `label ${choice.label}`;
+        if (!(last.get(key)?.level >= choice.level)) last.set(key, { ...choice, patch: patch.id });
+      }
+    }
+    const fragments = [...labelsAt(0)].map(([label, matches]) => ({ level: 0, label, patch: largest(matches).patch.id }));
+    return [...fragments, ...last.values()].map((place) => ({ text: choiceName(place), number: place.label ?? place.rule, place }));
+  }
+
+  view.totals.fragment = rows.allFragments;
+  return Object.assign(view, { layout: "bench", build, show, cover, entries: () => [...sampleEntries(), ...labelEntries()] });
 }
 
 if (rows.patches.length) addRowsView("fragments", rows.levels ? "Fragments and syntax" : "Fragments", fragmentsView);

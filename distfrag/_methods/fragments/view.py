@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -81,15 +81,12 @@ def _decoded(tone: Tone, largest_error: float, row: ChosenRow) -> Entry:
 
 
 class FragmentsView(SampleView):
-    terms = (
-        ("Fragment", "a piece of picture that several patches share, at the same place in each."),
-        ("Private", "a pixel that no fragment covers. It is stored exactly, for its patch alone."),
-        (
-            "Alpha",
-            "the limit on the mean squared error, over the patches that share a pixel, of giving them one "
-            "value for it. A higher alpha gives a shorter code and a rougher picture.",
-        ),
-    )
+    terms: ClassVar = {
+        "Fragment": "a piece of picture that several patches share, at the same place in each.",
+        "Private": "a pixel that no fragment covers. It is stored exactly, for its patch alone.",
+        "Alpha": "the limit on the mean squared error, over the patches that share a pixel, of giving them "
+        "one value for it. A higher alpha gives a shorter code and a rougher picture.",
+    }
 
     def __init__(self, results: Results) -> None:
         super().__init__(results["fragments"])
@@ -119,6 +116,7 @@ class FragmentsView(SampleView):
 
     def entry(self, listing: Listing) -> Entry:
         return super().entry(listing) | {
+            "allFragments": self.store.summary["n_fragments"],
             "hasGrammar": "syntax" in self._results,
             "levels": self._results.n_levels,
             "largestError": error_range(self._results),

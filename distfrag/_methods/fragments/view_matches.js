@@ -43,14 +43,14 @@ function recurringLabels(level, ranking) {
 async function matchesScene(patch, matches, onchoose) {
   const scene = patchScene(patch, matches.map((match) => match.patch), "with this label", onchoose);
   if (!scene.overlay) return scene;
-  const here = matches.filter((match) => match.patch.image === patch.image);
-  await Promise.all(here.map((match) => unpack(match.patch)));
-  const fills = here.map((match) => {
+  const inImage = matches.filter((match) => match.patch.image === patch.image);
+  await Promise.all(inImage.map((match) => unpack(match.patch)));
+  const fills = inImage.map((match) => {
     const regions = regionsUnder(match.node);
     return paintRegions(match.patch, (region) => [255, 122, 26, regions.has(region) ? 120 : 0]);
   });
   const overlay = (pen) => {
-    here.forEach((match, i) => pen.picture(fills[i], patchBox(match.patch)));
+    inImage.forEach((match, i) => pen.picture(fills[i], patchBox(match.patch)));
     scene.overlay(pen);
   };
   return { ...scene, overlay };

@@ -4,21 +4,25 @@ const NODE_GAP = 5;
 const ROW_GAP = 17;
 const [LEAST_NODE, LARGEST_NODE] = [30, 48];
 
-/** Give each node of a tree its `column` and its `row` above the leaves. Return the nodes, parents first. */
+/**
+ * Give each node of a tree its `column` and its `row` below the root. Return the nodes, parents first. Small branches
+ * go to the left and a node stays near its first child, so that a large tree is dense round any of its nodes.
+ */
 function layOut(root) {
   const [nodes, waiting] = [[], [root]];
   let columns = 0;
   while (waiting.length) {
     const node = waiting.pop();
     nodes.push(node);
-    if (node.kind === LEAF) [node.column, node.row] = [columns++, 0];
-    waiting.push(...[...node.children].reverse());
+    node.row = node === root ? 0 : node.parent.row + 1;
+    if (node.kind === LEAF) node.column = columns++;
+    waiting.push(...[...node.children].sort((a, b) => regionsUnder(a).size - regionsUnder(b).size).reverse());
   }
   for (const node of nodes.filter(({ kind }) => kind !== LEAF).reverse()) {
-    node.column = (node.children[0].column + node.children.at(-1).column) / 2;
-    node.row = 1 + Math.max(...node.children.map((child) => child.row));
+    const below = node.children.map((child) => child.column);
+    node.column = Math.min((Math.min(...below) + Math.max(...below)) / 2, Math.min(...below) + 1);
   }
-  return { root, nodes, columns };
+  return { nodes, columns, depth: Math.max(...nodes.map((node) => node.row)) };
 }
 
 function nodeButton(patch, node, place, onchoose) {
@@ -35,16 +39,16 @@ function nodeButton(patch, node, place, onchoose) {
   return button;
 }
 
-function drawTree(patch, { root, nodes, columns }, size, onchoose) {
+function drawTree(patch, { nodes, columns, depth }, size, onchoose) {
   const aspect = Math.min(4, Math.max(0.25, rows.width / rows.height));
   const [width, height] = [size * Math.min(1, aspect), size / Math.max(1, aspect) + 4];
   const left = (node) => node.column * (width + NODE_GAP);
-  const top = (node) => (root.row - node.row) * (height + ROW_GAP);
+  const top = (node) => node.row * (height + ROW_GAP);
   const edges = nodes.slice(1).map((node) => {
     const start = top(node.parent) + height;
     return `M${left(node.parent) + width / 2},${start}v${ROW_GAP / 2 - 1}H${left(node) + width / 2}V${top(node)}`;
   });
-  const box = { width: columns * (width + NODE_GAP) - NODE_GAP, height: root.row * (height + ROW_GAP) + height };
+  const box = { width: columns * (width + NODE_GAP) - NODE_GAP, height: depth * (height + ROW_GAP) + height };
   return element(
     "div",
     { style: `width: ${box.width}px; height: ${box.height}px` },
@@ -64,5 +68,6 @@ function showForest(forest, patch, onchoose) {
 
 function markForest(forest, level, chosen) {
   for (const button of buttonsOf(forest)) button.classList.toggle("later", button.item.level > level);
-  press(forest, (node) => node === chosen);
+  press(forest, (node) => node === chosen, true);
+  if (!chosen && forest.querySelector("button")) reveal(forest.querySelector("button"));
 }

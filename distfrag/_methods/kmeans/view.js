@@ -13,7 +13,7 @@ function clustersView(view) {
     const picture = cluster.picture ? element("img", { class: "patch", src: cluster.picture, alt: "" }) : first && rowPicture(first);
     const label = `Cluster ${cluster.id}, ${counted(cluster.size, ROW, ROWS)}`;
     const parts = [picture, shareBar(cluster.size / (clusters[0].size || 1)), numberAndCount(cluster.id, cluster.size)];
-    const example = !picture && first && element("small", { class: "name" }, titleOf(first));
+    const example = !picture && first && nameLabel(titleOf(first));
     return tile(cluster, label, () => go(view, { cluster: cluster.id }), parts, example);
   }
 
@@ -28,7 +28,7 @@ function clustersView(view) {
       part("Typical: nearest to the centre", typical, cluster.typical),
       part("Least typical: farthest from it", untypical, cluster.untypical),
       cluster.size > 0 && !cluster.typical.length && note(why),
-      count > 0 && element("p", {}, linkTo(sampleViewOf(), { cluster: cluster.id }, `Explore its ${counted(count, "sampled patch", "sampled patches")}`)),
+      count > 0 && element("p", {}, linkTo(sampleViewOf(), { cluster: cluster.id }, `Explore its ${counted(count, `sampled ${ROW}`, `sampled ${ROWS}`)}`)),
     );
     details.scrollTop = 0;
   }
@@ -37,8 +37,9 @@ function clustersView(view) {
     centres = list(rows.areVectors && !rowImages.length ? "tiles labels" : "tiles", "Centres", clusters.map(centreTile));
     const listed = clusters.length < rows.allClusters ? `the ${whole(clusters.length)} largest of ${whole(rows.allClusters)}` : whole(clusters.length);
     const what = rows.areVectors ? "Each with its number, its size and its most typical member" : "Each centre with its number and its size";
-    const sizes = clusters.length === rows.allClusters && `Sizes run from ${whole(clusters[0].size)} down to ${whole(clusters.at(-1).size)}; the median is ${whole(clusters[clusters.length >> 1].size)}.`;
-    return [pane("gallery", heading("Clusters", listed), note(`${what}, the largest first.`), centres, note(sizes, rows.tone)), details, viewer.node];
+    const [least, median, most] = rows.clusterSizes.map((size) => size.toLocaleString("en-US"));
+    const sizes = `Sizes run from ${most} down to ${least}; the median is ${median}.`;
+    return [pane("gallery", heading("Clusters", listed), note(`${what}, the largest first.`, sizes), centres, note(rows.tone)), details, viewer.node];
   }
 
   function show(place, isCurrent) {
@@ -66,6 +67,7 @@ function clustersView(view) {
     ...clusters.map(({ id }) => ({ text: `Cluster ${id}`, number: id, place: { cluster: id } })),
     ...rowEntries([...clusters.flatMap(membersOf), ...(sampleViewOf() || !rows.hasLabels ? [] : rows.patches)], ({ cluster, id }) => ({ cluster, patch: id })),
   ];
+  view.totals.cluster = rows.allClusters;
   return Object.assign(view, { layout: "three", build, show, cover, entries });
 }
 

@@ -39,9 +39,15 @@ class ClustersView(RowsView):
         return curve("k-means criterion", "step", self.store["history"].read())
 
     def entry(self, listing: Listing) -> Entry:
-        clusters = self._centres(listing)
+        sizes = self.store["cluster_size"].read()
+        clusters = self._centres(listing, sizes)
         outliers = self._add_members(listing, clusters) if "labels" in self.store else []
-        return {"clusters": clusters, "outliers": outliers, "allClusters": self.store.summary["n_clusters"]}
+        return {
+            "clusters": clusters,
+            "outliers": outliers,
+            "allClusters": len(sizes),
+            "clusterSizes": np.quantile(sizes, [0, 0.5, 1]).tolist(),
+        }
 
     def _centre_looks(self, listing: Listing, numbers: np.ndarray) -> dict[int, Entry]:
         centres, step, tone = self.store["centers"], thinning(listing.shape, LARGEST_SIDE), listing.tone
@@ -58,9 +64,8 @@ class ClustersView(RowsView):
                     looks[number] = {} if listing.plane is None else {"at": listing.plane(centre)}
         return looks
 
-    def _centres(self, listing: Listing) -> list[Entry]:
+    def _centres(self, listing: Listing, sizes: np.ndarray) -> list[Entry]:
         """Return as many clusters as fit, the largest first."""
-        sizes = self.store["cluster_size"].read()
         order = np.argsort(-sizes, kind="stable")[:_MOST_CLUSTERS]
         looks, keeping = self._centre_looks(listing, order), listing.beyond(_CENTRE_SHARE)
         entries = (

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._data.images.sources import Sources
-from distfrag._data.images.store import KIND, StoredImages, reading_of
+from distfrag._data.images.store import StoredImages, reading_of
 from distfrag._data.ingest.rereading import read_source
 from distfrag._data.rows.origins import Origins
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import spare_bytes
 from distfrag._runtime.passes import gather_pass
-from distfrag._runtime.stores.store import Store, is_finished, open_store
+from distfrag._runtime.stores.store import Store
 from distfrag._views.report.display import Bands, Tone, tone_of
-from distfrag._views.report.found import made_from
+from distfrag._views.report.found import image_stores, made_from
 from distfrag._views.report.frames import Frame, Part, mean_colours, plan_frames, read_frames
+from distfrag._views.report.paths import common_folder, path_from
 from distfrag._views.report.wording import shorten
 
 MAX_FILE_PIXELS = 150_000_000
@@ -38,7 +39,7 @@ class Backdrop(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """`page` is None for the only image of a file."""
+    """`file` is from the common folder. `page` is None for the only image of a file."""
 
     file: str
     page: int | None
@@ -66,11 +67,8 @@ def _is_source(images: Store, origins: Origins) -> bool:
 def _find_images(origins: Origins, nearby: Sequence[Store]) -> StoredImages | None:
     """Return the image store that a result came from: by its fingerprint, whatever its name."""
     result = origins.stores[0]
-    places = filter(None, [result.summary.get("images"), str(result.folder)])
-    for store in itertools.chain(nearby, map(open_store, filter(is_finished, places))):
-        if store.kind == KIND and _is_source(store, origins):
-            return StoredImages(store)
-    return None
+    stores = image_stores(result, [result, *nearby])
+    return next((StoredImages(store) for store in stores if _is_source(store, origins)), None)
 
 
 def _some_pixels(count: int, block: Block) -> np.ndarray:
@@ -110,6 +108,7 @@ class Backdrops:
         self._shapes = np.column_stack(
             [origins.tables[f"image_{side}"].read() for side in ("height", "width")]
         )
+        self._folder = common_folder(origins.tables["files"])
         self.tone, self.n_channels = tone, 0
         if self._stored is not None:
             self.tone, self.n_channels = tone or _tone_for(self._stored, bands), self._stored.n_channels
@@ -125,11 +124,10 @@ class Backdrops:
         files, pages = self.sources.origins(numbers)
         following = self.sources.origins(np.minimum(numbers + 1, len(self) - 1))[0]
         has_pages = (pages > 0) | ((following == files) & (numbers + 1 < len(self)))
+        names = self._origins.tables["files"].take(files)
         return [
-            Origin(str(name), int(page) if is_paged else None)
-            for name, page, is_paged in zip(
-                self._origins.tables["files"].take(files), pages, has_pages, strict=True
-            )
+            Origin(shorten(path_from(self._folder, name), 300), int(page) if is_paged else None)
+            for name, page, is_paged in zip(names, pages, has_pages, strict=True)
         ]
 
     def read(self, frames: Sequence[Frame]) -> Iterator[Backdrop]:
@@ -181,10 +179,5 @@ class Backdrops:
 
 
 def tone_note(origins: Origins, tone: Tone | None, n_channels: int) -> str:
-    if tone is None:
-        return ""
-    return (
-        f"{tone.describe(n_channels)} Values are logarithms."
-        if origins.reading.get("log")
-        else tone.describe(n_channels)
-    )
+    logarithms = " Values are logarithms." if origins.reading.get("log") else ""
+    return "" if tone is None else tone.describe(n_channels) + logarithms

@@ -1,10 +1,10 @@
-"""Images and maps as the page holds them. Each is shrunk until it fits its share of the bytes."""
+"""Images, maps and tables as the page holds them. Each is shrunk until it fits its share of the bytes."""
 
 import base64
 import json
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ import numpy as np
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.display import picture_uri
 from distfrag._views.report.frames import Frame
-from distfrag._views.report.wording import shorten
 
 Entry = dict[str, Any]
 
 LEAST_IMAGE_BYTES = 5000  # A view lists no more images than can have this much each.
+MOST_TABLE_ROWS = 200_000
 
 _LARGEST_SIDE = 2048
 _BYTES_PER_CELL = 0.3  # Of a photograph as JPEG, in base64.
@@ -40,10 +40,24 @@ def as_many_as_fit(entries: Sequence[Entry], room: float) -> list[Entry]:
     return list(entries[: int(np.searchsorted(totals, room, side="right"))])
 
 
+def _packed(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content)).decode()
+
+
 def deflated(values: np.ndarray) -> str:
     """Return whole numbers from 0 as base64, in the least type that holds them."""
     small = values.astype(np.min_scalar_type(int(values.max(initial=0))).newbyteorder("<"))
-    return base64.b64encode(zlib.compress(small.tobytes())).decode()
+    return _packed(small.tobytes())
+
+
+def table_entry(columns: Mapping[str, Sequence[object]], room: float) -> Entry:
+    """Return as many of a table's first rows as fit, for the script's `unpackTable`. `length` counts them."""
+    length = min(MOST_TABLE_ROWS, *map(len, columns.values()))
+    while True:
+        text = _packed(to_json({name: values[:length] for name, values in columns.items()}).encode())
+        if len(text) <= room or not length:
+            return {"columns": text, "length": length}
+        length = int(0.95 * length * max(0, room) / len(text))
 
 
 def map_entry(frame: Frame, cells: np.ndarray, room: float, *, keep_greatest: bool = False) -> Entry:
@@ -98,8 +112,13 @@ def _plan(wholes: list[Frame], close_ups: Sequence[Frame], room: float) -> list[
 def image_names(backdrops: Backdrops, images: Sequence[int]) -> dict[int, Entry]:
     entries: dict[int, Entry] = {}
     for whole, (file, page) in zip(map(backdrops.whole, images), backdrops.origins(images), strict=True):
-        place = {"file": shorten(file, 300), "page": page}
-        entries[whole.image] = {**place, "height": whole.height, "width": whole.width, "frames": []}
+        entries[whole.image] = {
+            "file": file,
+            "page": page,
+            "height": whole.height,
+            "width": whole.width,
+            "frames": [],
+        }
     return entries
 
 

@@ -1,19 +1,21 @@
 """Everything that a folder holds and the explorer can show."""
 
 import contextlib
+import itertools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from distfrag._data.images.store import KIND as IMAGES
 from distfrag._data.rows.arrays import ROW_ARRAYS
 from distfrag._data.rows.relatives import stores_in
 from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.stores.folder import Folder, Location, folder_at
-from distfrag._runtime.stores.store import Store, digest, is_store, open_store
+from distfrag._runtime.stores.store import Store, digest, is_finished, is_store, open_store
 from distfrag._views.results import RUN_KINDS, Results, open_results
 
 if TYPE_CHECKING:
@@ -39,6 +41,17 @@ def nearby_stores(results: Results) -> list[Store]:
 def made_from(result: Store, images: Store, role: str = "images") -> bool:
     """Say whether a result was made from an image store, by either of the fingerprints that jobs keep."""
     return result.inputs.get(role) in (images.fingerprint, digest(images.settings, images.inputs))
+
+
+def image_stores(result: Store, nearby: Sequence[Store], role: str = "images") -> Iterator[Store]:
+    """Yield the image stores beside a result, and then the one whose path it noted."""
+    noted = [place for place in [result.summary.get(role)] if isinstance(place, str)]
+    stores = itertools.chain(nearby, map(open_store, filter(is_finished, noted)))
+    return (store for store in stores if store.kind == IMAGES)
+
+
+def source_images(result: Store, nearby: Sequence[Store], role: str) -> Store | None:
+    return next((each for each in image_stores(result, nearby, role) if made_from(result, each, role)), None)
 
 
 @dataclass

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops, tone_note
 from distfrag._views.report.chosen_rows import ChosenRow, read_rows
 from distfrag._views.report.display import Bands, Choices, Tone, choose_tone, image_shape, picture_uri
 from distfrag._views.report.entries import LEAST_IMAGE_BYTES, Entry, image_entries, image_names, size_of
+from distfrag._views.report.paths import common_folder, path_from
 from distfrag._views.report.vectors import Plane
 from distfrag._views.report.wording import shorten
 from distfrag._views.results import Results
@@ -37,6 +39,21 @@ def _point(plane: Plane | None, row: ChosenRow) -> Entry:
 def are_vectors(results: Results) -> bool:
     """Say whether the rows are not worth drawing. The fragments of flat rows are."""
     return len(results.patch_shape) == 1 and "fragments" not in results
+
+
+def row_nouns(results: Results) -> tuple[str, str]:
+    """Return what the user would call a row, and several."""
+    if len(results.patch_shape) != 1:
+        return "patch", "patches"
+    noun = "tile" if results.origins.are_placed else "image" if results.origins.has_images else "vector"
+    return noun, f"{noun}s"
+
+
+def id_folder(origins: Origins) -> str:
+    """Ids are often paths. They are too many to read, so the folder is that of the first and the last."""
+    ids = origins.columns["id"]
+    is_path = str(ids.take([0])[0]).startswith("/")
+    return common_folder(ids, {0, ids.n_chunks - 1}) if is_path else ""
 
 
 def row_backdrops(
@@ -68,6 +85,10 @@ class Listing:
         self.sampled: list[Entry] = []  # Their images get what room is left.
         self.least_typical: list[int] = []  # They join the sample.
 
+    @functools.cached_property
+    def _file_folder(self) -> str:
+        return common_folder(self.results.origins.tables["files"])
+
     def _n_source_pixels(self) -> int:
         tables = self.results.origins.tables
         columns = [tables[f"image_{name}"].read().astype(np.int64) for name in ("pages", "height", "width")]
@@ -85,9 +106,12 @@ class Listing:
             return entries
         files, pages = np.array([(entry.pop("source"), entry.pop("page")) for entry in placed], np.int64).T
         if self.backdrops is None:
+            folder = id_folder(self.results.origins) if "name" in placed[0] else ""
             for entry, file, row in zip(placed, tables["files"].take(files), pages.tolist(), strict=True):
-                entry.update(file=shorten(file.rpartition("/")[2], 60), row=row)
-                entry.update({"name": shorten(str(entry["name"]), 300)} if "name" in entry else {})
+                entry.update(file=shorten(path_from(self._file_folder, file), 300), row=row)
+                entry.update(
+                    {"name": shorten(path_from(folder, str(entry["name"])), 300)} if "name" in entry else {}
+                )
             return entries
         for entry, image in zip(placed, self.backdrops.sources.numbers(files, pages).tolist(), strict=True):
             entry["image"] = image
@@ -145,6 +169,7 @@ class Listing:
             "patches": self.sampled,
             "images": self.images(),
             "areVectors": self.tone is None,
+            "nouns": row_nouns(self.results),
             "allPatches": self.results.n_patches,
             "allImages": 0 if self.backdrops is None else len(self.backdrops),
             "hasLabels": self.results.has_labels,

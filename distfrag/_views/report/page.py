@@ -11,18 +11,20 @@ import jinja2
 from distfrag._data.rows.origins import Origins
 from distfrag._runtime.options import Summary
 from distfrag._version import __version__
-from distfrag._views.report import summary
 from distfrag._views.report.backdrops import Backdrops, tone_note
 from distfrag._views.report.display import ERROR_RAMP, Bands, Choices
 from distfrag._views.report.entries import Entry, size_of, to_json
 from distfrag._views.report.found import Found, store_name
+from distfrag._views.report.inputs import Inputs
 from distfrag._views.report.listing import Listing
+from distfrag._views.report.summary import summary_of
 from distfrag._views.report.view import ImagesView, RowsView, View
-from distfrag._views.report.wording import brief, counted, shorten
+from distfrag._views.report.wording import brief, shorten
 
-_SCRIPTS = ("dom", "places", "pictures", "viewer", "charts", "search", "plane", "rows", "sample")
+_SCRIPTS = ("dom", "tables", "places", "pictures", "viewer", "charts", "search", "plane", "rows", "sample")
 _VIEW_BYTES = 3000  # For the facts that a view gets after its pictures.
 _ROWS_WEIGHT = 2  # The views of patches get this many times the room of one other.
+_NAMES_SHARE = 0.1
 _MOST_RESULTS = 12
 _DATA_MARK = "<distfrag-data>"  # The data joins the page as bytes: as text each copy takes twice as many.
 
@@ -49,7 +51,6 @@ def _render(data: Entry, script: str, **context: object) -> bytes:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
-        counted=counted,
         data=_DATA_MARK,
         **context,
     )
@@ -86,15 +87,9 @@ def make_page(found: Found, choices: Choices, room: float) -> tuple[bytes, Summa
     of_rows.sort(key=lambda view: view.share)
     script = _script([*of_images, *of_rows])
     curves = [curve._asdict() for view in views for curve in view.curves()]
-    data: Entry = {"curves": curves, "ramp": ERROR_RAMP, "results": [], "rows": None}
-    context = {
-        "title": shorten(found.folder.location.rpartition("/")[2], 200),
-        "terms": dict(term for view in views for term in view.terms),
-        "tables": [table for view in views for table in view.tables()],
-        **{
-            name: getattr(summary, name)(found) for name in ("headline", "inputs", "sizes", "times", "stages")
-        },
-    }
+    inputs = Inputs(found)
+    names, context = inputs.names(_NAMES_SHARE * room), summary_of(found, inputs)
+    data: Entry = {"curves": curves, "ramp": ERROR_RAMP, "names": names, "results": [], "rows": None}
     room -= len(_render(data, script, **context)) + _VIEW_BYTES * (len(of_images) + 1)
     for count, view in enumerate(of_images):
         share = room / (len(of_images) - count + (_ROWS_WEIGHT if of_rows else 0))

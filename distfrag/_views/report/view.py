@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from importlib.resources import files
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,10 @@ def curve(title: str, x_label: str, values: Iterable[float], first: int = 1) -> 
 class View:
     """A store's part of the summary."""
 
-    terms: tuple[tuple[str, str], ...] = ()  # The words that its figures use, each with its meaning.
+    terms: ClassVar[dict[str, str]] = {}  # The meanings of the words that its figures use.
+    roles: ClassVar[
+        dict[str, str]
+    ] = {}  # What to call its further sets of images, by their keys in `inputs`.
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -34,10 +34,22 @@ const counted = (count, noun, plural = `${noun}s`) => `${whole(count)} ${count =
 const brief = (number) => (Math.abs(number) >= 1000 ? whole(number) : String(Number(number.toPrecision(4))));
 const percent = (share) => (share > 0 && share < 0.001 ? "under 0.1%" : `${Number((100 * share).toFixed(1))}%`);
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const greatest = (items, measure) => items.reduce((a, b) => (measure(b) > measure(a) ? b : a), items[0]);
 
 const numberAndCount = (number, count) => element("span", { class: "caption" }, element("b", {}, String(number)), small(compact(count)));
 const compact = (count) => (count < 10000 ? whole(count) : count.toLocaleString("en-US", { notation: "compact" }));
+
+/** Say how many of all there are: "12", or "the first 12 of 300". */
+const firstOf = (count, all) => (count < all ? `the first ${whole(count)} of ${whole(all)}` : whole(all));
+
+/** A file's name or an id. Lines break after its punctuation, and never inside a number. */
+function nameLabel(name) {
+  const pieces = name.split(/(\d+)/).map((piece, i) => (i % 2 ? element("span", { class: "number" }, piece) : piece.split(/(?<=[_/:])/).map((part) => [part, /[_/:]$/.test(part) && element("wbr")])));
+  return element("span", { class: "name" }, pieces);
+}
+
+const plainButton = (text, label, onclick) => element("button", { type: "button", class: "plain", title: label, "aria-label": label, onclick }, text);
 
 /** Return a function that gives `make(key)`, and calls it once for each key. */
 function remembered(make) {
@@ -74,14 +86,24 @@ function fillList(list, children) {
   return list;
 }
 
-/** Mark the chosen buttons. Unless the user is in the list, `reveal` scrolls it to the first. */
-function press(list, isPressed, reveal = false) {
+/** Bring a node that is out of sight to the middle of the list or the pane that scrolls. Nothing else moves. */
+function reveal(node) {
+  let frame = node.parentElement;
+  while (frame && getComputedStyle(frame).overflowY === "visible") frame = frame.parentElement;
+  if (!frame) return;
+  const [inner, outer] = [node, frame].map((each) => each.getBoundingClientRect());
+  const shift = (start, end) => (inner[start] < outer[start] || inner[end] > outer[end] ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2 : 0);
+  frame.scrollBy(shift("left", "right"), shift("top", "bottom"));
+}
+
+/** Mark the chosen buttons. If the user is in the list the first gets the focus, and else it may be revealed. */
+function press(list, isPressed, isRevealed = false) {
   for (const button of buttonsOf(list)) button.setAttribute("aria-pressed", isPressed(button.item));
   const first = list.querySelector('[aria-pressed="true"]');
   if (!first || first === document.activeElement) return;
   stopAt(list, first);
   if (list.contains(document.activeElement)) first.focus();
-  else if (reveal) first.scrollIntoView({ block: "nearest", inline: "nearest" });
+  else if (isRevealed) reveal(first);
 }
 
 /** Return the nearest button above (-1) or below (1) another. */

@@ -15,29 +15,24 @@ const holds = ([top, left, height, width], row, column) =>
   row >= top && row < top + height && column >= left && column < left + width;
 const squareAround = ([row, column], side) => [row - side / 2, column - side / 2, side, side];
 
-/** Give each name its `stem`, what all the names start with, and its `own` part. Numbers are not cut in two. */
-function nameParts(names) {
-  const folderEnd = (name) => name.lastIndexOf("/") + 1;
+/** Return a function that drops from a name the long start that all these share. Numbers are not cut in two. */
+function ownPart(names) {
   let shared = names[0] ?? "";
   for (const name of names) while (!name.startsWith(shared)) shared = shared.slice(0, -1);
-  const folder = folderEnd(shared);
-  const stem = shared.replace(/[^\W_]*$/, "");
-  const cut = stem.length - folder > 12 && new Set(names).size > 1 ? stem.length : folder;
-  return (name) => ({ name: name.slice(folder), own: (cut > folder ? "…" : "") + name.slice(cut) });
+  const cut = shared.replace(/[^\W_]*$/, "").length;
+  return cut > 12 && names.some((name) => name !== names[0]) ? (name) => `…${name.slice(cut)}` : (name) => name;
 }
+
+const withPage = (name, page) => (page === null || page === undefined ? name : `${name}, page ${page}`);
 
 /** Return a view's images as a list, each with its `id`, its `name`, and a `short` one that tells it from the rest. */
 function listImages(byNumber) {
   const images = Object.entries(byNumber).map(([id, image]) => Object.assign(image, { id: +id }));
-  const partsOf = nameParts(images.map((image) => image.file));
-  for (const image of images) {
-    const [{ name, own }, page] = [partsOf(image.file), image.page === null ? "" : `, page ${image.page}`];
-    Object.assign(image, { name: name + page, short: own + page });
-  }
-  return images;
+  const own = ownPart(images.map((image) => image.file));
+  return images.map((image) => Object.assign(image, { name: withPage(image.file, image.page), short: withPage(own(image.file), image.page) }));
 }
 
-const imageLabel = (image) => element("span", { class: "name" }, image.short);
+const imageLabel = (image) => nameLabel(image.short);
 
 const decodePicture = remembered(
   (uri) =>
@@ -48,9 +43,7 @@ const decodePicture = remembered(
 );
 
 async function inflate(text, count) {
-  const packed = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
-  const buffer = await new Response(stream).arrayBuffer();
+  const buffer = await (await inflated(text)).arrayBuffer();
   return new { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[buffer.byteLength / count](buffer);
 }
 

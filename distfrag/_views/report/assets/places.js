@@ -2,10 +2,13 @@
 //
 // A method's script ends with `addResultViews` or `addRowsView`. Its maker gets a view that has a `name` and a `title`,
 // and gives it a `layout` (a class of style.css), `build()`, which returns its panes, `show(place, isCurrent)`, which
-// brings them up to the place's parameters, `cover()` for the first screen, and `entries()` for the search box.
+// brings them up to the place's parameters, and `cover()` for the first screen. search.js says what it may add.
 
 const views = [];
 let isInPlace = false;
+
+/** What is shown. The viewer's `zoom` is in the address too, but is kept from the views' own parameters. */
+const here = { view: undefined, place: {}, zoom: undefined, isFollowed: false };
 
 /** Add `make(result, view)` for each result of a kind. */
 function addResultViews(kind, title, make) {
@@ -23,8 +26,8 @@ function addressOf(name, place = {}) {
 function currentAddress() {
   const [name, query] = location.hash.slice(1).split("?");
   const parameters = [...new URLSearchParams(query)].filter(([, text]) => text !== "");
-  const place = Object.fromEntries(parameters.map(([key, text]) => [key, Number.isFinite(+text) ? +text : text]));
-  return { view: views.find((view) => view.name === name) ?? views[0], place };
+  const { zoom, ...place } = Object.fromEntries(parameters.map(([key, text]) => [key, Number.isFinite(+text) ? +text : text]));
+  return { view: views.find((view) => view.name === name) ?? views[0], place, zoom };
 }
 
 /** Run something whose moves do not each become a step for Back, as those of sliders and arrow keys. */
@@ -43,21 +46,32 @@ function writeAddress() {
   unwritten.address = unwritten.timer = undefined;
 }
 
+function writeSoon(address) {
+  unwritten.address = address;
+  unwritten.timer ??= setTimeout(writeAddress, 350);
+}
+
 function go(view, place = {}) {
   const address = addressOf(view.name, place);
   if (isInPlace) {
-    unwritten.address = address;
-    unwritten.timer ??= setTimeout(writeAddress, 350);
+    writeSoon(address);
   } else {
     writeAddress();
-    if (address !== location.hash) history.pushState(null, "", address);
+    if (addressOf(here.view.name, here.place) !== address) history.pushState(null, "", address);
   }
-  return showPlace({ view, place });
+  return showPlace({ view, place, zoom: undefined, isFollowed: false });
+}
+
+function noteZoom(zoom) {
+  const address = addressOf(here.view.name, { ...here.place, zoom });
+  here.zoom = zoom;
+  here.view.tab.href = address;
+  if (address !== (unwritten.address ?? location.hash)) writeSoon(address);
 }
 
 const linkTo = (view, place, ...children) => element("a", { href: addressOf(view.name, place) }, ...children);
 
-/** Return the first item that the test finds. If `wanted` was asked for and is not there, say so. */
+/** Return the item that has an id. If one was asked for and is not there, say so. */
 function lookUp(items, wanted, noun, idOf = (item) => item.id) {
   if (wanted === undefined) return undefined;
   const item = items.find((each) => idOf(each) === wanted);
@@ -68,7 +82,8 @@ function lookUp(items, wanted, noun, idOf = (item) => item.id) {
 let shownTurn = 0;
 
 /** Pictures unpack in the background, so a later call may overtake this one. `isCurrent` tells a view of that. */
-async function showPlace({ view, place }) {
+async function showPlace(asked) {
+  const { view, place } = Object.assign(here, asked);
   const turn = ++shownTurn;
   document.body.setAttribute("aria-busy", true);
   byId("notice").hidden = true;
@@ -85,5 +100,5 @@ async function showPlace({ view, place }) {
 
 function followAddress() {
   unwritten.address = undefined;
-  showPlace(currentAddress());
+  showPlace({ ...currentAddress(), isFollowed: true });
 }

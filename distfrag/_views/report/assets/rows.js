@@ -3,24 +3,24 @@
 const rows = data.rows ?? { images: {}, patches: [] };
 const rowImages = listImages(rows.images);
 const sampled = new Map(rows.patches.map((patch) => [patch.id, patch]));
-const [ROW, ROWS] = rows.areVectors ? ["vector", "vectors"] : ["patch", "patches"];
+const [ROW, ROWS] = rows.nouns ?? [];
 const listedRows = []; // Every row that a view lists, beside the sample.
 const rowViews = {};
 
 /** Add `make(view)`, which other views of rows can link to by its name. */
-const addRowsView = (name, title, make) => views.push((rowViews[name] = make({ name, title })));
+const addRowsView = (name, title, make) => views.push((rowViews[name] = make({ name, title, totals: { [ROW]: rows.allPatches } })));
 const sampleViewOf = () => rowViews.fragments ?? rowViews.sample;
 
-const rowName = (row) => `${rows.areVectors ? "Vector" : "Patch"} ${row.id}`;
+const rowName = (row) => `${capitalised(ROW)} ${row.id}`;
 const patchBox = (patch) => [patch.top, patch.left, rows.patchHeight, rows.patchWidth];
 const pictureOf = (row) => sampled.get(row.id)?.original ?? row.picture ?? row.decoded;
 
 /** A vector's id, if it is more than its number, without what all the ids start with. */
-const shortId = remembered(() => nameParts([...listedRows, ...rows.patches].flatMap((row) => row.name ?? [])));
+const shortId = remembered(() => ownPart([...listedRows, ...rows.patches].flatMap((row) => row.name ?? [])));
 
 function titleOf(row) {
   if (row.image !== undefined) return rows.images[row.image].short;
-  return row.name === undefined || row.name === String(row.id) ? rowName(row) : shortId()(row.name).own;
+  return row.name === undefined || row.name === String(row.id) ? rowName(row) : shortId()(row.name);
 }
 
 function positionOf(row) {
@@ -40,7 +40,7 @@ function rowPicture(row) {
 /** A patch or a vector with its file and position. */
 function rowCard(row, onclick, ...remarks) {
   const lines = [positionOf(row), ...remarks].filter(Boolean).map((line) => small(line));
-  const card = tile(row, describeRow(row), onclick, rowPicture(row), element("span", {}, element("span", { class: "name" }, titleOf(row)), lines));
+  const card = tile(row, describeRow(row), onclick, rowPicture(row), element("span", {}, nameLabel(titleOf(row)), lines));
   card.classList.add("row");
   return card;
 }
@@ -64,20 +64,20 @@ function patchScene(patch, others, othersAre, onchoose) {
     return { image: picture && { name: rowName(patch), file: "", height: rows.patchHeight, width: rows.patchWidth, frames }, remark };
   }
   if (patch.top === undefined) return { image, remark };
-  const here = others.filter((other) => other.image === patch.image && other.id !== patch.id);
-  const pieces = [...(image.frames.length ? [] : here), patch].filter(pictureOf).map((each) => ({ box: patchBox(each), picture: pictureOf(each) }));
+  const near = [...new Map(others.map((other) => [other.id, other])).values()].filter((other) => other.image === patch.image && other.id !== patch.id);
+  const pieces = [...(image.frames.length ? [] : near), patch].filter(pictureOf).map((each) => ({ box: patchBox(each), picture: pictureOf(each) }));
   if (image.height === rows.patchHeight && image.width === rows.patchWidth) {
     return { image: { ...image, frames: [...image.frames, ...pieces] }, remark };
   }
-  if (here.length) remark.push(`It is in yellow, and ${whole(here.length)} more ${othersAre} in orange. `);
+  if (near.length) remark.push(`It is in yellow. This file holds ${whole(near.length)} more ${othersAre} here, in orange. `);
   const isSharp = image.frames.some(({ box }, i) => i > 0 && holds(box, ...middleOf(patchBox(patch))));
   const overlay = (pen) => {
-    pen.boxes(here.map(patchBox), MARK, 1.5);
+    pen.boxes(near.map(patchBox), MARK, 1.5);
     pen.boxes([patchBox(patch)], CHOSEN, 2.5, 16);
   };
   const onclick = (row, column) => {
     const away = (each) => Math.hypot(...middleOf(patchBox(each)).map((at, i) => at - [row, column][i]));
-    onchoose?.(greatest([patch, ...here], (each) => -away(each)));
+    onchoose?.(greatest([patch, ...near], (each) => -away(each)));
   };
   // A thumbnail of a large patch is coarser than its image's picture.
   const isCoarse = !sampled.has(patch.id) && Math.max(rows.patchHeight, rows.patchWidth) > 96 && image.frames.length > 0;
@@ -95,4 +95,4 @@ function rowViewer(othersAre) {
 }
 
 const rowEntries = (items, placeOf) =>
-  items.map((row) => ({ text: describeRow(row), number: row.id, file: rows.images[row.image]?.file ?? row.name, place: placeOf(row) }));
+  [...new Map(items.map((row) => [row.id, row])).values()].map((row) => ({ text: describeRow(row), number: row.id, file: rows.images[row.image]?.file ?? row.name, place: placeOf(row) }));

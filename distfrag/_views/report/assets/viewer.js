@@ -1,4 +1,4 @@
-// The pane that shows what is chosen in its source image. It can be zoomed and dragged.
+// The pane that shows what is chosen in its source image. It can be zoomed, pinched and dragged.
 
 const LEAST_FOCUS = 22; // On the screen. A focus that would be smaller opens as a close-up.
 const CLOSE_FOCUS = 1 / 5; // Of the pane's shorter side.
@@ -8,23 +8,22 @@ const MOST_SCALE = 24;
 class Viewer {
   /** `controls` go under the picture. A scene's `onclick(row, column)` gets clicks on it. */
   constructor(...controls) {
-    const button = (text, label, onclick) => element("button", { class: "plain", title: label, "aria-label": label, onclick }, text);
     this.canvas = element("canvas", { role: "img" });
     this.locator = element("canvas", { class: "locator", hidden: true, onclick: () => this.look(this.wholeCamera()) });
     this.stage = element("div", { class: "stage" }, this.canvas, this.locator);
     this.title = element("h3", { "aria-live": "polite" });
     this.remark = element("p", { class: "note" });
-    this.closer = button("Close-up", "Close-up", () => this.look(this.closeCamera()));
+    this.closer = plainButton("Close-up", "Close-up", () => this.look(this.closeCamera()));
     const buttons = [
-      button("Whole", "Whole image", () => this.look(this.wholeCamera())),
+      plainButton("Whole", "Whole image", () => this.look(this.wholeCamera())),
       this.closer,
-      button("−", "Zoom out", () => this.zoom(1 / 2)),
-      button("+", "Zoom in", () => this.zoom(2)),
+      plainButton("−", "Zoom out", () => this.zoom(1 / 2)),
+      plainButton("+", "Zoom in", () => this.zoom(2)),
     ];
     const top = element("div", { class: "bar" }, this.title, element("span", { class: "zoom" }, buttons));
     this.node = pane("viewer", top, this.stage, this.remark, controls);
     this.listen();
-    new ResizeObserver(() => this.scene && this.size().width && this.look(this.isMoved ? this.camera : undefined)).observe(this.stage);
+    new ResizeObserver(() => this.scene && this.draw()).observe(this.stage);
   }
 
   size() {
@@ -46,29 +45,50 @@ class Viewer {
     return focus && camera.scale < 0.5 && camera.scale * Math.max(focus[2], focus[3]) < LEAST_FOCUS ? this.closeCamera() : camera;
   }
 
-  /** Show a scene, which has a `remark` too. The camera stays while the image and the focus do. */
+  /** A zoom is "whole", or the row and column in the middle and the pixels across the pane's shorter side. */
+  zoomOf({ middle, scale }) {
+    const { width, height } = this.size();
+    return scale <= this.wholeCamera().scale ? "whole" : [...middle, Math.min(width, height) / scale].map((value) => +value.toFixed(2)).join("_");
+  }
+
+  cameraOf(zoom) {
+    if (zoom === "whole") return this.wholeCamera();
+    const [{ width, height }, [row, column, span]] = [this.size(), String(zoom).split("_").map(Number)];
+    return Number.isFinite(row + column + span) && span > 0 ? { middle: [row, column], scale: Math.min(width, height) / span } : this.openingCamera();
+  }
+
+  /**
+   * Show a scene, which has a `remark` too. An address that was followed gives the zoom. Otherwise the zoom
+   * stays after a click in the image, and while the image and the focus do.
+   */
   async show(scene, isCurrent) {
     if (scene.image) await unpackScene(scene);
     if (!isCurrent()) return;
-    const isSame = this.scene?.image === scene.image && String(this.scene?.focus) === String(scene.focus);
     const { image, remark } = scene;
-    this.scene = image && scene;
+    const stays = this.scene?.image === image && (this.clickedZoom || String(this.scene?.focus) === String(scene.focus));
+    this.userZoom = here.isFollowed ? here.zoom : stays ? (this.clickedZoom ?? this.userZoom) : undefined;
+    [this.scene, this.clickedZoom] = [image && scene, undefined];
     this.node.classList.toggle("empty", !image);
-    refill(this.title, image && [image.name, " ", small(`${whole(image.width)} × ${whole(image.height)}`)]);
+    refill(this.title, image && [nameLabel(image.name), " ", small(`${whole(image.width)} × ${whole(image.height)}`)]);
     refill(this.remark, remark, image && absenceOf(image));
     if (!image) return;
-    this.title.title = image.file;
     this.canvas.setAttribute("aria-label", image.name);
     this.closer.hidden = !scene.focus;
-    this.look(isSame && this.isMoved ? this.camera : undefined);
+    this.draw();
+    if (!here.isFollowed) noteZoom(this.userZoom);
   }
 
-  /** Draw the scene with a camera of the user's, or with its own. It never leaves the image. */
+  /** Move the camera as the user asks. */
   look(camera) {
+    this.draw(camera);
+    noteZoom((this.userZoom = this.zoomOf(this.camera)));
+  }
+
+  /** Draw the scene. The camera never leaves the image. */
+  draw(camera) {
     const [size, { image }] = [this.size(), this.scene];
     if (!size.width || !size.height) return;
-    this.isMoved = camera !== undefined;
-    camera ??= this.openingCamera();
+    camera ??= this.cameraOf(this.userZoom);
     const least = this.wholeCamera().scale;
     const scale = clamp(camera.scale, least, Math.max(least, MOST_SCALE));
     const along = (at, length, room) => (length <= room / scale ? length / 2 : clamp(at, room / scale / 2, length - room / scale / 2));
@@ -90,35 +110,55 @@ class Viewer {
     pen.boxes([[middle[0] - height / scale / 2, middle[1] - width / scale / 2, height / scale, width / scale]], CHOSEN, 1.5, 5);
   }
 
-  /** Zoom about a pixel, by default the one in the middle. */
-  zoom(factor, about = this.camera.middle) {
-    const { middle, scale } = this.camera;
-    factor = Math.min(factor, Math.max(1, MOST_SCALE / scale));
-    this.look({ middle: middle.map((at, i) => about[i] + (at - about[i]) / factor), scale: factor * scale });
+  /** Return where a pointer is, down and across from the middle of the pane. */
+  offsetOf({ clientX, clientY }) {
+    const box = this.canvas.getBoundingClientRect();
+    return [clientY - box.top - box.height / 2, clientX - box.left - box.width / 2];
   }
 
-  pixelAt({ offsetX, offsetY }) {
-    const [{ middle, scale }, { width, height }] = [this.camera, this.size()];
-    return [middle[0] + (offsetY - height / 2) / scale, middle[1] + (offsetX - width / 2) / scale];
+  pixelAt(offset) {
+    return this.camera.middle.map((at, i) => at + offset[i] / this.camera.scale);
+  }
+
+  /** Zoom, and bring the pixel at one offset from the middle to another. */
+  zoom(factor, from = [0, 0], to = from) {
+    const least = this.wholeCamera().scale;
+    const scale = clamp(factor * this.camera.scale, least, Math.max(least, MOST_SCALE));
+    this.look({ middle: this.pixelAt(from).map((at, i) => at - to[i] / scale), scale });
   }
 
   listen() {
-    let drag;
+    const pointers = new Map(); // The offset of each that is down.
+    let isDragged = false;
+    const grip = () => {
+      const [first, second = first] = pointers.values();
+      return { middle: first.map((at, i) => (at + second[i]) / 2), width: Math.hypot(...first.map((at, i) => at - second[i])) || 1 };
+    };
     const onpointerdown = (event) => {
-      drag = { x: event.clientX, y: event.clientY, camera: this.camera, hasMoved: false };
+      isDragged = pointers.size > 0;
+      pointers.set(event.pointerId, this.offsetOf(event));
       this.canvas.setPointerCapture(event.pointerId);
     };
-    const onpointermove = ({ clientX, clientY, buttons }) => {
-      if (!drag || !buttons || !(drag.hasMoved ||= Math.hypot(clientX - drag.x, clientY - drag.y) > 5)) return;
-      const { middle, scale } = drag.camera;
-      this.look({ middle: [middle[0] - (clientY - drag.y) / scale, middle[1] - (clientX - drag.x) / scale], scale });
+    const onpointermove = (event) => {
+      const [last, offset] = [pointers.get(event.pointerId), this.offsetOf(event)];
+      if (!last || !(isDragged ||= Math.hypot(offset[0] - last[0], offset[1] - last[1]) > 5)) return;
+      const before = grip();
+      pointers.set(event.pointerId, offset);
+      this.zoom(grip().width / before.width, before.middle, grip().middle);
     };
-    const onclick = (event) => drag?.hasMoved || this.scene.onclick?.(...this.pixelAt(event));
+    const onpointerup = (event) => pointers.delete(event.pointerId);
+    const onclick = (event) => {
+      if (isDragged) return;
+      const [turn, zoom] = [shownTurn, this.zoomOf(this.camera)];
+      this.scene.onclick?.(...this.pixelAt(this.offsetOf(event)));
+      if (shownTurn !== turn) this.clickedZoom = zoom;
+    };
     const onwheel = (event) => {
       event.preventDefault();
-      this.zoom(2 ** clamp(-event.deltaY / 300, -0.5, 0.5), this.pixelAt(event));
+      const perDoubling = event.ctrlKey ? 70 : 300; // A pinch on a touchpad comes as small turns with Ctrl.
+      this.zoom(2 ** clamp(-event.deltaY / perDoubling, -0.5, 0.5), this.offsetOf(event));
     };
-    filled(this.canvas, { onpointerdown, onpointermove, onclick, onwheel }, []);
+    filled(this.canvas, { onpointerdown, onpointermove, onpointerup, onpointercancel: onpointerup, onclick, onwheel }, []);
   }
 }
 
@@ -142,5 +182,7 @@ function imagesRemark(count, all) {
   return count === all ? counted(all, "image") : `${whole(count)} of ${counted(all, "image")}`;
 }
 
-const imageEntries = (images, placeOf) =>
-  images.map((image) => ({ text: image.name, file: image.file, place: placeOf(image) }));
+const imageEntries = (images) => images.map(({ id, name, file }) => ({ text: name, file, place: { image: id } }));
+
+/** Return the pixel that a place's `top` and `left` name, if they do. */
+const pixelIn = ({ top, left }) => (typeof top === "number" && typeof left === "number" ? [top, left] : undefined);
