@@ -1,1 +1,1 @@
-"""The exact search for the nearest members of a set."""
+"""The one exact search for the nearest members of a set, which are called its centres. See `search`."""

@@ -7,14 +7,15 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.store import ZeroVectorError
-from distfrag._neighbours.kernels import distances as nearest_distances
-from distfrag._neighbours.kernels.codes import FullRows
+from distfrag._neighbours.kernels.distances import FullRows, first_zero_row, measure, square_rows, widen
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.simd import HALF
 
 T = TypeVar("T")
 
+METRICS = ("euclidean", "cosine")
 NO_FACTORS = np.empty(0)
 
 _thread = threading.local()
@@ -42,7 +43,7 @@ def kernel_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """numba compiles once for read-only arrays, and would again for writable ones."""
+    """Kernels get all rows read-only, since numba would compile them a second time for writable ones."""
     view = array.view() if array.flags.c_contiguous and array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view
@@ -61,7 +62,7 @@ def for_kernels(rows: np.ndarray) -> np.ndarray:
     if rows.dtype != HALF:
         return rows
     floats = np.empty(rows.shape, np.float32)
-    nearest_distances.widen(rows.reshape(-1), floats.reshape(-1))
+    widen(rows.reshape(-1), floats.reshape(-1))
     return read_only(floats)
 
 
@@ -69,7 +70,7 @@ def squared_distances(
     rows: np.ndarray, centers: np.ndarray, labels: np.ndarray, factors: np.ndarray = NO_FACTORS
 ) -> np.ndarray:
     squared = np.empty(len(rows))
-    nearest_distances.measure(as_stored(rows), factors, centers, labels, squared)
+    measure(as_stored(rows), factors, centers, labels, squared)
     return squared
 
 
@@ -79,9 +80,14 @@ def squared_lengths(rows: np.ndarray) -> np.ndarray:
 
 def with_directions(rows: np.ndarray, start: int = 0, *, name: str) -> np.ndarray:
     """Return rows, which are numbered from `start`, unless one is a zero vector."""
-    if (zero := nearest_distances.first_zero_row(as_stored(rows))) >= 0:
+    if (zero := first_zero_row(as_stored(rows))) >= 0:
         raise ZeroVectorError(start + zero, name)
     return rows
+
+
+def directed_rows(rows: Rows) -> Rows:
+    """Return rows for the cosine metric: a zero vector is refused when its block is read."""
+    return rows.map(functools.partial(with_directions, name=rows.name), numbered=True)
 
 
 def unit_factors(rows: np.ndarray) -> np.ndarray:
@@ -101,5 +107,12 @@ def full_rows(rows: np.ndarray, cosine: bool) -> FullRows:
     rows = as_stored(rows)
     squares = np.empty(len(rows) if rows.dtype == np.uint8 and not cosine else 0)
     if len(squares):
-        nearest_distances.square_rows(rows, squares)
+        square_rows(rows, squares)
     return FullRows(rows, unit_factors(rows) if cosine else NO_FACTORS, squares)
+
+
+def spread_rows(rows: FullRows, most: int) -> FullRows:
+    """Return up to `most` rows from all over a block, and about a sixteenth of them at most."""
+    count = min(most, len(rows.values) // 16 + 1)
+    values, factors, squares = (each[:: len(rows.values) // count][:count].copy() for each in rows)
+    return FullRows(read_only(values), factors, squares)

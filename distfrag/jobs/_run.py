@@ -11,7 +11,7 @@ from distfrag._methods.fragments.coder import plan_coding
 from distfrag._methods.fragments.job import FragmentJob, job_settings
 from distfrag._methods.fragments.learn import hopeless_loop, plan_learning, sample_size, usual_sample_size
 from distfrag._methods.fragments.options import FragmentOptions
-from distfrag._methods.kmeans.job import KMeansJob, make_model
+from distfrag._methods.kmeans.job import KMeansJob, make_learner
 from distfrag._methods.kmeans.options import KMeansOptions
 from distfrag._methods.syntax.job import SyntaxJob, syntax_settings
 from distfrag._methods.syntax.options import SyntaxOptions
@@ -38,7 +38,7 @@ class RunJob(Chain):
         self.force, self._seed = ingest.force, ingest.seed
         nowhere = {"input": "", "output": ""}
         with self.speaking_for(KMeansOptions):
-            make_model(self._kmeans_options(DEFAULT_CLUSTERS, **nowhere))
+            make_learner(self._kmeans_options(DEFAULT_CLUSTERS, **nowhere))
         with self.speaking_for(FragmentOptions):
             self._fragment = options.stage(FragmentOptions, **nowhere)
             self._fragment_settings = job_settings(self._fragment)
@@ -75,8 +75,8 @@ class RunJob(Chain):
         if "patches.zarr" in left:
             yield functools.partial(plan_job, self._ingest)
         if "kmeans.zarr" in left:
-            model = make_model(self._kmeans_options(rows.n_rows, input="", output=""))
-            yield self.speaking_for(KMeansOptions)(functools.partial(model._check_fit, rows))
+            learner = make_learner(self._kmeans_options(rows.n_rows, input="", output=""))
+            yield self.speaking_for(KMeansOptions)(functools.partial(learner.plan, rows))
         if "fragments.zarr" in left:
             learning = functools.partial(
                 plan_learning, rows, size, self._fragment_settings, self._fragment.shard

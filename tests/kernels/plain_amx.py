@@ -8,8 +8,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from distfrag._neighbours.kernels import amx as nearest_amx
-from distfrag._neighbours.kernels import sweep as nearest_sweep
+from distfrag._neighbours.kernels import amx, sweep
 
 _I64 = ir.IntType(64)
 _unit = threading.local()
@@ -76,10 +75,10 @@ def _emit(builder, name, *operands):
 
 
 # Apart from the product's own, since it holds this process's addresses and must not reach the disk cache.
-_sweep = numba.jit(**nearest_sweep.sweep.targetoptions)(nearest_sweep.sweep.py_func)
+_sweep = numba.jit(**sweep.sweep.targetoptions)(sweep.sweep.py_func)
 
 
 def stand_in(monkeypatch):
-    monkeypatch.setattr(nearest_amx, "_emit", _emit)
-    monkeypatch.setattr(nearest_amx, "is_usable", lambda: True)
-    monkeypatch.setattr(nearest_sweep, "sweep", _sweep)
+    monkeypatch.setattr(amx, "_emit", _emit)
+    monkeypatch.setattr(amx, "is_usable", lambda: True)
+    monkeypatch.setattr(sweep, "sweep", _sweep)

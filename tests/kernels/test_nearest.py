@@ -5,15 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels import step_sums as nearest_sums
+from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
 from distfrag._methods.kmeans.robust import ShiftedSums
-from distfrag._neighbours.kernels import amx as nearest_amx
-from distfrag._neighbours.kernels import fine as nearest_fine
-from distfrag._neighbours.kernels import instructions as nearest_bytes
-from distfrag._neighbours.reading import for_kernels, full_rows
-from distfrag._neighbours.search import Route, Search, euclidean_distances
-from distfrag._neighbours.sketching import Basis
+from distfrag._neighbours.basis import Basis
+from distfrag._neighbours.distances import euclidean_distances, fine_centers
+from distfrag._neighbours.kernels import amx, fine, instructions
+from distfrag._neighbours.reading import for_kernels, full_rows, kernel_dtype, squared_distances
+from distfrag._neighbours.routes.direct import DirectRoute
+from distfrag._neighbours.routes.route import CenterSet
+from distfrag._neighbours.routes.sketches import SketchRoute, sketch_centers
+from distfrag._neighbours.search import Search, filtering_routes
 from distfrag._runtime.kernels.jit import target_has
 from distfrag._runtime.kernels.simd import intrinsic, load, store
 from tests.kmeans import plain
@@ -48,42 +49,52 @@ def cases(draw, dtypes=("uint8", "uint16", "float16", "float32", "float64")):
 @pytest.mark.usefixtures("multiplier")
 @given(cases(), st.booleans(), st.booleans())
 @settings(max_examples=200)
-def test_both_routes_find_the_nearest_centre_step_after_step(case, cosine, kept):
+def test_all_routes_find_the_nearest_centre_step_after_step(case, cosine, kept):
     rows, centers, rng = case
     seen, cosine = rows.astype(float), cosine and rows.any(axis=1).all() and centers.any(axis=1).all()
     if cosine:
         seen, centers = plain.unit(seen), plain.unit(centers)
-    basis, full, search = Basis.fit(seen[: len(rows) // 2 + 1]), full_rows(rows, cosine), None
+    full, search = (
+        full_rows(rows, cosine),
+        Search(centers, Basis.fit(seen[: len(rows) // 2 + 1]), cosine=cosine),
+    )
+    every = [search.track(full, route, kept=kept) for route in (DirectRoute, *filtering_routes())]
     for pace in (0, 1e-6, 0.002, 0.02, 0.5, 0.02):
         centers = centers + pace * (seen[rng.integers(len(rows), size=len(centers))] - centers)
-        search = Search(centers, rows.dtype, basis, search, cosine=cosine)
-        if not pace:
-            distance = search.choose_route(rows, kept=kept).distance
-            states = [
-                search.new_state(full, Route(by_codes, distance), kept=kept) for by_codes in (False, True)
-            ]
-        for state in states:
-            search.update(full, state, follows=pace > 0)
-        assert np.array_equal(states[0].labels, states[1].labels)
+        search, state = search.updated(centers), every[0].state
+        for tracked in every:
+            search.advance(full, tracked, search.previous_stamp if pace else None)
+            assert np.array_equal(tracked.state.labels, state.labels)
         if pace in (0, 0.5):
             plain.assert_nearest(seen, centers, state.labels, rounding=1e-15 * cosine)
-    labels, squared = search(rows)
+    labels, squared = search.assign(rows)
     assert np.array_equal(labels, state.labels)
     np.testing.assert_allclose(squared, np.square(seen - centers[labels]).sum(axis=1), 1e-13, 1e-15 * cosine)
 
 
-def test_codes_cope_with_more_rivals_than_their_lists_hold(multiplier):
+@given(cases(), st.sampled_from([1, 2, 5, 300]))
+@settings(max_examples=100)
+def test_the_nearest_m_are_the_first_of_all_exact_distances(case, m):
+    rows, centers, _ = case
+    table = np.stack(
+        [squared_distances(rows, centers, np.full(len(rows), j, "i4")) for j in range(len(centers))], 1
+    )
+    found = Search(centers).nearest(rows, m := min(m, len(centers)))
+    assert np.array_equal(found.indices, table.argsort(axis=1, kind="stable")[:, :m])
+    assert np.array_equal(found.squared, np.sort(table)[:, :m])
+
+
+def test_quantised_rows_cope_with_more_rivals_than_their_lists_hold(multiplier):
     rng = np.random.default_rng(0)
     rows, centers = (
         rng.normal(size=(3000, 20)).astype(np.float32),
         rng.normal(size=(10, 20)).repeat(20, axis=0),
     )
-    basis, full, search, state = Basis.fit(rows), full_rows(rows, False), None, None
-    for _ in range(3):
-        centers = centers + rng.normal(0, 1e-5, centers.shape)
-        search = Search(centers, rows.dtype, basis, search)
-        state = state or search.new_state(full, Route(True, 4 * basis.scale), kept=True)
-        search.update(full, state, follows=search.previous_stamp is not None)
+    full, search = full_rows(rows, False), Search(centers, Basis.fit(rows))
+    _, state = tracked = search.track(full, filtering_routes()[1], kept=True)
+    for step in range(3):
+        search = search.updated(centers := centers + rng.normal(0, 1e-5, centers.shape))
+        search.advance(full, tracked, search.previous_stamp if step else None)
         assert np.array_equal(state.labels, plain.all_squared(rows, centers).argmin(axis=1))
 
 
@@ -94,35 +105,36 @@ def test_every_bound_that_is_kept_holds(multiplier, dtype):
         rng.normal(128, 30, (60, 70))[rng.integers(60, size=700)] + rng.normal(0, 9, (700, 70)), 0, 255
     )
     rows, centers = rows.astype(dtype), rows[:200] + rng.normal(0, 9, (200, 70))
-    basis, full, search, state, n_known = Basis.fit(rows), full_rows(rows, False), None, None, []
+    basis, full, n_known = Basis.fit(rows), full_rows(rows, False), []
+    search = Search(centers, basis)
+    _, state = tracked = search.track(full, filtering_routes()[1], kept=True)
     for pace in (0, 0.1, 0.3, 9, 0.1, 0.2):  # The leap voids the bounds, or has most rows scanned again.
-        centers = centers + rng.normal(0, pace, centers.shape)
-        search = Search(centers, rows.dtype, basis, search)
-        state = state or search.new_state(full, Route(True, 100 * basis.scale), kept=True)
-        search.update(full, state, follows=pace > 0)
+        search = search.updated(centers := centers + rng.normal(0, pace, centers.shape))
+        search.advance(full, tracked, search.previous_stamp if pace else None)
         distances = np.sqrt(plain.all_squared(rows, centers)) * basis.scale
         assert np.array_equal(state.labels, distances.argmin(axis=1))
         if state.overworn is not None:
-            levels, floors, per_unit = state.bounds
-            known = levels[:, :200] > 0
-            assert (floors[:, None] + levels[:, :200] / per_unit <= distances)[known].all()
+            ticks, floors, per_unit = state.bounds
+            known = ticks[:, :200] > 0
+            assert (floors[:, None] + ticks[:, :200] / per_unit <= distances)[known].all()
             n_known.append(known.mean())
     assert len(n_known) >= 4
     assert min(n_known) > 0.9
 
 
+@pytest.mark.skipif(not amx.is_usable(), reason="this processor has no matrix unit")
 def test_a_system_that_refuses_the_matrix_unit_is_believed(monkeypatch):
-    monkeypatch.setattr(nearest_amx, "_TILE_DATA", 63)  # No such part of a processor's state exists.
-    assert not nearest_amx.is_usable.__wrapped__()
+    monkeypatch.setattr(amx, "_TILE_DATA", 63)  # No such part of a processor's state exists.
+    assert not amx.is_usable.__wrapped__()
 
 
 @pytest.mark.parametrize(
     ("feature", "emit", "lanes"),
     [
-        (None, nearest_bytes._in_16_bits, 16),
-        ("avx2", nearest_bytes._by_pairs, 8),
-        ("avx512bw", nearest_bytes._by_pairs, 16),
-        ("avx512vnni", nearest_bytes._by_vnni, 16),
+        (None, instructions._in_16_bits, 16),
+        ("avx2", instructions._by_pairs, 8),
+        ("avx512bw", instructions._by_pairs, 16),
+        ("avx512vnni", instructions._by_vnni, 16),
     ],
 )
 def test_every_form_of_the_byte_product_is_exact(feature, emit, lanes):
@@ -141,13 +153,13 @@ def test_every_form_of_the_byte_product_is_exact(feature, emit, lanes):
     assert np.array_equal(totals, 1 + (unsigned.astype(int) * signed).reshape(-1, 4).sum(axis=1))
 
 
-def test_codes_do_not_saturate_on_black_and_white_stripes(multiplier):
+def test_quantised_rows_do_not_saturate_on_black_and_white_stripes(multiplier):
     rng = np.random.default_rng(0)
     rows = np.uint8(255 * rng.integers(2, size=(500, 32)).repeat(4, axis=1))
     centers = np.vstack([rows[:40], np.abs(rows[:40] - rng.uniform(0, 90, (40, 128)))])
-    search, full = Search(centers, rows.dtype, Basis.fit(rows)), full_rows(rows, False)
-    search.update(full, state := search.new_state(full, Route(True, 1.0), kept=False), follows=False)
-    assert np.array_equal(state.labels, plain.all_squared(rows, centers).argmin(axis=1))
+    search, full = Search(centers, Basis.fit(rows)), full_rows(rows, False)
+    search.advance(full, tracked := search.track(full, filtering_routes()[1], kept=False), None)
+    assert np.array_equal(tracked.state.labels, plain.all_squared(rows, centers).argmin(axis=1))
 
 
 @pytest.mark.parametrize("d", [32, 33, 63, 100, 4096])
@@ -155,14 +167,13 @@ def test_distances_in_integers_are_those_in_floats(d):
     rng = np.random.default_rng(d)
     rows = np.uint8([np.zeros(d), np.full(d, 255), *rng.integers(256, size=(4, d))])
     centers = np.array([*rows[:3], *rng.uniform(0, 255, (2, d)), rows[3] * (1 - 1e-6), np.full(d, 255.3)])
-    search, full = Search(centers, rows.dtype, Basis.fit(rows)), full_rows(rows, False)
-    fine, expected = search.fine_centers(), plain.all_squared(rows, centers)
-    fine_squared = numba.njit(lambda *arguments: nearest_fine.fine_squared(*arguments))
+    full, split, expected = full_rows(rows, False), fine_centers(centers), plain.all_squared(rows, centers)
+    fine_squared = numba.njit(lambda *arguments: fine.fine_squared(*arguments))
     for (i, j), squared in np.ndenumerate(expected):
-        found = fine_squared(full.values, i, full.squares[i], fine, j)
+        found = fine_squared(full.values, i, full.squares[i], split, j)
         assert abs(found - squared) <= 2.0**-35 * ((d * squared) ** 0.5 + 64 * (j > 2))
     centers[0, -1] = -1
-    assert not len(Search(centers, rows.dtype, search.basis).fine_centers().squares)
+    assert not len(fine_centers(centers).squares)
 
 
 def test_every_finite_float16_is_read_exactly():
@@ -176,11 +187,29 @@ def test_every_finite_float16_is_read_exactly():
 def test_sketches_are_never_further_apart_than_rows(case):
     rows, centers, _ = case
     basis = Basis.fit(rows)
-    state, (sketches, slack) = basis.sketch(full_rows(rows, False)), basis.sketch_centers(centers)
+    route = SketchRoute(CenterSet(centers, False, basis), kernel_dtype(rows.dtype))
+    state = route.new_state(full_rows(rows, False), kept=False)
+    sketches, slack = sketch_centers(centers, basis.frame, route._axes)
     apart = np.sqrt(plain.all_squared(state.pairs.view(np.int16), sketches))
     assert (
         apart <= np.sqrt(plain.all_squared(rows, centers)) * basis.scale + state.slack[:, None] + slack
     ).all()
+
+
+@given(cases(), st.sampled_from([1, 8, 256]))
+@settings(max_examples=40)
+def test_projections_are_never_further_apart_than_rows(case, n_axes):
+    rows = case[0][:70]
+    basis = Basis.fit(rows[: len(rows) // 2 + 1], n_axes)
+    values, errors = basis.project(rows)
+    true = np.sqrt(plain.all_squared(rows, rows.astype(float))) * basis.scale
+    assert (np.sqrt(plain.all_squared(values, values)) <= true + errors + errors[:, None]).all()
+
+
+def test_a_wild_example_does_not_move_the_basis():
+    rows = np.random.default_rng(0).normal(size=(500, 20))
+    tame, wild = Basis.fit(rows), Basis.fit(np.vstack([rows, np.full(20, 1e9)]))
+    assert (list(wild.origin), wild.scale) == (list(tame.origin), tame.scale)
 
 
 @pytest.mark.parametrize("with_dark_rows", [False, True])
@@ -191,8 +220,10 @@ def test_no_centre_is_wrongly_pruned_on_bright_low_contrast_16_bit_data(with_dar
         rows[::3] -= 65000
     centers = rows[:60] + rng.uniform(-0.01, 0.01, (60, 256))
     centers[30:] = centers[:30] + rng.uniform(-1e-4, 1e-4, (30, 256))  # Finer than float32 at this level.
-    labels = Search(centers, rows.dtype, Basis.fit(rows)).labels(rows)
-    assert np.array_equal(labels, plain.all_squared(rows, centers).argmin(axis=1))
+    search, full = Search(centers, Basis.fit(rows)), full_rows(rows, False)
+    for route in filtering_routes():
+        search.advance(full, tracked := search.track(full, route, kept=False), None)
+        assert np.array_equal(tracked.state.labels, plain.all_squared(rows, centers).argmin(axis=1))
 
 
 @given(cases(["uint8", "uint16"]))
@@ -203,7 +234,7 @@ def test_moving_rows_keeps_the_sums_exact(case):
     for _ in range(2):
         new = rng.integers(len(centers), size=len(rows), dtype=np.int32)
         moved = np.flatnonzero(old != new)
-        nearest_sums.move_rows(full_rows(rows, False), 1.0, moved, old, new, nearest_sums.Sums(sums, counts))
+        step_sums.move_rows(full_rows(rows, False), 1.0, moved, old, new, step_sums.Sums(sums, counts))
         old = new
     members = new == np.arange(len(centers))[:, None]
     assert np.array_equal(sums, members.astype(np.int64) @ rows)

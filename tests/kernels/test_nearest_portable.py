@@ -10,20 +10,20 @@ import numpy as np
 import pytest
 
 from distfrag import KMeans, RobustKMeans
-from distfrag._neighbours.coding import CodeSearch
-from distfrag._neighbours.kernels import instructions as nearest_bytes
-from distfrag._neighbours.search import Route, Search
+from distfrag._neighbours.kernels import instructions
+from distfrag._neighbours.routes.quantised import QuantisedRoute
+from distfrag._neighbours.search import Search, filtering_routes
 from distfrag._runtime.stores.store import digest
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "OPENBLAS_CORETYPE": "Haswell"}
 
 
 def digest_of_fits(patch):
-    """Fit by codes, whichever route is quicker here, and count the steps that revised bounds."""
+    """Fit by the quantised route, whichever is quicker here, and count the steps that revised bounds."""
     rng, found, revised = np.random.default_rng(0), [], []
-    choose, revise = Search.choose_route, CodeSearch._revise
-    patch.setattr(Search, "choose_route", lambda *args, **kept: Route(True, choose(*args, **kept).distance))
-    patch.setattr(CodeSearch, "_revise", lambda *args: revised.append(True) or revise(*args))
+    revise = QuantisedRoute._revise
+    patch.setattr(Search, "quickest_route", lambda *_, kept: filtering_routes()[1])
+    patch.setattr(QuantisedRoute, "_revise", lambda *args: revised.append(True) or revise(*args))
     X = rng.normal(size=(40, 100))[rng.integers(40, size=3000)] + rng.normal(size=(3000, 100))
     for rows, metric in ((np.uint8(X * 16 + 128), "euclidean"), (np.float16(X), "cosine")):
         for model in (KMeans(90), RobustKMeans(90, sigma=1.0 if metric == "cosine" else 300.0)):
@@ -48,4 +48,4 @@ def test_fits_have_the_same_bits_without_avx_512(multiplier, elsewhere, monkeypa
 
 
 if __name__ == "__main__":
-    print(nearest_bytes.HAS_VNNI, digest_of_fits(pytest.MonkeyPatch()))
+    print(instructions.HAS_VNNI, digest_of_fits(pytest.MonkeyPatch()))

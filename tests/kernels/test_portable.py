@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import rel_entr
 
 from distfrag._methods.kmeans.histograms import Divergences
-from distfrag._neighbours.kernels import tables as portable_tables
+from distfrag._neighbours.kernels import tables
 from distfrag._runtime.kernels import portable_math
 
 
@@ -38,12 +38,12 @@ def test_logs_that_are_looked_up_are_those_of_each_row_alone(scale):
 def test_distances_have_the_bits_of_a_plain_loop(n, k, d, dtype):
     rng = np.random.default_rng([n, k, d])
     rows, centers = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(k, d)).astype(dtype)
-    packed = portable_tables.in_lanes(centers, portable_tables.DISTANCE_LANES, dtype)
-    table = np.empty((n, len(packed) * portable_tables.DISTANCE_LANES), dtype)
-    portable_tables.fill_squared_distances(rows, packed, table)
+    packed = tables.in_lanes(centers, tables.DISTANCE_LANES, dtype)
+    table = np.empty((n, len(packed) * tables.DISTANCE_LANES), dtype)
+    tables.fill_squared_distances(rows, packed, table)
     expected = sum(np.square(rows[:, None, s] - centers[:, s]) for s in range(d))
     np.testing.assert_array_equal(table[:, :k], expected)
-    found, ordered = portable_tables.two_nearest(table, k), np.sort(expected)
+    found, ordered = tables.two_nearest(table, k), np.sort(expected)
     np.testing.assert_array_equal(found.labels, expected.argmin(axis=1))
     np.testing.assert_array_equal(found.losses, ordered[:, 0])
     np.testing.assert_array_equal(found.second_losses, ordered[:, 1] if k > 1 else np.inf)

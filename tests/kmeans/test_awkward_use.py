@@ -42,9 +42,11 @@ def test_centres_set_by_hand_must_be_as_wide_as_the_rows():
 
 
 @every
-def test_a_model_of_lazy_rows_survives_pickling(estimator):
-    model = estimator(4, random_state=0).fit(da.from_array(PIXELS, chunks=100))
-    assert np.array_equal(pickle.loads(pickle.dumps(model)).labels_.compute(), model.predict(PIXELS))
+def test_a_pickled_model_holds_none_of_its_lazy_rows(estimator):
+    rows = da.from_array(PIXELS, chunks=100)
+    model = estimator(4, init=rows[:4], max_iter=2).fit(rows)
+    assert PIXELS[-1].tobytes() not in (pickled := pickle.dumps(model))
+    assert np.array_equal(pickle.loads(pickled).predict(PIXELS), model.labels_.compute())
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ import distfrag
 from distfrag import InformationKMeans, InputError, jobs
 from distfrag._cli.app import app
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans import histograms
+from distfrag._methods.kmeans import geometry, histograms
 from distfrag._methods.kmeans.information_steps import InformationDescent
 from tests.stats.reference import assert_close, cases
 
@@ -252,24 +252,25 @@ RANDOM_START = dict.fromkeys(
 )
 
 
-class OnAnyData(InformationKMeans):
-    """Maps any data to histograms, so that the checks that do not bring histograms still run."""
-
-    def _rows(self, X):
-        if sparse.issparse(X):
-            return super()._rows(X.tocsr() + sparse.csr_array(np.ones(X.shape)))
-        return super()._rows(np.asarray(X) + 4)
+def any_data_as_histograms(_, X):
+    """Let the checks that do not bring histograms still run."""
+    if isinstance(X, histograms.Histograms):
+        return X
+    shifted = X.tocsr() + sparse.csr_array(np.ones(X.shape)) if sparse.issparse(X) else np.asarray(X) + 4
+    return histograms.Histograms(shifted, allow_zeros=True)
 
 
 @both_forms
-def test_scikit_learn_conformance(tau):
+def test_scikit_learn_conformance(tau, monkeypatch):
     options = {"n_clusters": 2, "tau": tau, "max_iter": 5}
     for estimator, check in estimator_checks_generator(InformationKMeans(**options)):
         name = check.func.__name__
         if name in NOT_HISTOGRAMS:
             with pytest.raises((InputError, AssertionError, ValueError)):
                 check(estimator)
-            check(OnAnyData(**options))
+            with monkeypatch.context() as patch:
+                patch.setattr(geometry.Kullback, "rows", any_data_as_histograms)
+                check(InformationKMeans(**options))
         elif name not in RANDOM_START:
             try:
                 check(estimator)

@@ -14,7 +14,8 @@ import distfrag
 from distfrag import InputError, KMeans, RobustKMeans
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans import lloyd
-from distfrag._neighbours import search
+from distfrag._methods.kmeans.base import learner_of
+from distfrag._neighbours import blocks
 from distfrag._runtime.memory import MemoryPlan
 from tests.kmeans import plain
 
@@ -62,6 +63,20 @@ def test_noise_on_which_nothing_prunes_follows_scikit_learn():
     )
 
 
+@pytest.mark.parametrize("init_size", ["auto", 500])
+def test_one_wild_row_does_not_end_a_fit_from_our_own_start(init_size):
+    tame = KMeans(20, init_size=init_size, random_state=0).fit(X)
+    wild = KMeans(21, init_size=init_size, random_state=0).fit(np.vstack([X, np.full(64, 1e7)]))
+    assert wild.n_iter_ > 5
+    assert wild.inertia_ < 1.02 * tame.inertia_
+
+
+@pytest.mark.parametrize("estimator", [KMeans, RobustKMeans, distfrag.InformationKMeans])
+def test_a_command_has_the_defaults_of_its_estimator(estimator):
+    learner = learner_of(estimator(random_state=0))
+    assert learner == type(learner)(n_clusters=8, seed=0)
+
+
 def test_default_seeding_is_as_good_as_scikit_learns():
     ours, theirs = (
         np.mean([estimator(30, random_state=seed).fit(X).inertia_ for seed in range(4)])
@@ -88,7 +103,7 @@ def test_results_are_the_same_bits_whatever_holds_runs_or_caches_the_rows(estima
     with distfrag.resources(threads=5):
         assert fit(da.from_array(data, chunks=(1000, 20))) == expected
     for cache_bytes in (0, 30_000, 10**9):
-        monkeypatch.setattr(estimator, "_plan", lambda *_, size=cache_bytes: MemoryPlan(2, size))
+        monkeypatch.setattr(estimator._learner, "_plan", lambda *_, size=cache_bytes: MemoryPlan(2, size))
         assert fit(zarr.array(data, chunks=(128, 64))) == expected
 
 
@@ -97,7 +112,7 @@ def test_sums_stay_right_when_a_block_forgets_its_labels(monkeypatch):
     step = lloyd.SquaredDescent.step
 
     def forgetful(descent, centers):
-        descent._space.cache.take((search._LABELS, 3))
+        descent._space.cache.take((blocks._LABELS, 3))
         return step(descent, centers)
 
     monkeypatch.setattr(lloyd.SquaredDescent, "step", forgetful)

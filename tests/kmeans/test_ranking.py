@@ -9,7 +9,6 @@ import distfrag
 from distfrag import InformationKMeans, KMeans, RobustKMeans
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.extremes import find_extremes
-from distfrag._neighbours import runners_up
 from distfrag._runtime.stores.store import open_store
 from tests.kmeans import plain
 from tests.workloads import fashion
@@ -43,14 +42,16 @@ def test_scores_are_distances_to_the_centres_made_without_the_row(weighted):
     np.testing.assert_allclose(-model.score_samples(X + 1e-3), model.transform(X + 1e-3).min(axis=1))
 
 
-@pytest.mark.parametrize("cosine", [False, True])
-def test_many_centres_in_groups_give_the_two_nearest(cosine, monkeypatch):
-    monkeypatch.setattr(runners_up, "_LARGEST_TABLE", 100)
-    rows, centers = np.random.default_rng(0).normal(size=(2, 300, 5))
-    found = runners_up.RunnersUp(centers, cosine=cosine)(rows)
-    table = plain.all_squared(rows / np.linalg.norm(rows, axis=1)[:, None] if cosine else rows, centers)
-    np.testing.assert_array_equal([found.labels, found.second_labels], table.argsort().T[:2])
-    np.testing.assert_allclose([found.losses, found.second_losses], np.sort(table).T[:2])
+@pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
+@pytest.mark.parametrize(("copies", "noise"), [(2, 0), (3, 0), (3, 3), (8, 0)])
+def test_copies_of_an_outlier_do_not_vouch_for_each_other(estimator, copies, noise):
+    rng = np.random.default_rng(0)
+    odd = 255.0 * rng.integers(2, size=(3, 64)).repeat(copies, axis=0) + rng.normal(
+        0, noise, (3 * copies, 64)
+    )
+    X = np.vstack([odd, plain.patches(1500), np.full((40, 64), 7)])
+    scores = estimator(60, random_state=0).fit(X).score_samples(X)
+    assert set(np.argsort(scores)[: len(odd)]) == set(range(len(odd)))
 
 
 @pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
@@ -110,3 +111,11 @@ def test_blocks_among_fashion_rank_in_the_first_twenty(estimator, k):
     X = with_blocks(fashion("t10k"), 4)
     scores = estimator(k, max_iter=5, random_state=0).fit(X).score_samples(X)
     assert set(np.argsort(scores)[:20]) >= set(range(10))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
+def test_three_copies_of_three_random_images_rank_first_among_fashion(estimator):
+    odd = np.random.default_rng(0).integers(256, size=(3, 28, 28), dtype=np.uint8).repeat(3, axis=0)
+    X = np.concatenate([odd, fashion("t10k")[:8000]])
+    assert set(np.argsort(estimator(300, random_state=0).fit(X).score_samples(X))[:9]) == set(range(9))

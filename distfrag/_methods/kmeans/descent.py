@@ -9,14 +9,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from distfrag._neighbours.basis import OVERFLOW
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.stores.output import Output
 
 Assigner: TypeAlias = Callable[[Block], tuple[np.ndarray, np.ndarray]]  # Gives int32 labels and losses.
-
-OVERFLOW = "the values are so large that their squares overflow; scale them down"
 
 _MOST_MOMENTUM = 0.8
 _STALL_STEPS = 5
@@ -79,11 +78,11 @@ class Run:
     def restore(cls, saved: dict[str, np.ndarray], prefix: str) -> "Run | None":
         if prefix + "centers" not in saved:
             return None
-        rest = (saved[prefix + name].tolist() for name in ("history", "converged", "criterion"))
-        run = cls(saved[prefix + "centers"], *rest)
-        if prefix + "streak" in saved:
-            run.velocity, run.streak = saved[prefix + "velocity"], int(saved[prefix + "streak"])
-        return run
+        history, converged, criterion = (
+            saved[prefix + name].tolist() for name in ("history", "converged", "criterion")
+        )
+        velocity, streak = saved[prefix + "velocity"], int(saved[prefix + "streak"])
+        return cls(saved[prefix + "centers"], history, converged, criterion, velocity, streak)
 
     def _take(self, step: Step) -> None:
         if not math.isfinite(step.criterion):
@@ -100,7 +99,7 @@ class Run:
         The run also ends when its last few steps together have gained under `least_gain` of the criterion.
         """
         step = None
-        if self.streak > 1:  # The first step leaves the start, and says nothing of the way on.
+        if self.streak > 1:  # The first step only corrects the start, so its direction is no guide.
             ahead = self.velocity * min(_MOST_MOMENTUM, 1 - 1 / self.streak)
             ahead += self.centers
             step = descent.step(descent.allowed(ahead, self.centers))

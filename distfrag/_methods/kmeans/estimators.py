@@ -1,110 +1,41 @@
 """`KMeans`, and what it shares with `RobustKMeans`."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
-
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from numpy.typing import ArrayLike, DTypeLike
 
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans import seeding
-from distfrag._methods.kmeans.base import BaseKMeans
-from distfrag._methods.kmeans.descent import Descent
-from distfrag._methods.kmeans.labelling import Labeller
-from distfrag._methods.kmeans.lloyd import SquaredDescent, Workspace, on_sphere, workspace
-from distfrag._methods.kmeans.seeding_sample import EuclideanSample
+from distfrag._methods.kmeans.base import BaseKMeans, RandomState, model_of
+from distfrag._methods.kmeans.learners import SquaredLearner
+from distfrag._methods.kmeans.model import Model
 from distfrag._methods.statistics import bounds
-from distfrag._neighbours.kernels.tables import TwoNearest
-from distfrag._neighbours.reading import unit_rows, with_directions
-from distfrag._neighbours.runners_up import RunnersUp
-from distfrag._neighbours.search import Search, euclidean_distances
-from distfrag._neighbours.sketching import Basis
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.limits import single_threaded_blas
-from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.parameters import one_of, real_number
-
-_SEEDING_VALUES = 48 << 20
-_BASIS_CENTERS = 1024
-METRICS = ("euclidean", "cosine")
+from distfrag._runtime.parameters import real_number
 
 
 def _radius_doubt(largest_loss: float, loss_range: float) -> str | None:
     return "some rows lie outside the stated radius" if largest_loss > loss_range * (1 + 1e-12) else None
 
 
-def _distances_on_sphere(centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return euclidean_distances(centers, unit_rows(rows))
+def fitted_bound(
+    model: Model, margin: float, loss_range: float, delta: float, doubt: str | None
+) -> bounds.RiskBound:
+    reason = doubt or ("the rows were weighted" if model.is_weighted else None)
+    return bounds.RiskBound(
+        empirical=model.risk, margin=margin, loss_range=loss_range, delta=delta, reason=reason
+    )
 
 
-class EuclideanKMeans(BaseKMeans):
-    """Squared distances between rows or, under the cosine metric, between rows scaled to length one."""
-
-    metric: str = "euclidean"  # Also for a model that was pickled before there was a choice.
-
-    @property
-    def _cosine(self) -> bool:
-        return self.metric == "cosine"
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        one_of("metric", self.metric, METRICS)
-
-    def _rows(self, X: Any) -> Rows:
-        rows = super()._rows(X)
-        if not self._cosine:
-            return rows
-        return rows.map(functools.partial(with_directions, name=rows.name), numbered=True)
-
-    def _given_centers(self, rows: Rows) -> np.ndarray | None:
-        centers = super()._given_centers(rows)
-        if centers is None or not self._cosine:
-            return centers
-        return on_sphere(centers, unit_rows(with_directions(centers, name="`init`")))
-
-    def _seeding_rows(self, rows: Rows, weights: Rows | None, rng: np.random.Generator) -> tuple[Any, Any]:
-        sample, sample_weights = super()._seeding_rows(rows, weights, rng)
-        return (unit_rows(sample, np.float32) if self._cosine else sample), sample_weights
-
-    def _labeller(self, rows: Rows) -> Labeller:
-        centers = np.array(self.cluster_centers_, np.float64, order="C")
-        with single_threaded_blas:
-            basis = Basis.fit(centers[:: -(-len(centers) // _BASIS_CENTERS)])
-            return Search(centers, rows.dtype, basis, cosine=self._cosine)
-
-    def _distances(self) -> Callable[[np.ndarray], np.ndarray]:
-        return functools.partial(
-            _distances_on_sphere if self._cosine else euclidean_distances, self.cluster_centers_
-        )
-
-    def _two_nearest(self) -> Callable[[np.ndarray], TwoNearest]:
-        return RunnersUp(self.cluster_centers_, cosine=self._cosine)
-
-    def _seeding_sample(self, space: Workspace, rng: np.random.Generator) -> EuclideanSample:
-        return EuclideanSample(
-            *self._seeding_rows(space.rows, space.weights, rng), space.basis, space.rows.n_channels
-        )
-
-    def _seed_centers(self, space: Workspace, rng: np.random.Generator) -> np.ndarray:
-        if (given := self._given_centers(space.rows)) is not None:
-            return given
-        return seeding.plain_centers(self._seeding_sample(space, rng), self.n_clusters, self.init, rng)
-
-    def _holdout(self, rows: Rows, width: float, delta: float, doubt: str | None) -> bounds.RiskBound:
-        margin = bounds.holdout(rows.n_rows, width=width, delta=delta).margin
-        tally = self._tally(rows, None)
-        if self._width() is None:
-            doubt = _radius_doubt(tally.largest, width) or doubt
-        risk = tally.risk / tally.weight
-        return bounds.RiskBound(empirical=risk, margin=margin, loss_range=width, delta=delta, reason=doubt)
-
-    def _weights_doubt(self) -> str | None:
-        return "the rows were weighted" if self._is_weighted else None
+def held_out_bound(
+    model: Model, rows: Rows, width: float, delta: float, doubt: str | None
+) -> bounds.RiskBound:
+    margin, tally = bounds.holdout(rows.n_rows, width=width, delta=delta).margin, model.tally(rows)
+    if model.width is None:
+        doubt = _radius_doubt(tally.largest, width) or doubt
+    risk = tally.risk / tally.weight
+    return bounds.RiskBound(empirical=risk, margin=margin, loss_range=width, delta=delta, reason=doubt)
 
 
-class KMeans(EuclideanKMeans):
+class KMeans(BaseKMeans):
     """Exact k-means by Lloyd's algorithm, on data of any size.
 
     From given centres it takes scikit-learn's steps. From a start of its own it adds momentum, where
@@ -122,8 +53,8 @@ class KMeans(EuclideanKMeans):
         The number of starts, of which the best is kept; "auto" is one. Given centres are one start.
     max_iter : int
     tol : float
-        Stop when the centres' squared shifts add up to at most `tol` times the mean variance or,
-        unless the centres were given, when five steps have gained under `tol` of the error.
+        From a start of its own, stop when five steps have gained under `tol` of the error. From given
+        centres, stop when their squared shifts add up to at most `tol` times the mean variance.
     init_size : int or "auto"
         The number of rows, drawn uniformly, among which the start is chosen. "auto" is 65,536, or
         as many as hold 50 million values if that is fewer, but at least 50 a cluster (16 for very
@@ -146,21 +77,20 @@ class KMeans(EuclideanKMeans):
         The size that `init_size` came to.
     """
 
-    _loss = "squared"
-    _inits = ("k-means++", "random")
+    _learner = SquaredLearner
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
         metric: str = "euclidean",
-        init: Any = "k-means++",
+        init: str | ArrayLike = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         init_size: int | str = "auto",
         sample: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -172,19 +102,11 @@ class KMeans(EuclideanKMeans):
         self.sample = sample
         self.random_state = random_state
 
-    def _auto_init_size(self, rows: Rows) -> int:
-        return seeding.default_sample_size(self.n_clusters, rows.n_values, _SEEDING_VALUES)
-
-    @contextlib.contextmanager
-    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
-        with workspace(rows, weights, plan, self._cosine) as space:
-            yield SquaredDescent(space, self.tol, functools.partial(self._seed_centers, space))
-
-    def _radius(self, dtype: Any, radius: float | None) -> tuple[float, str | None]:
+    def _radius(self, dtype: DTypeLike, radius: float | None) -> tuple[float, str | None]:
         """Return the radius of a ball that holds every possible row and the centres, and any doubt."""
         if radius is not None:
             return real_number("radius", radius, positive=True), None
-        if self._cosine:
+        if self._model.settings.get("metric") == "cosine":
             return 1.0, None
         if np.dtype(dtype).kind == "f":
             raise InputError(
@@ -200,20 +122,16 @@ class KMeans(EuclideanKMeans):
 
         `radius` is that of a ball known to hold every row. For integers it follows from their type.
         """
-        check_is_fitted(self)
-        ball, doubt = self._radius(self._dtype, radius)
-        found = bounds.quadratic_kmeans(self._n_rows, len(self.cluster_centers_), B=ball, delta=delta)
-        reason = doubt or _radius_doubt(self._largest_loss, found.loss_range) or self._weights_doubt()
-        return bounds.RiskBound(
-            empirical=self._risk,
-            margin=found.deviation,
-            loss_range=found.loss_range,
-            delta=delta,
-            reason=reason,
-        )
+        model = model_of(self)
+        ball, doubt = self._radius(model.dtype, radius)
+        found = bounds.quadratic_kmeans(model.n_rows, len(model.centers), B=ball, delta=delta)
+        doubt = doubt or _radius_doubt(model.largest_loss, found.loss_range)
+        return fitted_bound(model, found.deviation, found.loss_range, delta, doubt)
 
-    def holdout_bound(self, X: Any, *, delta: float = 0.05, radius: float | None = None) -> bounds.RiskBound:
+    def holdout_bound(
+        self, X: object, *, delta: float = 0.05, radius: float | None = None
+    ) -> bounds.RiskBound:
         """Bound the same risk as `bound`, more tightly, from rows X that played no part in the fit."""
         rows = self._new_rows(X)
         ball, doubt = self._radius(rows.dtype, radius)
-        return self._holdout(rows, 4 * ball**2, delta, doubt)
+        return held_out_bound(self._model, rows, 4 * ball**2, delta, doubt)

@@ -2,17 +2,21 @@
 
 An outlier that has a centre to itself lies at distance 0. So a fit notes the few rows that have much of
 their cluster's pull, and a ranking measures them against where the centres would be without them.
+A few copies of one row count as one, so that they do not vouch for each other.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._neighbours.kernels.tables import TwoNearest
 
 _LEAST_SHARE = 1 / 16  # A row with less shortens its distance by at most so much. It bounds those kept.
+_WHOLE_SHARE = 0.9  # Beyond it, a row's loss tells more of the last step's length than of the other rows.
+_TIGHT = 1 / 16  # Of the usual loss. A cluster whose rows all have less is one of near copies.
+_FEW_COPIES, _FEW_COPIES_SHARE = 3, 0.01  # More copies than both, the second of all rows, are evidence.
 _SAME = 1e-9  # Dense and sparse copies of a row give divergences that differ by rounding.
 
 
@@ -22,8 +26,7 @@ def without_own_pull(losses: np.ndarray, shares: np.ndarray) -> np.ndarray:
     It is exact for a squared distance to a mean. A row that is all of its cluster gets infinity.
     """
     rest = np.square(1 - shares)
-    # Beyond this share the row's loss tells more of the last step's length than of the other rows.
-    return np.divide(losses, rest, out=np.full(len(losses), np.inf), where=shares < 0.9)
+    return np.divide(losses, rest, out=np.full(len(losses), np.inf), where=shares < _WHOLE_SHARE)
 
 
 class Influential(NamedTuple):
@@ -62,11 +65,21 @@ class Pulls(NamedTuple):
             np.concatenate([self.pulls, other.pulls]),
         )._sifted()
 
-    def influential(self) -> Influential:
+    def influential(self, n_rows: int, typical_loss: float) -> Influential:
+        """Give each row the share of the pull that it has together with its copies."""
         order = np.lexsort((self.losses, self.labels))
-        return Influential(
-            self.labels[order], self.losses[order], (self.pulls / self.totals[self.labels])[order]
+        labels, losses = self.labels[order], self.losses[order]
+        shares = self.pulls[order] / self.totals[labels]
+        is_tight = losses <= _TIGHT * typical_loss
+        is_tight &= np.bincount(labels, shares * is_tight)[labels] >= _WHOLE_SHARE
+        # Exact copies have one loss. So have any two rows that are a cluster, and those are told by its size.
+        _, groups, counts = np.unique(
+            labels + 1j * (losses * ~is_tight), return_inverse=True, return_counts=True
         )
+        together, counts = np.bincount(groups, shares)[groups], counts[groups]
+        is_pair = (counts == 2) & (together >= _WHOLE_SHARE) & ~is_tight
+        are_copies = (counts <= max(_FEW_COPIES, _FEW_COPIES_SHARE * n_rows)) & ~is_pair
+        return Influential(labels, losses, np.where(are_copies, together, shares))
 
 
 @dataclass(frozen=True)
@@ -75,8 +88,8 @@ class HeldOut:
 
     influential: Influential
     typical_loss: float
-    distance: Callable[[Any], np.ndarray]
-    two_nearest: Callable[[Any], TwoNearest]
+    distance: Callable[[np.ndarray], np.ndarray]
+    two_nearest: Callable[[np.ndarray], TwoNearest]
 
     def _shares(self, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """Return the share of the pull that each row had: 0, unless it is an influential one."""
@@ -84,13 +97,15 @@ class HeldOut:
         if len(rows := np.flatnonzero(np.isin(labels, known.labels))):
             keys = known.labels + 1j * self.distance(known.losses)  # They sort by label, then by distance.
             sought = labels[rows] + 1j * distances[rows]
-            slack = _SAME * (distances[rows] + self.distance(self.typical_loss))
+            slack = _SAME * (distances[rows] + self.distance(np.array(self.typical_loss)))
             places = np.minimum(np.searchsorted(keys, sought - 1j * slack), len(keys) - 1)
             is_known = (known.labels[places] == labels[rows]) & (abs(keys[places] - sought) <= slack)
             shares[rows[is_known]] = known.shares[places[is_known]]
         return shares
 
-    def __call__(self, labels: np.ndarray, distances: np.ndarray, read: Callable[[], Any]) -> np.ndarray:
+    def __call__(
+        self, labels: np.ndarray, distances: np.ndarray, read: Callable[[], np.ndarray]
+    ) -> np.ndarray:
         """Return a block's held-out distances. Its rows are `read` only if some are influential."""
         shares = self._shares(labels, distances)
         if not len(rows := np.flatnonzero(shares)):

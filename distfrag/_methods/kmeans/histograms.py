@@ -3,17 +3,16 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from dask.task_spec import TaskRef
 from scipy import sparse
 
 from distfrag._data.rows.arrays import Rows, SourcedRows, as_rows
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels import divergences as portable_divergences
+from distfrag._methods.kmeans.kernels import cluster_sums, divergences
 from distfrag._methods.kmeans.kernels.divergences import LANES, Centers, SparseLogs
-from distfrag._neighbours.kernels import tables as portable_tables
+from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._neighbours.reading import for_kernels, read_only
 from distfrag._runtime.blocks import Block
@@ -22,12 +21,14 @@ from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_copy, aligned_zeros
 from distfrag._runtime.sources import Mapped, take
 
+Counts: TypeAlias = np.ndarray | sparse.csr_array
+
 PIECE_VALUES = 1 << 18  # A task holds this many logs, and as many divergences, at a time.
 _SPARSE_BLOCK_ROWS = 2048
 _NEGLIGIBLE = 1e-25  # In the float32 filter. Products of less could be subnormal, which is slow.
 
 
-def _totals(counts: Any) -> np.ndarray:
+def _totals(counts: Counts) -> np.ndarray:
     with np.errstate(over="ignore"):
         if sparse.issparse(counts):
             return np.asarray(counts @ np.ones(counts.shape[1]))
@@ -42,7 +43,7 @@ def _are_plainly_sound(allow_zeros: bool, counts: np.ndarray) -> bool:
     return bool(least > 0 or (allow_zeros and counts.any(axis=1).all()))
 
 
-def _checked(allow_zeros: bool, counts: Any, start: int) -> Any:
+def _checked(allow_zeros: bool, counts: Counts, start: int) -> Counts:
     """Return a block of histograms, as an array or in canonical CSR form, unless one is faulty."""
     if sparse.issparse(counts):
         counts = sparse.csr_array(counts, dtype=np.float64)
@@ -97,7 +98,7 @@ class _SparseRows(Rows):
         edges = self._array.indptr[[*range(0, self.n_rows, self.block_rows), self.n_rows]]
         return 16 * (int(np.diff(edges).max()) // min(self.block_rows, self.n_rows) + 1)
 
-    def read(self, index: int) -> Any:
+    def read(self, index: int) -> Counts:
         matrix, start = self._array, index * self.block_rows
         if not self.in_memory:
             return matrix[start : start + self.block_rows]
@@ -129,7 +130,7 @@ class Histograms(SourcedRows):
     def block_bytes(self) -> int:
         return min(self.block_rows, self.n_rows) * self.row_bytes
 
-    def read(self, index: int) -> Any:
+    def read(self, index: int) -> Counts:
         if index in self._known_sound:
             return self._rows.read(index)
         counts = super().read(index)
@@ -148,12 +149,12 @@ class Histograms(SourcedRows):
 class Logs(NamedTuple):
     """The logs of smoothed histograms, as `floor` + `values`. Sparse counts give sparse values."""
 
-    values: Any
+    values: Counts
     floor: float
 
     @classmethod
-    def of(cls, counts: Any, smoothing: float) -> "Logs":
-        if not sparse.issparse(counts):
+    def of(cls, counts: Counts, smoothing: float) -> "Logs":
+        if isinstance(counts, np.ndarray):
             values = np.empty(counts.shape)
             is_native = counts.dtype.kind in "iu"  # Wide integers are common here, and need no copy.
             readable = read_only(counts) if is_native else for_kernels(counts)
@@ -169,7 +170,7 @@ class Logs(NamedTuple):
 
     def probabilities(self) -> np.ndarray:
         """Return the smoothed histograms, dense. It is for the few that become centres."""
-        values = self.values.toarray() if sparse.issparse(self.values) else self.values
+        values = self.values if isinstance(self.values, np.ndarray) else self.values.toarray()
         return portable_math.exp(values + self.floor)
 
     def add_to(self, sums: np.ndarray, totals: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
@@ -177,13 +178,13 @@ class Logs(NamedTuple):
         if not sparse.issparse(self.values):
             cluster_sums.add_rows(for_kernels(self.values), labels, weights, sums, totals)
             return
-        portable_divergences.add_sparse_rows(self.entries(), labels, weights, sums, totals)
+        divergences.add_sparse_rows(self.entries(), labels, weights, sums, totals)
 
     def entries(self) -> SparseLogs:
-        indices, indptr = (
-            each.astype(np.int64, copy=False) for each in (self.values.indices, self.values.indptr)
+        matrix: sparse.csr_array = self.values
+        return SparseLogs(
+            matrix.data, *(np.asarray(each, np.int64) for each in (matrix.indices, matrix.indptr))
         )
-        return SparseLogs(self.values.data, indices, indptr)
 
 
 class Divergences:
@@ -192,7 +193,7 @@ class Divergences:
     def __init__(self, centers: np.ndarray, smoothing: float) -> None:
         self._centers = read_only(np.asarray(centers, np.float64))
         self.negentropy = np.empty(len(centers))
-        portable_divergences.fill_offsets(self._centers, self.negentropy, np.empty((1, self.shape[1])))
+        divergences.fill_offsets(self._centers, self.negentropy, np.empty((1, self.shape[1])))
         self._smoothing = smoothing
 
     @property
@@ -207,7 +208,7 @@ class Divergences:
 
     @functools.cached_property
     def _for_kernels(self) -> Centers:
-        rough = portable_tables.in_lanes(self._centers, LANES, np.float32)
+        rough = tables.in_lanes(self._centers, LANES, np.float32)
         rough[rough < _NEGLIGIBLE] = 0
         exact = aligned_copy(self._centers), self.negentropy.copy()
         return Centers(*exact, rough, self._padded(np.inf).astype(np.float32))
@@ -220,10 +221,10 @@ class Divergences:
         if sparse.issparse(logs.values):
             offsets = self._padded(0) - logs.floor
             table = np.empty((logs.values.shape[0], len(offsets)))
-            portable_divergences.fill_sparse_table(logs.entries(), self._columns, offsets, table)
+            divergences.fill_sparse_table(logs.entries(), self._columns, offsets, table)
         else:
             table = np.empty((len(logs.values), len(self._centers)))
-            portable_divergences.fill_table(logs.values, self._for_kernels, table)
+            divergences.fill_table(logs.values, self._for_kernels, table)
         return table
 
     def to(self, logs: Logs) -> np.ndarray:
@@ -231,27 +232,27 @@ class Divergences:
 
     def nearest(self, logs: Logs) -> tuple[np.ndarray, np.ndarray]:
         if sparse.issparse(logs.values):
-            found = portable_tables.two_nearest(self.padded_table(logs), len(self._centers))
+            found = tables.two_nearest(self.padded_table(logs), len(self._centers))
             return found.labels, found.losses
         labels, losses = np.empty(len(logs.values), np.int32), np.empty(len(logs.values))
-        portable_divergences.find_nearest(logs.values, self._for_kernels, labels, losses)
+        divergences.find_nearest(logs.values, self._for_kernels, labels, losses)
         return labels, losses
 
-    def pieces(self, counts: Any) -> Iterator[tuple[slice, Logs]]:
+    def pieces(self, counts: Counts) -> Iterator[tuple[slice, Logs]]:
         k, d = self.shape
         step = max(1, PIECE_VALUES // (k if sparse.issparse(counts) else max(k, d)))
         for start in range(0, counts.shape[0], step):
             rows = slice(start, start + step)
             yield rows, Logs.of(counts if step >= counts.shape[0] else counts[rows], self._smoothing)
 
-    def table(self, counts: Any) -> np.ndarray:
+    def table(self, counts: Counts) -> np.ndarray:
         return np.concatenate([self.to(logs) for _, logs in self.pieces(counts)])
 
-    def two_nearest(self, counts: Any) -> TwoNearest:
-        tables = (self.padded_table(logs) for _, logs in self.pieces(counts))
-        return TwoNearest.joined(portable_tables.two_nearest(table, len(self._centers)) for table in tables)
+    def two_nearest(self, counts: Counts) -> TwoNearest:
+        parts = (self.padded_table(logs) for _, logs in self.pieces(counts))
+        return TwoNearest.joined(tables.two_nearest(table, len(self._centers)) for table in parts)
 
-    def label(self, counts: Any) -> tuple[np.ndarray, np.ndarray]:
+    def label(self, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
         labels, losses = zip(*(self.nearest(logs) for _, logs in self.pieces(counts)), strict=True)
         return np.concatenate(labels), np.concatenate(losses)
 

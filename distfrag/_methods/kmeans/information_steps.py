@@ -2,21 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
-from distfrag._methods.kmeans.histograms import Divergences, Logs
-from distfrag._methods.kmeans.kernels import divergences as portable_divergences
+from distfrag._methods.kmeans.histograms import Counts, Divergences, Logs
+from distfrag._methods.kmeans.kernels.divergences import take_geometric_means
 from distfrag._methods.kmeans.robust import ShiftedSums
 from distfrag._methods.kmeans.seeding_sample import PIECE_VALUES, SeedingSample, map_on_threads
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.reading import read_only
 from distfrag._runtime.blocks import Block
-from distfrag._runtime.passes import add_each, fold_pass
+from distfrag._runtime.passes import RepeatedPass, add_each
 
 _ROUNDING = 1e-12  # A divergence is a difference of sums of logs, so below this it is noise.
 
@@ -39,7 +38,10 @@ class _PlainSums(NamedTuple):
         return float(self.loss[0] / self.totals.sum())
 
 
-def _no_sums(tau: float | None, k: int, d: int) -> Any:
+_Sums: TypeAlias = _PlainSums | ShiftedSums
+
+
+def _no_sums(tau: float | None, k: int, d: int) -> _Sums:
     return (
         _PlainSums(np.zeros((k, d)), np.zeros(k), np.zeros(1))
         if tau is None
@@ -47,7 +49,7 @@ def _no_sums(tau: float | None, k: int, d: int) -> Any:
     )
 
 
-def _add_block(divergences: Divergences, tau: float | None, total: Any, block: Block) -> Any:
+def _add_block(divergences: Divergences, tau: float | None, total: _Sums | None, block: Block) -> _Sums:
     total, weights = total or _no_sums(tau, *divergences.shape), weights_of(block)
     for rows, logs in divergences.pieces(block.data):
         labels, losses = divergences.nearest(logs)
@@ -59,11 +61,11 @@ def _merge(a: Any, b: Any) -> Any:
     return a.merged(b)
 
 
-def _geometric_means(total: Any, previous: np.ndarray, crossed: np.ndarray) -> np.ndarray:
+def _geometric_means(total: _Sums, previous: np.ndarray, crossed: np.ndarray) -> np.ndarray:
     """Return each cluster's normalised geometric mean, and set its `crossed`, unless it has no weight."""
     centers = previous.copy()
     sums, totals, previous = map(read_only, (total.sums, total.totals, previous))
-    portable_divergences.take_geometric_means(sums, totals, previous, centers, crossed)
+    take_geometric_means(sums, totals, previous, centers, crossed)
     return centers
 
 
@@ -72,7 +74,7 @@ class HistogramSample(SeedingSample):
 
     width_in_medians = 2
 
-    def __init__(self, counts: Any, weights: np.ndarray | None, smoothing: float) -> None:
+    def __init__(self, counts: Counts, weights: np.ndarray | None, smoothing: float) -> None:
         values, self._floor = Logs.of(counts, smoothing)
         super().__init__(values, weights)
 
@@ -109,14 +111,13 @@ class InformationDescent(Descent):
 
     def __init__(
         self,
-        rows: Rows,
-        pass_options: dict[str, Any],
+        passes: RepeatedPass,
         smoothing: float,
         tol: float,
         tau: float | None,
         seeder: Callable[[np.random.Generator, float | None], tuple[np.ndarray, float | None]],
     ) -> None:
-        self._rows, self._pass_options, self._smoothing = rows, pass_options, smoothing
+        self._passes, self._smoothing = passes, smoothing
         self._tol, self.scale, self._seeder = tol, tau, seeder
         self.least_gain = tol
 
@@ -127,7 +128,7 @@ class InformationDescent(Descent):
     def step(self, centers: np.ndarray) -> Step:
         divergences = Divergences(centers, self._smoothing)
         fold = functools.partial(_add_block, divergences, self.scale)
-        total = fold_pass(self._rows, fold, _merge, title="k-means step", minor=True, **self._pass_options)
+        total = self._passes.fold_large(fold, _merge)
         crossed = divergences.negentropy.copy()
         following, criterion = _geometric_means(total, centers, crossed), total.criterion()
         shift = (divergences.negentropy - crossed).max()

@@ -1,8 +1,8 @@
 """The jobs of `kmeans`, which resumes step by step, and of `apply` with centres."""
 
+import dataclasses
 import functools
 import logging
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.checks import naming_zero_vectors, require_made_alike
 from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
-from distfrag._methods.kmeans.base import BaseKMeans
-from distfrag._methods.kmeans.labelling import Sink, write_block
-from distfrag._methods.kmeans.loading import ESTIMATORS, load_model
+from distfrag._methods.kmeans.learn import Learner
+from distfrag._methods.kmeans.learners import LEARNERS
+from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.options import KMeansOptions
-from distfrag._methods.kmeans.store import KIND, model_settings, model_summary, write_model, write_ranking
+from distfrag._methods.kmeans.store import KIND, label_sink, write_ranking
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ApplyOptions, Summary
@@ -29,16 +29,7 @@ _ERRORS = ("mse", "divergence")
 _log = logging.getLogger("distfrag")
 
 
-def _sink(model: BaseKMeans, rows: Rows, output: Output) -> Sink:
-    labels = output.declare("labels", (rows.n_rows,), "int32", ("patch",), rows.block_rows)
-    distance = output.declare("distance", (rows.n_rows,), "float64", ("patch",), rows.block_rows)
-    origins = rows.origins.carry(output)
-    output.note(ingest=rows.origins.reading)
-    histograms = model.cluster_centers_ if model._loss == "kl" else None
-    return functools.partial(write_block, labels, distance, origins, type(model)._distance, histograms)
-
-
-def _start_from(start: Store, options: KMeansOptions) -> dict[str, Any]:
+def _start_from(start: Store, options: KMeansOptions) -> dict[str, object]:
     centers = start["centers"].read()
     if options.n_clusters not in (None, len(centers)):
         raise InputError(
@@ -53,17 +44,17 @@ def _start_from(start: Store, options: KMeansOptions) -> dict[str, Any]:
     return {"n_clusters": len(centers), "init": centers.reshape(len(centers), -1), "metric": metric}
 
 
-def _fitting_rows(saved: Store, model: BaseKMeans, patches: Rows) -> Rows:
+def _fitting_rows(saved: Store, model: Model, patches: Rows) -> Rows:
     """Return `patches` as the model takes them, if they are like those that a stored model was fitted on."""
     require_made_alike(saved, patches)
-    rows, fitted = model._new_rows(patches), np.dtype(model._dtype)
-    if model._loss != "kl" and fitted != rows.dtype and "f" not in (fitted.kind, rows.dtype.kind):
+    rows, fitted = model.rows(patches), np.dtype(model.dtype)
+    if model.loss != "kl" and fitted != rows.dtype and "f" not in (fitted.kind, rows.dtype.kind):
         raise InputError(f"the model is for {fitted} pixels, not {rows.dtype}; ingest with the same `depth`")
     return rows
 
 
-def make_model(options: KMeansOptions) -> BaseKMeans:
-    """Return the checked estimator for a command's options, of which None means the default."""
+def make_learner(options: KMeansOptions) -> Learner:
+    """Return the learner for a command's options, of which None means the default."""
     given = {name: value for name, value in options.recorded().items() if value is not None}
     if options.init is not None:
         given |= _start_from(open_store(options.init, KIND), options)
@@ -71,53 +62,55 @@ def make_model(options: KMeansOptions) -> BaseKMeans:
         raise InputError("give `n_clusters`, or a model to start from with `init`")
     if given.get("metric") == "euclidean":  # The default, which `loss="kl"` does not know.
         del given["metric"]
-    estimator, seed = ESTIMATORS[one_of("loss", given.pop("loss"), ESTIMATORS)], given.pop("seed")
-    for name in given.keys() - estimator().get_params().keys():
+    learner = LEARNERS[one_of("loss", given.pop("loss"), LEARNERS)]
+    for name in given.keys() - {field.name for field in dataclasses.fields(learner)}:
         raise InputError(f"`{name}` does not apply to `loss={options.loss!r}`; leave it out")
-    model = estimator(random_state=seed_from(seed), **given)
-    model._check_parameters()
-    return model
+    return learner(**given | {"seed": seed_from(options.seed)})
 
 
 class KMeansJob(Job):
     destination: StoreDestination
 
     def __init__(self, options: KMeansOptions) -> None:
-        self._model = make_model(options)
+        self._learner = make_learner(options)
+        self._resumed_from: int | None = None
         patches = open_rows(options.input, options.size, options.stride)
-        self._rows = self._model._rows(patches)
+        self._rows = self._learner.geometry.rows(patches)
         inputs, reads = {"patches": patches.fingerprint}, list(patches.stores)
         if options.init is not None:
             start = open_store(options.init, KIND)
-            _fitting_rows(start, load_model(start), patches)
+            _fitting_rows(start, Model.read(start), patches)
             inputs["init"] = start.fingerprint
             reads.append(start)
         self.destination = StoreDestination(
             options.output,
             KIND,
-            settings=model_settings(self._model),
+            settings=self._learner.settings,
             inputs=inputs,
             overwrite=options.overwrite,
             reads=reads,
         )
 
     def plan(self) -> None:
-        self._model._check_fit(self._rows)
+        self._learner.plan(self._rows)
 
     def work(self, output: Output) -> Summary:
-        model, rows = self._model, self._rows
+        learner, rows = self._learner, self._rows
         with naming_zero_vectors(rows, output):
-            tally = model._fit_rows(rows, None, output, functools.partial(_sink, model, rows, output))
-        for warning in model._warnings():
+            fit = learner.fit(
+                rows, None, output, functools.partial(label_sink, rows, output, learner.geometry)
+            )
+        for warning in filter(None, (fit.empty_clusters, fit.ignored_rows)):
             _log.warning("%s", warning)
+        model, tally, self._resumed_from = fit
         write_ranking(model, rows, output)
-        write_model(model, output, tally.sizes)
-        sampling = {"sample": min(model.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size_}
-        summary = model_summary(model, rows.n_rows, tally)
-        return summary | sampling | made_from(rows, self.destination.place)
+        model.write(output)
+        sampling = {"sample": min(learner.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size}
+        return model.summary(tally) | sampling | made_from(rows, self.destination.place)
 
     def conclude(self, summary: Summary) -> Summary:
-        return {**summary, "resumed_from_step": getattr(self._model, "_resumed_from", summary["n_iter"])}
+        steps = summary["n_iter"] if self._resumed_from is None else self._resumed_from
+        return {**summary, "resumed_from_step": steps}
 
 
 class ApplyJob(Job):
@@ -128,7 +121,7 @@ class ApplyJob(Job):
     def __init__(self, options: ApplyOptions) -> None:
         saved = open_store(options.model, KIND)
         patches = open_rows_like(saved, saved["centers"].shape[1:], options.input, options.stride)
-        self._saved, self._model = saved, load_model(saved)
+        self._saved, self._model = saved, Model.read(saved)
         self._rows = _fitting_rows(saved, self._model, patches)
         self.destination = StoreDestination(
             options.output,
@@ -142,8 +135,8 @@ class ApplyJob(Job):
     def work(self, output: Output) -> Summary:
         model, rows = self._model, self._rows
         with naming_zero_vectors(rows, output):
-            tally = model._tally(rows, None, sink=_sink(model, rows, output))
-        fitted_loss, loss = model.inertia_ / model._n_rows, tally.loss / rows.n_rows
+            tally = model.tally(rows, sink=label_sink(rows, output, model.geometry, model.centers))
+        fitted_loss, loss = model.inertia / model.n_rows, tally.loss / rows.n_rows
         if 0 < _FAR_WORSE * fitted_loss < loss:
             _log.warning(
                 "these patches fit the centres %.0f times worse than the model's own did; "
@@ -151,9 +144,9 @@ class ApplyJob(Job):
                 loss / fitted_loss,
             )
         write_ranking(model, rows, output)
-        write_model(model, output, tally.sizes)
+        dataclasses.replace(model, sizes=tally.sizes).write(output)
         summary: Summary = {}
-        for name, value in model_summary(model, rows.n_rows, tally).items():
+        for name, value in model.summary(tally).items():
             summary[name] = value
             if name in _ERRORS:  # A model that was itself applied has passed its training error on.
                 fitted = self._saved.summary

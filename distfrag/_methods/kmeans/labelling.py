@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from distfrag._data.rows.origins import CopyBlock
+from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner
 from distfrag._methods.kmeans.held_out import HeldOut, Pulls
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.passes import RepeatedPass
 
 # From a block's rows to their labels and losses.
-Labeller: TypeAlias = Callable[[Any], tuple[np.ndarray, np.ndarray]]
+Labeller: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 # Stores a block's labels and losses, and returns its squared error.
 Sink: TypeAlias = Callable[[Block, np.ndarray, np.ndarray], float]
 
@@ -82,45 +82,18 @@ class TallyBlock:
         )
 
 
+def tally_rows(rows: Rows, weights: Rows | None, work: TallyBlock) -> Tally:
+    return RepeatedPass(rows, "labelling", beside=weights, minor=False).run(work, Tally.merged)
+
+
 def assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:
     return label(block.data)
 
 
-def labels_only(label: Labeller, rows: Any) -> np.ndarray:
+def labels_only(label: Labeller, rows: np.ndarray) -> np.ndarray:
     return label(rows)[0]
 
 
-def typicality(label: Labeller, held_out: HeldOut, rows: Any) -> np.ndarray:
+def typicality(label: Labeller, held_out: HeldOut, rows: np.ndarray) -> np.ndarray:
     labels, losses = label(rows)
     return -held_out(labels, held_out.distance(losses), lambda: rows)
-
-
-def write_held_out(
-    held_out: HeldOut, labels: StoredArray, distance: StoredArray, written: StoredArray, block: Block
-) -> None:
-    if not written.has_chunk(block.index):
-        found = held_out(labels.read_chunk(block.index), distance.read_chunk(block.index), lambda: block.data)
-        written.write_chunk(block.index, found)
-
-
-def write_block(
-    labels_array: StoredArray,
-    distance_array: StoredArray,
-    copy_origins: CopyBlock,
-    distance: Callable[[np.ndarray], np.ndarray],
-    histograms: np.ndarray | None,
-    block: Block,
-    labels: np.ndarray,
-    losses: np.ndarray,
-) -> float:
-    copy_origins(block.index)
-    for array, values in ((labels_array, labels), (distance_array, distance(losses))):
-        if not array.has_chunk(block.index):
-            array.write_chunk(block.index, values)
-    if histograms is None:
-        return float(losses.sum())
-    # Centres that are histograms have no brightness, so each patch lends its own.
-    gaps = histograms[labels]
-    gaps *= block.data.sum(axis=1, keepdims=True, dtype=np.float64)
-    gaps -= block.data
-    return float(np.square(gaps, out=gaps).sum())

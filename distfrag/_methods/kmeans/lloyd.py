@@ -7,17 +7,18 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans.descent import OVERFLOW, Assigner, Descent, Step
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels import step_sums as nearest_sums
+from distfrag._methods.kmeans.descent import Assigner, Descent, Step
+from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
 from distfrag._methods.kmeans.kernels.cluster_sums import Recentering
 from distfrag._methods.kmeans.kernels.step_sums import Chunk, Members, Sums
 from distfrag._methods.kmeans.weights import weights_of
+from distfrag._neighbours.basis import OVERFLOW, Basis
+from distfrag._neighbours.blocks import BlockSearch, Found
 from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
@@ -26,8 +27,7 @@ from distfrag._neighbours.reading import (
     squared_lengths,
     unit_rows,
 )
-from distfrag._neighbours.search import BlockSearch, Found, Search
-from distfrag._neighbours.sketching import Basis
+from distfrag._neighbours.search import Search
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.cache import JobCache, job_cache
 from distfrag._runtime.errors import InputError
@@ -37,7 +37,7 @@ from distfrag._runtime.passes import Fold, Merge, RepeatedPass, add_each
 
 _BASIS_ROWS, _BASIS_BLOCKS, _BASIS_VALUES = 1024, 16, 1 << 22
 _ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
-_RUN_IN_SUMS = 32  # A run of so many times the bytes of its sums hides their cost.
+_RUN_IN_SUMS = 32  # Merging a run's sums costs little if its rows have so many times their bytes.
 T = TypeVar("T")
 
 SMALL_SUMS = 1 << 20  # Values. A task may hold several sums of up to this size.
@@ -96,7 +96,7 @@ def workspace(
 
 def members_of(block: Block, labels: np.ndarray, k: int) -> Members:
     order = np.empty(len(labels), np.int32)
-    nearest_sums.sort_by_label(labels, np.zeros(k + 1, np.int32), order)
+    step_sums.sort_by_label(labels, np.zeros(k + 1, np.int32), order)
     if block.beside is None:
         return Members(order, labels, NO_FACTORS)
     weights = weights_of(block)
@@ -133,12 +133,11 @@ class EuclideanDescent(Descent):
 
     def _searching(self, centers: np.ndarray) -> BlockSearch:
         space, last, moved = self._space, self._search, self._moved
-        if last is None or last.centers is not centers:
-            is_plain = last and moved and moved.origins is last.centers and moved.centers is centers
-            shifts = moved.shifts if moved and is_plain else None
-            self._search = Search(
-                centers, space.rows.dtype, space.basis, last, cosine=space.cosine, shifts=shifts
-            )
+        if last is None:
+            self._search = Search(centers, space.basis, cosine=space.cosine)
+        elif last.centers is not centers:
+            is_plain = moved and moved.origins is last.centers and moved.centers is centers
+            self._search = last.updated(centers, moved.shifts if moved and is_plain else None)
         assert self._search is not None
         is_read = not space.rows.in_memory and space.rows.dask_graph() is None
         return BlockSearch(self._search, space.cache, keeps_rows=is_read)
@@ -211,7 +210,7 @@ def _exactly(value: float) -> Fraction:
     return Fraction(value)
 
 
-def _values(found: Found, chosen: Any) -> np.ndarray:
+def _values(found: Found, chosen: np.ndarray) -> np.ndarray:
     """Return some of a block's rows as the metric sees them."""
     values, factors = for_kernels(found.rows.values[chosen]), found.rows.factors
     return values * factors[chosen, None] if len(factors) else values
@@ -224,7 +223,7 @@ class _AddBlock:
     finder: BlockSearch
     whole_scale: float | None
     moves_only: bool
-    with_spread: bool
+    origin: np.ndarray | None  # Of the spreads, if they are wanted.
 
     def __call__(self, total: _Totals | None, block: Block) -> _Totals:
         found, (k, d) = self.finder.find(block), self.finder.search.centers.shape
@@ -235,12 +234,12 @@ class _AddBlock:
             )
         sums = Sums(total.sums, total.totals)
         if self.whole_scale is None:
-            nearest_sums.add_members(found.rows, members_of(block, found.labels, k), sums, Chunk.empty())
+            step_sums.add_members(found.rows, members_of(block, found.labels, k), sums, Chunk.empty())
         elif (before := found.before if self.moves_only else np.full(len(block), -1, np.int32)) is not None:
             (moved,) = (before != found.labels).nonzero()
-            nearest_sums.move_rows(found.rows, self.whole_scale, moved, before, found.labels, sums)
-        if self.with_spread:
-            total = self._add_spread(total, block, found)
+            step_sums.move_rows(found.rows, self.whole_scale, moved, before, found.labels, sums)
+        if self.origin is not None:
+            total = self._add_spread(total, block, found, self.origin)
         if found.before is not None and found.is_kept:
             return total
         return total._replace(
@@ -248,12 +247,12 @@ class _AddBlock:
             n_unkept=total.n_unkept + (not found.is_kept),
         )
 
-    def _add_spread(self, total: _Totals, block: Block, found: Found) -> _Totals:
-        origin, zeros = self.finder.search.basis.origin[None], np.zeros(len(block), np.int32)
-        squared = squared_distances(found.rows.values, origin, zeros, found.rows.factors)
+    def _add_spread(self, total: _Totals, block: Block, found: Found, origin: np.ndarray) -> _Totals:
+        zeros = np.zeros(len(block), np.int32)
+        squared = squared_distances(found.rows.values, origin[None], zeros, found.rows.factors)
         if block.beside is not None:
             everyone = Members(np.arange(len(block), dtype=np.int32), zeros, NO_FACTORS)
-            nearest_sums.add_members(
+            step_sums.add_members(
                 found.rows, everyone, Sums(total.plain_sum[None], np.zeros(1)), Chunk.empty()
             )
         return total._replace(
@@ -290,9 +289,15 @@ def _block_loss(finder: BlockSearch, block: Block) -> float:
 class SquaredDescent(EuclideanDescent):
     """Lloyd's algorithm. It stops as scikit-learn's does: on a shift below `tol` times the variance."""
 
-    def __init__(self, space: Workspace, tol: float, seeder: Callable[[np.random.Generator], np.ndarray]):
+    def __init__(
+        self,
+        space: Workspace,
+        tol: float,
+        least_gain: float,
+        seeder: Callable[[np.random.Generator], np.ndarray],
+    ):
         super().__init__(space, tol)
-        self._seeder, self.least_gain = seeder, tol
+        self._seeder, self.least_gain = seeder, least_gain
         self._whole_scale = _whole_scale(space)
         self._may_add_moves = True
         self._summed: tuple[bytes, _Totals] | None = None
@@ -307,10 +312,11 @@ class SquaredDescent(EuclideanDescent):
         stamp, last = self._summed or (b"", None)
         last = last if stamp == finder.search.previous_stamp else None
         space, is_whole = self._space, self._whole_scale is not None
-        fold = _AddBlock(finder, self._whole_scale, last is not None, self._spread is None)
+        origin = space.basis.origin if self._spread is None else None
+        fold = _AddBlock(finder, self._whole_scale, last is not None, origin)
         total = space.sum_clusters(len(finder.search.centers), fold, _Totals.merged, is_whole)
         self._summed = None
-        if fold.with_spread and not self._whole_sums_fit(total):
+        if origin is not None and not self._whole_sums_fit(total):
             self._whole_scale = None
             return self._sum_clusters(finder)
         if last is not None:
@@ -325,11 +331,11 @@ class SquaredDescent(EuclideanDescent):
 
     @property
     def _unit(self) -> float:
-        """What one counts for in a pass's sums."""
+        """The value that a 1 in a pass's sums stands for."""
         return 1 / (self._whole_scale or 1)
 
     def _whole_sums_fit(self, total: _Totals) -> bool:
-        """The scale came from a few examples, and other rows may be far larger."""
+        """Check the sums against overflow, since their scale came from only a few examples."""
         n, origin = self._space.rows.n_rows, self._space.basis.origin
         most = n * float(np.abs(origin).max()) + math.sqrt(n) * math.sqrt(total.spread)
         return self._whole_scale is None or most * self._whole_scale < 2.0**62
@@ -360,7 +366,7 @@ class SquaredDescent(EuclideanDescent):
         return sums, totals
 
     def _criterion(self, finder: BlockSearch, total: _Totals, explained: float) -> float:
-        """It follows from the clusters' sums, unless far rows or a far origin drown it in their rounding."""
+        """Get the mean loss from the sums or, if far rows make those too coarse for it, by another pass."""
         assert self._spread is not None
         origin, weight = self._space.basis.origin, float(total.totals.sum())
         loss = self._spread - explained

@@ -1,13 +1,14 @@
-"""From the name of a loss, or a store, to an estimator."""
+"""From a store to a fitted estimator."""
 
-from distfrag._methods.kmeans.base import BaseKMeans
+from distfrag._methods.kmeans.base import BaseKMeans, hold
 from distfrag._methods.kmeans.estimators import KMeans
 from distfrag._methods.kmeans.information import InformationKMeans
+from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.robust_estimator import RobustKMeans
-from distfrag._methods.kmeans.store import read_fit, read_parameters
+from distfrag._runtime.sources import lazy_array
 from distfrag._runtime.stores.store import Store
 
-ESTIMATORS: dict[str, type[KMeans | RobustKMeans | InformationKMeans]] = {
+_ESTIMATORS: dict[str, type[BaseKMeans]] = {
     "robust": RobustKMeans,
     "squared": KMeans,
     "kl": InformationKMeans,
@@ -15,7 +16,10 @@ ESTIMATORS: dict[str, type[KMeans | RobustKMeans | InformationKMeans]] = {
 
 
 def load_model(store: Store) -> BaseKMeans:
-    model = ESTIMATORS[store.settings["loss"]](**read_parameters(store))
-    for name, value in read_fit(store).items():
-        setattr(model, name, value)
-    return model
+    model = Model.read(store)
+    parameters = {**model.settings, **({} if model.init is None else {"init": model.init})}
+    estimator = _ESTIMATORS[parameters.pop("loss")](random_state=parameters.pop("seed"), **parameters)
+    hold(estimator, model)
+    if "labels" in store:
+        estimator.labels_ = lazy_array(store["labels"])
+    return estimator

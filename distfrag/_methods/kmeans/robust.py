@@ -3,23 +3,24 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Step
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels import step_sums as nearest_sums
-from distfrag._methods.kmeans.kernels.step_sums import SAFE_WIDTHS, Chunk
+from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
+from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS, Chunk
 from distfrag._methods.kmeans.lloyd import EuclideanDescent, Workspace, members_of, rounding_of
 from distfrag._methods.kmeans.weights import weights_of
-from distfrag._neighbours.search import NO_FINE_CENTERS, BlockSearch
+from distfrag._neighbours.blocks import BlockSearch
+from distfrag._neighbours.distances import NO_FINE_CENTERS, fine_centers
+from distfrag._neighbours.kernels.fine import FineCenters
+from distfrag._neighbours.reading import kernel_dtype
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.passes import add_each
-
-_NEGLIGIBLE = 600  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
 
 
 class ShiftedSums(NamedTuple):
@@ -54,7 +55,7 @@ class ShiftedSums(NamedTuple):
         self.least[:] = least
         self.plain[:] += weights.sum(), -(weights * portable_math.expm1(losses / -self.width)).sum()
         exponents = np.minimum(least[labels] - losses, 0) / self.width
-        return np.where(exponents > -_NEGLIGIBLE, weights * portable_math.exp(exponents), 0)
+        return np.where(exponents > -NEGLIGIBLE, weights * portable_math.exp(exponents), 0)
 
     def merged(self, other: "ShiftedSums") -> "ShiftedSums":
         least = np.minimum(self.least, other.least)
@@ -76,14 +77,24 @@ class ShiftedSums(NamedTuple):
         return float(-self.width * (logs.max() + portable_math.log(summed)[0]))
 
 
-def _add_block(finder: BlockSearch, width: float, total: ShiftedSums | None, block: Block) -> ShiftedSums:
-    found, centers = finder.find(block), finder.search.centers
-    total = total or ShiftedSums.empty(width, *centers.shape)
-    members = members_of(block, found.labels, len(centers))
-    # A narrow width would magnify the rounding of the fine centres.
-    fine = finder.search.fine_centers() if width >= centers.shape[1] else NO_FINE_CENTERS
-    nearest_sums.pull(found.rows, centers, fine, members, total, Chunk.empty())
-    return total
+@dataclass(frozen=True)
+class _PullBlock:
+    finder: BlockSearch
+    width: float
+    are_bytes: bool  # Whether rows are uint8, and taken as they are.
+
+    @functools.cached_property
+    def _fine(self) -> FineCenters:
+        centers = self.finder.search.centers
+        is_wide = self.width >= centers.shape[1]  # A narrow width would magnify their rounding.
+        return fine_centers(centers) if self.are_bytes and is_wide else NO_FINE_CENTERS
+
+    def __call__(self, total: ShiftedSums | None, block: Block) -> ShiftedSums:
+        found, centers = self.finder.find(block), self.finder.search.centers
+        total = total or ShiftedSums.empty(self.width, *centers.shape)
+        members = members_of(block, found.labels, len(centers))
+        step_sums.pull(found.rows, centers, self._fine, members, total, Chunk.empty())
+        return total
 
 
 def _sum_positive(assign: Assigner, block: Block) -> tuple[float, float]:
@@ -115,10 +126,11 @@ class RobustDescent(EuclideanDescent):
 
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None
-        fold = functools.partial(_add_block, self._searching(centers), 2 * self.scale**2)
+        are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
+        fold = _PullBlock(self._searching(centers), 2 * self.scale**2, are_bytes)
         total = self._space.sum_clusters(len(centers), fold, ShiftedSums.merged)
         moved = self._advance(centers, total.sums, total.totals)
         criterion, rounding = total.criterion(), rounding_of(centers)
-        # Beside a wide sigma every shift looks small, and beside an exact fit's criterion none does.
+        # Sigma alone would pass any shift if it is wide, and the criterion alone none if the fit is exact.
         limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
         return Step(moved.centers, criterion, bool((moved.shifts <= limits).all()), not total.totals.all())

@@ -1,28 +1,14 @@
 """`RobustKMeans`."""
 
-import contextlib
-import functools
-import math
-from collections.abc import Iterator
-from typing import Any
+from numpy.typing import ArrayLike
 
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
-
-from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans import seeding
-from distfrag._methods.kmeans.descent import Descent
-from distfrag._methods.kmeans.estimators import EuclideanKMeans
-from distfrag._methods.kmeans.lloyd import Workspace, workspace
-from distfrag._methods.kmeans.robust import RobustDescent
-from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
+from distfrag._methods.kmeans.base import BaseKMeans, RandomState, model_of
+from distfrag._methods.kmeans.estimators import fitted_bound, held_out_bound
+from distfrag._methods.kmeans.learners import RobustLearner
 from distfrag._methods.statistics import bounds
-from distfrag._runtime.errors import InputError
-from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.parameters import is_word, real_number
 
 
-class RobustKMeans(EuclideanKMeans):
+class RobustKMeans(BaseKMeans):
     """k-means that outliers cannot drag (Catoni 2021).
 
     A row at squared distance D from its centre pulls it with weight w = exp(-D / (2 sigma^2)). No
@@ -66,8 +52,7 @@ class RobustKMeans(EuclideanKMeans):
         The criterion before each step.
     """
 
-    _loss = "robust"
-    _inits = ("robust", "k-means++", "random")
+    _learner = RobustLearner
 
     def __init__(
         self,
@@ -75,13 +60,13 @@ class RobustKMeans(EuclideanKMeans):
         sigma: float | str = "auto",
         *,
         metric: str = "euclidean",
-        init: Any = "robust",
+        init: str | ArrayLike = "robust",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-6,
         init_size: int | str = "auto",
         sample: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.sigma = sigma
@@ -97,61 +82,20 @@ class RobustKMeans(EuclideanKMeans):
     @property
     def sigma_(self) -> float:
         """The sigma in use."""
-        check_is_fitted(self)
-        assert self._scale is not None
-        return self._scale
-
-    def _width(self) -> float:
-        return 2 * self.sigma_**2
-
-    def _auto_init_size(self, rows: Rows) -> int:
-        return seeding.default_sample_size(self.n_clusters, rows.n_values, SAMPLE_VALUES)
-
-    def _given_sigma(self) -> float | None:
-        if is_word(self.sigma, "auto"):
-            return None
-        sigma = real_number("sigma", self.sigma, positive=True)
-        if not 1e-150 < sigma < 1e150:
-            raise InputError(
-                f"the square of `sigma={sigma}` is beyond float64; give one on the scale of the data"
-            )
-        return sigma
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._given_sigma()
-
-    def _start(
-        self, space: Workspace, rng: np.random.Generator, sigma: float | None
-    ) -> tuple[Any, float | None]:
-        given = self._given_centers(space.rows)
-        if given is not None and sigma:
-            return given, sigma
-        sample, init = self._seeding_sample(space, rng), self.init if given is None else given
-        centers, width = robust_start(sample, self.n_clusters, init, sigma and 2 * sigma**2, rng)
-        return centers, sigma or (width and math.sqrt(width / 2))
-
-    @contextlib.contextmanager
-    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
-        with workspace(rows, weights, plan, self._cosine) as space:
-            yield RobustDescent(space, self.tol, self._given_sigma(), functools.partial(self._start, space))
+        scale = model_of(self).scale
+        assert scale is not None
+        return scale
 
     def bound(self, *, delta: float = 0.05) -> bounds.RiskBound:
         """Bound the expected loss 2 sigma^2 (1 - w) of a fresh row, from the fitted rows.
 
         It is proven only for a sigma that was fixed beforehand, which "auto" is not.
         """
-        check_is_fitted(self)
-        found = bounds.robust_kmeans(self._n_rows, len(self.cluster_centers_), sigma=self.sigma_, delta=delta)
-        reason = "sigma was chosen on the same rows" if self.sigma == "auto" else self._weights_doubt()
-        return bounds.RiskBound(
-            empirical=self._risk,
-            margin=found.deviation,
-            loss_range=found.loss_range,
-            delta=delta,
-            reason=reason,
-        )
+        model = model_of(self)
+        found = bounds.robust_kmeans(model.n_rows, len(model.centers), sigma=self.sigma_, delta=delta)
+        doubt = "sigma was chosen on the same rows" if model.settings["sigma"] == "auto" else None
+        return fitted_bound(model, found.deviation, found.loss_range, delta, doubt)
 
-    def holdout_bound(self, X: Any, *, delta: float = 0.05) -> bounds.RiskBound:
+    def holdout_bound(self, X: object, *, delta: float = 0.05) -> bounds.RiskBound:
         """Bound the same risk as `bound`, for any sigma, from rows X that played no part in the fit."""
-        return self._holdout(self._new_rows(X), self._width(), delta, None)
+        return held_out_bound(model_of(self), self._new_rows(X), 2 * self.sigma_**2, delta, None)

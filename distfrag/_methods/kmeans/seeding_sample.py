@@ -5,27 +5,28 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import dask.threaded
 import numpy as np
 from dask.task_spec import Task
 
 from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._neighbours.kernels import tables as portable_tables
+from distfrag._neighbours.basis import Basis
+from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
 from distfrag._neighbours.reading import for_kernels
 from distfrag._neighbours.search import Search
-from distfrag._neighbours.sketching import Basis
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.limits import thread_count
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
 _SEARCH_VALUES = 1 << 20
-_LEAST_PIXELS = 8  # In fewer, a level cannot be told from content.
+_LEAST_PIXELS = 8  # In fewer, brightness cannot be told from content.
 
 
 class Cell(NamedTuple):
@@ -35,11 +36,11 @@ class Cell(NamedTuple):
     centers: np.ndarray
 
 
-def _each(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def _each(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
     return [function(item) for item in items]
 
 
-def map_on_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def map_on_threads(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
     """Return the function of each item, in order."""
     threads = thread_count()
     if threads == 1 or len(items) < 4:
@@ -65,7 +66,7 @@ class SeedingSample(ABC):
     # The default width of the robust loss, as a multiple of the median loss.
     width_in_medians: ClassVar[float]
 
-    def __init__(self, values: Any, weights: np.ndarray | None) -> None:
+    def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         self.values = values
         self.weights = np.ones(values.shape[0]) if weights is None else weights
 
@@ -111,7 +112,7 @@ class SeedingSample(ABC):
         def search(cell: Cell) -> None:
             table = self.table_to(centers[cell.centers])
             for rows in pieces(cell.rows, self.piece_rows(len(cell.centers))):
-                near = portable_tables.two_nearest(table(rows), len(cell.centers))
+                near = tables.two_nearest(table(rows), len(cell.centers))
                 found.labels[rows], found.second_labels[rows] = cell.centers[
                     [near.labels, near.second_labels]
                 ]
@@ -142,8 +143,8 @@ class SeedingSample(ABC):
         """Return by how much k centres lower the log of the loss of rows that have no structure."""
         return 2 * float(portable_math.log(k)) / self.n_values
 
-    def losses_beside_level(self, rows: np.ndarray) -> np.ndarray | None:
-        """Return these rows' losses to their mean, each channel's level apart, if rows have levels."""
+    def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return these rows' losses to their mean, each channel's brightness apart, if they are pictures."""
         return None
 
 
@@ -156,7 +157,7 @@ def table_type(rows: np.ndarray) -> np.dtype:
 
 def squared_table(packed: np.ndarray, rows: np.ndarray) -> np.ndarray:
     table = np.empty((len(rows), len(packed) * DISTANCE_LANES), packed.dtype)
-    portable_tables.fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
+    tables.fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
     return table
 
 
@@ -181,7 +182,7 @@ class EuclideanSample(SeedingSample):
         return np.asarray(self.values[rows], np.float64)
 
     def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        packed = portable_tables.in_lanes(centers, DISTANCE_LANES, self._real)
+        packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
         return lambda rows: squared_table(packed, self.values[rows])
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -196,13 +197,13 @@ class EuclideanSample(SeedingSample):
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(centers) <= _FEW_CENTERS:
             return super().nearest(centers)
-        search, step = Search(centers, self.values.dtype, self._basis), -(-_SEARCH_VALUES // self.n_values)
+        search, step = Search(centers, self._basis).assign, -(-_SEARCH_VALUES // self.n_values)
         found = map_on_threads(
             search, [self.values[first : first + step] for first in range(0, len(self), step)]
         )
         return self._joined(found, centers)
 
-    def losses_beside_level(self, rows: np.ndarray) -> np.ndarray | None:
+    def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
         if self.n_values < _LEAST_PIXELS * self._n_channels:
             return None
         values = self.as_centers(rows).reshape(len(rows), -1, self._n_channels)

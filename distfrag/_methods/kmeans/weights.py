@@ -1,14 +1,17 @@
 """Sample weights, as a second source beside the rows."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from distfrag._data.arrays import sample_indices, unwrap
 from distfrag._data.rows.arrays import Rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import add_each, run_pass
+
+Sample: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # Rows, and their weights if they have any.
 
 
 def weights_of(block: Block) -> np.ndarray:
@@ -21,7 +24,7 @@ def _count_signs(block: Block) -> tuple[int, int]:
     return int((block.data < 0).sum()), int((block.data > 0).sum())
 
 
-def as_weights(sample_weight: Any, rows: Rows) -> Rows | None:
+def as_weights(sample_weight: ArrayLike | None, rows: Rows) -> Rows | None:
     if sample_weight is None:
         return None
     array = unwrap(sample_weight, "sample_weight")
@@ -39,9 +42,7 @@ def as_weights(sample_weight: Any, rows: Rows) -> Rows | None:
     return weights
 
 
-def draw_sample(
-    rows: Rows, weights: Rows | None, size: int, rng: np.random.Generator
-) -> tuple[Any, np.ndarray | None]:
+def draw_sample(rows: Rows, weights: Rows | None, size: int, rng: np.random.Generator) -> Sample:
     """Return up to `size` rows of positive weight, drawn uniformly, and their weights."""
     if weights is None:
         return rows.take(sample_indices(rows.n_rows, size, rng)), None

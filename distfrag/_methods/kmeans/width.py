@@ -63,9 +63,9 @@ def _has_far_rows(sample: SeedingSample, losses: np.ndarray, width: float) -> bo
 
 
 def _is_background(held: SeedingSample, fit: _Fit) -> bool:
-    """Say whether the rows within reach are all one row, but for their level and noise of one size."""
+    """Say whether the rows within reach are all one row, but for their brightness and noise of one size."""
     near = np.flatnonzero(fit.losses <= fit.width)[:_BACKGROUND_ROWS]
-    if (losses := held.losses_beside_level(near)) is None:
+    if (losses := held.losses_beside_brightness(near)) is None:
         return False
     weights = held.weights[near]
     low, high = quantile(losses, weights, 0.25), quantile(losses, weights, 0.75)

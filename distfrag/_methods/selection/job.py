@@ -9,8 +9,8 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.opening import open_rows
 from distfrag._methods.kmeans import store as kmeans_store
-from distfrag._methods.kmeans.base import BaseKMeans
-from distfrag._methods.kmeans.job import make_model
+from distfrag._methods.kmeans.job import make_learner
+from distfrag._methods.kmeans.learn import Learner
 from distfrag._methods.kmeans.loading import load_model
 from distfrag._methods.kmeans.options import KMeansOptions
 from distfrag._methods.selection.options import SweepOptions
@@ -37,21 +37,20 @@ _DELTA = 0.05
 class _FitJob(Job):
     """Stores a model of the training rows, without labels."""
 
-    def __init__(self, model: BaseKMeans, patches: Rows, training: Rows, held_out: float, path: str) -> None:
-        self._model, self._patches, self._rows = model, patches, model._rows(training)
+    def __init__(self, learner: Learner, patches: Rows, training: Rows, held_out: float, path: str) -> None:
+        self._learner, self._patches, self._rows = learner, patches, learner.geometry.rows(training)
         inputs = {"training": patches.fingerprint, "held_out": held_out}
-        settings = kmeans_store.model_settings(model)
-        self.destination = StoreDestination(path, kmeans_store.KIND, settings=settings, inputs=inputs)
+        self.destination = StoreDestination(path, kmeans_store.KIND, settings=learner.settings, inputs=inputs)
 
     def plan(self) -> None:
-        self._model._check_fit(self._rows)
+        self._learner.plan(self._rows)
 
     def work(self, output: Output) -> Summary:
         with naming_zero_vectors(self._patches, output):
-            tally = self._model._fit_rows(self._rows, None, output)
+            model, tally, _ = self._learner.fit(self._rows, None, output)
         output.note(ingest=self._patches.origins.reading)
-        kmeans_store.write_model(self._model, output, tally.sizes)
-        return kmeans_store.model_summary(self._model, self._rows.n_rows, tally)
+        model.write(output)
+        return model.summary(tally)
 
 
 class _CompareJob(Job):
@@ -79,16 +78,18 @@ class SweepJob(Chain):
     def __init__(self, options: SweepOptions) -> None:
         self.options, patches = options, open_rows(options.input)
         one_of("loss", options.loss, ("robust", "squared"))
-        models = [
-            make_model(options.stage(KMeansOptions, input="", output="", n_clusters=k))
+        learners = [
+            make_learner(options.stage(KMeansOptions, input="", output="", n_clusters=k))
             for k in cluster_counts(options.n_clusters)
         ]
-        self._split = split_rows(models[0]._rows(patches), options.held_out, seed_from(options.seed))
+        self._split = split_rows(
+            learners[0].geometry.rows(patches), options.held_out, seed_from(options.seed)
+        )
         self._fits, place = {}, folder_at(options.output)
-        for model in models:
-            name = f"k{model.n_clusters}.zarr"
+        for learner in learners:
+            name = f"k{learner.n_clusters}.zarr"
             self._fits[name] = _FitJob(
-                model, patches, self._split.training, options.held_out, place.path(name)
+                learner, patches, self._split.training, options.held_out, place.path(name)
             )
         self.destination = DirectoryDestination(
             options.output,

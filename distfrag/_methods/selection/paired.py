@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans.base import BaseKMeans, model_of
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -56,13 +56,13 @@ def _of_block(labellers: Sequence[Labeller], width: float | None, block: Block) 
     return PairedLosses(len(block), losses.sum(axis=1), squared_gaps, float(losses.max()))
 
 
-def paired_losses(models: Sequence[Any], rows: Rows, width: float | None) -> PairedLosses:
+def paired_losses(models: Sequence[BaseKMeans], rows: Rows, width: float | None) -> PairedLosses:
     """Score fitted models in one pass: by squared distance, or by the robust loss of this `width`."""
     if len({getattr(model, "metric", None) for model in models}) > 1:
         raise InputError(
             "the models differ in their `metric`, so their losses cannot be compared; give alike ones"
         )
-    prepared = [model._new_rows(rows) for model in models]
-    labellers = [model._labeller(own) for model, own in zip(models, prepared, strict=True)]
+    prepared = [model_of(model).rows(rows) for model in models]
+    labellers = [model_of(model).labeller() for model in models]
     work = functools.partial(_of_block, labellers, width)
     return run_pass(prepared[0], work, PairedLosses.merged, title="scoring the candidates")

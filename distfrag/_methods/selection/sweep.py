@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from distfrag._data.rows.arrays import Rows, SourcedRows
+from distfrag._methods.kmeans.base import learner_of, model_of
 from distfrag._methods.kmeans.estimators import KMeans
 from distfrag._methods.kmeans.robust_estimator import RobustKMeans
 from distfrag._methods.selection.paired import paired_losses
@@ -140,9 +141,9 @@ def compare_models(models: Sequence[Any], held_out: Rows, delta: float) -> Sweep
         ("gain", means[before] - means, margins[each, before]),
     ):
         columns |= {name: gaps, f"{name}_low": gaps - half_widths, f"{name}_high": gaps + half_widths}
-    sizes = np.array([np.quantile(model._sizes, [0, 0.5, 1], method="lower") for model in models])
+    sizes = np.array([np.quantile(model_of(model).sizes, [0, 0.5, 1], method="lower") for model in models])
     columns |= dict(zip(("smallest", "median", "largest"), sizes.T, strict=True))
-    columns["empty"] = [np.count_nonzero(model._sizes == 0) for model in models]
+    columns["empty"] = [np.count_nonzero(model_of(model).sizes == 0) for model in models]
 
     # The squared loss has no range that is known beforehand. Any true one is at least the largest seen.
     loss_range = width or losses.largest
@@ -187,7 +188,8 @@ def sweep_k(
         raise InputError("estimator must be a KMeans or a RobustKMeans, such as KMeans(random_state=0)")
     log_inverse(delta)
     counts, seed = cluster_counts(n_clusters), seed_from(estimator.random_state)
-    split = split_rows(estimator._rows(X), held_out, seed)
     models = [clone(estimator).set_params(n_clusters=k, random_state=seed) for k in counts]
-    models[-1]._check_fit(models[-1]._rows(split.training))
+    largest = learner_of(models[-1])
+    split = split_rows(largest.geometry.rows(X), held_out, seed)
+    largest.plan(split.training)
     return compare_models([model.fit(split.training) for model in models], split.held_out, delta)

@@ -6,14 +6,17 @@ It has eight registers of LINES lines of 64 bytes. Here four hold sums, two hold
 import ctypes
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
-from distfrag._neighbours.kernels.codes import WORD
+from distfrag._neighbours.kernels.quantised import WORD
 from distfrag._runtime.kernels.jit import target_has
 from distfrag._runtime.kernels.simd import address_of, call, intrinsic
 
@@ -34,17 +37,19 @@ def is_usable() -> bool:
     return bool(ctypes.CDLL(None).syscall(*request) == 0)
 
 
-def _emit(builder: Any, name: str, *args: Any) -> None:
+def _emit(builder: ir.IRBuilder, name: str, *args: ir.Value | int) -> None:
     call(builder, f"llvm.x86.{name}", ir.VoidType(), *(_I8(arg) if type(arg) is int else arg for arg in args))
 
 
-def _start(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _start(
+    context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value, index: ir.Value
+) -> ir.Value:
     return builder.bitcast(address_of(context, builder, array_type, array, index), cgutils.voidptr_t)
 
 
 @intrinsic
 def configure(_: Any, shapes: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
         _emit(builder, "ldtilecfg", _start(context, builder, shapes, args[0], _I64(0)))
 
     return types.void(shapes), emit
@@ -62,7 +67,7 @@ def add_products(_: Any, rows: Any, row: Any, centers: Any, halves: Any) -> Any:
     A half is LINES lines, from centers.flat[halves[h]]. Each has the next four int8 of LINES centres.
     """
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
         left = _start(context, builder, rows, *args[:2])
         for row_half, center_half in np.ndindex(2, 2):
             if not center_half:
@@ -82,7 +87,7 @@ def add_products(_: Any, rows: Any, row: Any, centers: Any, halves: Any) -> Any:
 def take_sums(_: Any, products: Any, first: Any) -> Any:
     """Move the sums to half of the columns of a (TILE, WORD) table of int32, from products.flat[first]."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
         start = _start(context, builder, products, *args)
         for row_half, center_half in np.ndindex(2, 2):
             lines = builder.gep(start, [_I64(4 * LINES * (row_half * WORD + center_half))])

@@ -31,23 +31,21 @@ class SketchedCenters(NamedTuple):
     slack: float
 
 
-class RowState(NamedTuple):
-    """What is known of each row of a block."""
+class SketchedRows(NamedTuple):
+    """The sketches of a block's rows, with their labels and bounds."""
 
     pairs: np.ndarray  # (n, m / 2) int32: the sketches, two coordinates to a word
     lengths: np.ndarray  # (n,) int32: their squared lengths
     slack: np.ndarray  # (n,) float32
-    squares: np.ndarray  # (n,) squared lengths, for 8-bit rows only
     labels: np.ndarray  # (n,) int32; -1 if there is no guess
     upper: np.ndarray  # (n,) float32: at least the distance to the row's centre
     lower: np.ndarray  # (n,) float32: at most the distance to any other
-    factors: np.ndarray  # As `factor_of` reads them
 
 
 @inline
-def unsigned(index: int | np.int64) -> Any:
+def unsigned(index: int | np.int64) -> int:
     """Tell the compiler that an index is not negative, which saves it a test at each use."""
-    return np.int64(np.uint32(index))
+    return np.int64(np.uint32(index))  # type: ignore[return-value]
 
 
 @inline
@@ -56,7 +54,7 @@ def _pair(pairs: np.ndarray, i: int, p: int) -> Any:
 
 
 @inline
-def group_bounds(state: RowState, i: int, table: np.ndarray, group: int) -> Any:
+def group_bounds(state: SketchedRows, i: int, table: np.ndarray, group: int) -> Any:
     """Return the squared distances, exact in int32, from row i's sketch to those of a group."""
     pairs, n_pairs = state.pairs, state.pairs.shape[1]
     at = group * (n_pairs + 1) * 32
@@ -69,23 +67,23 @@ def group_bounds(state: RowState, i: int, table: np.ndarray, group: int) -> Any:
 
 
 @inline
-def box_bounds(pairs: np.ndarray, i: int, sketched: SketchedCenters, shelf: int) -> Any:
-    """Return the squared distances from row i's sketch to the boxes of GROUP groups."""
+def box_bounds(pairs: np.ndarray, i: int, sketched: SketchedCenters, bundle: int) -> Any:
+    """Return the squared distances from row i's sketch to the boxes of a *bundle* of GROUP groups."""
     total = splat(np.int32(0), GROUP)
     for p in range(BOX_PAIRS):
-        at, x = (shelf * BOX_PAIRS + p) * 32, _pair(pairs, i, p)
+        at, x = (bundle * BOX_PAIRS + p) * 32, _pair(pairs, i, p)
         gap = x - minimum(maximum(x, load(sketched.low, at, 32)), load(sketched.high, at, 32))
         total = total + paired_products(gap, gap)
     return total
 
 
 @inline
-def first_lanes(count: int) -> Any:
+def first_lanes(count: int) -> np.uint64:
     """Return a mask of the lanes that are in use when `count` items are left."""
     return np.uint64((1 << min(count, GROUP)) - 1)
 
 
 @inline
-def squared_limit(reach: float) -> Any:
+def squared_limit(reach: float) -> np.int32:
     squared = reach * reach + 1
     return np.int32(squared if squared < FAR else FAR)

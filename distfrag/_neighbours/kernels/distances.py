@@ -3,7 +3,8 @@
 Under the cosine metric a row is read times its *factor*, one over its length. Otherwise `factors` is empty.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -28,6 +29,14 @@ from distfrag._runtime.kernels.simd import (
 )
 
 FIXED_POINT = 128  # Rough centres of 8-bit data are int16 multiples of 1 / FIXED_POINT.
+
+
+class FullRows(NamedTuple):
+    """A block as the full distances read it."""
+
+    values: np.ndarray
+    factors: np.ndarray
+    squares: np.ndarray  # Squared lengths, for 8-bit rows only.
 
 
 class RoughCenters(NamedTuple):
@@ -64,7 +73,7 @@ def rows_ahead(rows: np.ndarray) -> int:
 
 @inline
 def prefetch_row(rows: np.ndarray, i: int) -> None:
-    """Ask for a row that is read soon: of a long one, for as much as sets the processor's prefetcher off."""
+    """Fetch the first 2 kB of a row that is read soon. The processor then fetches the rest by itself."""
     for line in range((min(rows.shape[1] * rows.itemsize, 2048) + 127) >> 6):
         prefetch(rows, i * rows.shape[1] + line * (64 // rows.itemsize))
 
@@ -73,7 +82,7 @@ def prefetch_row(rows: np.ndarray, i: int) -> None:
 def exact_squared(
     rows: np.ndarray, i: int, centers: np.ndarray, j: int, factor: float = 1.0, ahead: int = 0
 ) -> float:
-    """Row `ahead` is fetched meanwhile."""
+    """Return the squared distance from row i to centre j, and meanwhile prefetch row number `ahead`."""
     d = rows.shape[1]
     squares, factors = splat(0.0, 16), splat(factor, 16)
     prefetch(rows, ahead * d + d - 1)
@@ -113,44 +122,35 @@ def _fixed_point_product(rows: np.ndarray, i: int, values: np.ndarray, j: int) -
         first = splat(np.int32(0), 8)
 
 
-def rough_squared(
-    rows: Any, i: int, row_squares: Any, values: Any, squares: Any, j: int, factor: float = 1.0
-) -> float:
-    raise NotImplementedError("compiled code only")
+def _in_integers(rows: FullRows, i: int, rough: RoughCenters, j: int) -> float:
+    product = _fixed_point_product(rows.values, i, rough.values, j)
+    return max(0.0, rows.squares[i] + rough.squares[j] - product * (2 / FIXED_POINT))
+
+
+def _in_floats(rows: FullRows, i: int, rough: RoughCenters, j: int) -> float:
+    d, real, factor = rows.values.shape[1], rough.values.dtype.type, factor_of(rows.factors, i)
+    total = splat(real(0), 32)
+    times = real(factor if factor > 1e-30 else np.nan)  # NaN sends the row to `exact_squared`.
+    for s in range(0, d - 31, 32):
+        values = convert(load(rows.values, i * d + s, 32), rough.values.dtype.type)
+        gap = multiply_add(values, splat(times, 32), negated(load(rough.values, j * d + s, 32)))
+        total = multiply_add(gap, gap, total)
+    rest = real(0)
+    for s in range(d - d % 32, d):
+        rest += (real(value_at(rows.values, i * d + s)) * times - rough.values[j, s]) ** 2
+    return np.float64(lane_sum(total) + rest)
+
+
+def rough_squared(rows: FullRows, i: int, rough: RoughCenters, j: int) -> float:
+    """Return the squared distance from row i to rough centre j. Only kernels can call it."""
+    raise NotImplementedError
 
 
 @overload(rough_squared, jit_options=INLINE_OPTIONS, strict=False)
-def _choose_rough_squared(
-    rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any, factor: Any = 1.0
-) -> Any:
-    real = np.float32 if values.dtype == types.float32 else np.float64
-
-    def in_integers(
-        rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any, factor: Any = 1.0
-    ) -> Any:
-        return max(
-            0.0, row_squares[i] + squares[j] - _fixed_point_product(rows, i, values, j) * (2 / FIXED_POINT)
-        )
-
-    def in_floats(
-        rows: Any, i: Any, row_squares: Any, values: Any, squares: Any, j: Any, factor: Any = 1.0
-    ) -> Any:
-        d = rows.shape[1]
-        total = splat(real(0), 32)
-        times = real(factor if factor > 1e-30 else np.nan)  # NaN sends the row to `exact_squared`.
-        for s in range(0, d - 31, 32):
-            gap = multiply_add(
-                convert(load(rows, i * d + s, 32), real),
-                splat(times, 32),
-                negated(load(values, j * d + s, 32)),
-            )
-            total = multiply_add(gap, gap, total)
-        rest = real(0)
-        for s in range(d - d % 32, d):
-            rest += (real(value_at(rows, i * d + s)) * times - values[j, s]) ** 2
-        return np.float64(lane_sum(total) + rest)
-
-    return in_integers if values.dtype == types.int16 else in_floats
+def _by_type_of_centers(
+    rows: types.NamedTuple, i: types.Integer, rough: types.NamedTuple, j: types.Integer
+) -> Callable[[FullRows, int, RoughCenters, int], float]:
+    return _in_integers if rough[0].dtype == types.int16 else _in_floats
 
 
 @lean_kernel

@@ -1,10 +1,13 @@
 """The instructions of one processor that the search uses where it finds them, each beside a portable form."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from distfrag._runtime.kernels.jit import inline, target_has
 from distfrag._runtime.kernels.simd import (
@@ -34,12 +37,12 @@ _PAIR_INSTRUCTIONS = {  # By the int32 lanes of a register.
 _SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint16)
 
 
-def _shuffled(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+def _shuffled(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Iterable[int]) -> ir.Value:
     lanes = list(lanes)
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
 
 
-def _by_registers(builder: Any, emit: Any, *vectors: Any) -> Any:
+def _by_registers(builder: ir.IRBuilder, emit: Callable[..., ir.Value], *vectors: ir.Value) -> ir.Value:
     """Apply `emit` to each register of some vectors, of which the first has 32-bit lanes."""
     if (lanes := vectors[0].type.count) <= (16 if HAS_AVX512 else 8):
         return emit(builder, *vectors)
@@ -51,13 +54,13 @@ def _by_registers(builder: Any, emit: Any, *vectors: Any) -> Any:
     return _shuffled(builder, first, second, range(lanes))
 
 
-def _by_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+def _by_vnni(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     operand = unsigned.type if binding.llvm_version_info[0] >= 22 else total.type
     operands = builder.bitcast(unsigned, operand), builder.bitcast(signed, operand)
     return call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *operands)
 
 
-def _by_pairs(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+def _by_pairs(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     """Add neighbouring products in 16 bits first, which `centers_reach` keeps from saturating."""
     shorts = ir.VectorType(_I16, 2 * total.type.count)
     multiply, add_pairs = _PAIR_INSTRUCTIONS[total.type.count]
@@ -65,7 +68,7 @@ def _by_pairs(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     return builder.add(total, call(builder, add_pairs, total.type, pairs, ones))
 
 
-def _in_16_bits(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+def _in_16_bits(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     lanes = 2 * total.type.count
     shorts, words = ir.VectorType(_I16, lanes), ir.VectorType(_I32, lanes)
     left, right, eight = (
@@ -85,7 +88,7 @@ def _in_16_bits(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each int32 lane of `total` the four products of the uint8 and int8 lanes that face it."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
         if not target_has("avx2"):
             return _in_16_bits(builder, *args)
         return _by_registers(builder, _by_vnni if HAS_VNNI else _by_pairs, *args)
@@ -95,7 +98,7 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 @intrinsic
 def _plus_neighbour(_: Any, values: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
         return builder.fadd(
             args[0], _shuffled(builder, args[0], args[0], (at ^ 1 for at in range(values.lanes)))
         )
@@ -105,13 +108,13 @@ def _plus_neighbour(_: Any, values: Any) -> Any:
 
 @inline
 def centers_reach(values: Any) -> Any:
-    """Return what must fit 127 steps of a centre's code. Without VNNI, so must the sum of each two values."""
+    """Return what must fit a quantised centre's 127 steps: each value and, without VNNI, each pair's sum."""
     if HAS_VNNI:
         return magnitude(values)
     return maximum(magnitude(values), magnitude(_plus_neighbour(values)))
 
 
-def _root_by_estimate(builder: Any, squares: Any) -> Any:
+def _root_by_estimate(builder: ir.IRBuilder, squares: ir.Value) -> ir.Value:
     floats = squares.type
     inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", floats, squares, floats(None), _I16(-1))
     return builder.fmul(squares, inverse)
@@ -131,7 +134,7 @@ ROOT_ERROR = 2.0**-13
 
 @intrinsic
 def _set_bits(_: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
         places, mask = ir.VectorType(_I8, 64), builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
         every = places(list(range(64)))
         return call(builder, "llvm.x86.avx512.mask.compress.v64i8", places, every, every, mask)
@@ -139,12 +142,12 @@ def _set_bits(_: Any, word: Any) -> Any:
     return Vector(types.uint8, 64)(types.uint64), emit
 
 
-def _list_at_once(listed: np.ndarray, count: int, word: Any, first: int) -> int:
+def _list_at_once(listed: np.ndarray, count: int, word: np.uint64, first: int) -> int:
     store(listed, count, convert(_set_bits(word), np.uint16) + splat(np.uint16(first), 64))
     return int(count + count_bits(word))
 
 
-def _list_by_bytes(listed: np.ndarray, count: int, word: Any, first: int) -> int:
+def _list_by_bytes(listed: np.ndarray, count: int, word: np.uint64, first: int) -> int:
     if word:
         firsts = splat(np.uint16(first), 8)
         for shift in range(0, 64, 8):
@@ -162,8 +165,8 @@ list_bits = inline(_list_at_once if target_has("avx512vbmi2") else _list_by_byte
 def four_sums(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Return the sums across four vectors of 16 int32, as the lanes of one."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        def folded(left: Any, right: Any, picks: list[int], step: int) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+        def folded(left: ir.Value, right: ir.Value, picks: list[int], step: int) -> ir.Value:
             lanes = [first + pick for first in range(0, 16, 4) for pick in picks]
             return builder.add(
                 *(_shuffled(builder, left, right, [at + by for at in lanes]) for by in (0, step))
@@ -183,8 +186,8 @@ def four_fields(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Transpose 4 x 4 squares: lane 4 g + r of result f is lane 4 g + f of the r-th vector of 16."""
     result = types.UniTuple(a, 4)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        def mixed(left: Any, right: Any, picks: list[int], by: int) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+        def mixed(left: ir.Value, right: ir.Value, picks: list[int], by: int) -> ir.Value:
             return _shuffled(builder, left, right, [at + pick + by for at in (0, 4, 8, 12) for pick in picks])
 
         halves = [[mixed(args[at], args[at + 1], [0, 16, 1, 17], by) for at in (0, 2)] for by in (0, 2)]
@@ -198,7 +201,7 @@ def four_fields(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 def least_16(_: Any, vector: Any) -> Any:
     """Fold floats into 16 lanes, each the least of every sixteenth lane."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
         value = args[0]
         while (half := value.type.count // 2) >= 16:
             low, high = (_shuffled(builder, value, value, range(at, at + half)) for at in (0, half))
@@ -206,3 +209,11 @@ def least_16(_: Any, vector: Any) -> Any:
         return value
 
     return Vector(vector.dtype, 16)(vector), emit
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, chosen: Any, other: Any) -> Any:
+    """Return the lanes of `chosen` where the floats a < b, and elsewhere those of `other`."""
+    return chosen(a, b, chosen, other), lambda context, builder, _, args: builder.select(
+        builder.fcmp_ordered("<", *args[:2]), *args[2:]
+    )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._neighbours.kernels.bounds import RowState
-from distfrag._neighbours.kernels.distances import factor_of, prefetch_row, value_at
+from distfrag._neighbours.kernels.bounds import SketchedRows
+from distfrag._neighbours.kernels.distances import FullRows, factor_of, prefetch_row, value_at
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
     convert,
@@ -25,7 +25,7 @@ from distfrag._runtime.kernels.simd import (
 )
 
 RADIUS = 16000.0
-REMAINDER = 1  # The remainder's place in a sketch: early, where the boxes of `nearest` see it.
+REMAINDER = 1  # The remainder's place in a sketch: early, where the boxes of `bounds` see it.
 TILE = 4
 EPS = 2.0**-24
 
@@ -57,10 +57,10 @@ def center_row(rows: np.ndarray, i: int, factor: float, frame: Frame, out: np.nd
 
 
 @lean_kernel
-def center_rows(rows: np.ndarray, frame: Frame, out: np.ndarray, squares: np.ndarray) -> None:
+def center_rows(rows: FullRows, frame: Frame, out: np.ndarray, squares: np.ndarray) -> None:
     """Fill float32 `out` (n, d) with the centred, scaled rows and `squares` with their squared lengths."""
-    for i in range(len(rows)):
-        squares[i] = center_row(rows, i, 1.0, frame, out, i * out.shape[1])
+    for i in range(len(out)):
+        squares[i] = center_row(rows.values, i, factor_of(rows.factors, i), frame, out, i * out.shape[1])
 
 
 @inline
@@ -86,12 +86,12 @@ def _project_tile(tile: np.ndarray, axes: np.ndarray, products: np.ndarray) -> N
 
 @lean_kernel
 def sketch_rows(
-    rows: np.ndarray,
+    rows: FullRows,
     frame: Frame,
     axes: np.ndarray,
     tile: np.ndarray,
     products: np.ndarray,
-    state: RowState,
+    state: SketchedRows,
 ) -> None:
     """Fill the state's sketches, their squared lengths, and the slack that rounding calls for.
 
@@ -102,11 +102,11 @@ def sketch_rows(
     # A product is a chain of width / 8 steps and 3 more across lanes; its inputs were rounded too.
     gamma = 1.1 * (width // 8 + 8) * EPS
     root_m = np.sqrt(m)
-    for first in range(0, len(rows), TILE):
-        count = min(TILE, len(rows) - first)
+    for first in range(0, len(lengths), TILE):
+        count = min(TILE, len(lengths) - first)
         for t in range(count):
             products[TILE, t] = center_row(
-                rows, first + t, factor_of(state.factors, first + t), frame, tile, t * width
+                rows.values, first + t, factor_of(rows.factors, first + t), frame, tile, t * width
             )
         _project_tile(tile, axes, products)
         for t in range(count):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
-from distfrag._neighbours.kernels.codes import ERROR, OFFSET, SQUARE, STEP, WORD, Codes, Rivals
 from distfrag._neighbours.kernels.instructions import add_byte_products, four_fields, four_sums, list_bits
-from distfrag._neighbours.kernels.scan import Bounds, CodedCenters, as_levels, floor_in_levels
+from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Quantised, Rivals
+from distfrag._neighbours.kernels.scan import Bounds, QuantisedCenters, as_ticks, floor_in_ticks
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
@@ -36,9 +36,9 @@ _FLOOR, _LIMIT = 2, 3  # The fields that follow STEP and SQUARE in `Batch.facts`
 
 
 class Revision(NamedTuple):
-    """How far each centre has moved, and what is to be done with rows that this brings near to many."""
+    """How far each centre has moved, and which rows must be scanned again because of it."""
 
-    wear: np.ndarray  # (k,) uint8, in levels
+    wear: np.ndarray  # (k,) uint8, in ticks
     most_met: int  # A row that would meet more centres is cheaper to scan,
     to_scan: np.ndarray  # so it is marked in this (n,) bool array.
 
@@ -60,7 +60,7 @@ class Pairs(NamedTuple):
     products: np.ndarray
     row_facts: np.ndarray  # For each four
     center_facts: np.ndarray  # In the order that `four_fields` reads
-    levels: np.ndarray
+    ticks: np.ndarray
     masks: np.ndarray  # For each 16 pairs, those that are rivals
     close: np.ndarray  # The numbers of those pairs
 
@@ -76,7 +76,7 @@ def scratch_for(k: int, most_met: int) -> tuple[Batch, Pairs]:
         products=aligned_zeros((count,), np.int32),
         row_facts=aligned_zeros((count,), np.float32),
         center_facts=aligned_zeros((4 * count,), np.float32),
-        levels=aligned_zeros((count,), np.uint8),
+        ticks=aligned_zeros((count,), np.uint8),
         masks=aligned_zeros((count // WORD * 4,), np.uint16),
         close=aligned_zeros((count,), np.uint16),
     )
@@ -86,7 +86,7 @@ def scratch_for(k: int, most_met: int) -> tuple[Batch, Pairs]:
 def wear_down(
     drift: np.ndarray, per_unit: float | np.float32, overworn: np.ndarray, wear: np.ndarray
 ) -> None:
-    """Round each centre's drift up to whole levels, and note in `overworn` what to take off the next."""
+    """Round each centre's drift up to whole ticks. `overworn` keeps the excess, which the next is spared."""
     for j in range(len(drift)):
         owed = drift[j] * per_unit - overworn[j]
         owed = owed if owed < 255 else 255.0
@@ -95,16 +95,18 @@ def wear_down(
 
 
 @inline
-def _find_reach(codes: Codes, first: int, labels: np.ndarray, centers: CodedCenters, batch: Batch) -> None:
-    width = codes.values.shape[1]
+def _find_reach(
+    rows: Quantised, first: int, labels: np.ndarray, centers: QuantisedCenters, batch: Batch
+) -> None:
+    width = rows.values.shape[1]
     for turn in range(len(labels)):
         i, j, total = unsigned(first + turn), unsigned(labels[turn]), splat(np.int32(0), 16)
         for s in range(0, width, WORD):
             total = add_byte_products(
-                total, load(codes.values, i * width + s, WORD), load(centers.values, j * width + s, WORD)
+                total, load(rows.values, i * width + s, WORD), load(centers.values, j * width + s, WORD)
             )
         offset = lane(reinterpret(load(centers.facts, 4 * j + OFFSET, 1), np.int32), 0)
-        row, center = codes.facts[i], centers.facts[j]
+        row, center = rows.facts[i], centers.facts[j]
         product = np.float32(np.int32(lane_sum(total) + offset))
         batch.reach[turn] = product * (row[STEP] * center[STEP]) + (row[SQUARE] + center[SQUARE])
         batch.errors[turn] = row[ERROR] + center[ERROR]
@@ -120,15 +122,15 @@ def _list_pairs(
     k, n_fours = len(revision.wear), 0
     for turn in range(len(labels)):
         i, label, count = unsigned(first + turn), unsigned(labels[turn]), 4 * n_fours
-        level = splat((batch.reach[turn] - bounds.floors[i]) * bounds.per_unit, 1)
-        level = minimum(maximum(level, splat(np.float32(0), 1)), splat(np.float32(255), 1))
-        within = np.uint8(np.int32(lane(level, 0)))
-        meets_own = np.int32(bounds.levels[i, label]) - np.int32(revision.wear[label]) <= np.int32(within)
+        tick = splat((batch.reach[turn] - bounds.floors[i]) * bounds.per_unit, 1)
+        tick = minimum(maximum(tick, splat(np.float32(0), 1)), splat(np.float32(255), 1))
+        within = np.uint8(np.int32(lane(tick, 0)))
+        meets_own = np.int32(bounds.ticks[i, label]) - np.int32(revision.wear[label]) <= np.int32(within)
         for j in range(0, k, WORD):
             worn = load(revision.wear, j, WORD)
-            levels = maximum(load(bounds.levels, i * k + j, WORD), worn) - worn
-            store(bounds.levels, i * k + j, levels)
-            count = list_bits(pairs.centers, count, at_most(levels, splat(within, WORD)), j)
+            ticks = maximum(load(bounds.ticks, i * k + j, WORD), worn) - worn
+            store(bounds.ticks, i * k + j, ticks)
+            count = list_bits(pairs.centers, count, at_most(ticks, splat(within, WORD)), j)
         store(pairs.centers, count, splat(np.uint16(label), 4))
         n_met = count - 4 * n_fours
         revision.to_scan[i] = n_met > revision.most_met
@@ -141,8 +143,10 @@ def _list_pairs(
 
 
 @inline
-def _meet_four(codes: Codes, i: int | np.int64, centers: CodedCenters, four: int, pairs: Pairs) -> None:
-    width, values, met = codes.values.shape[1], centers.values, pairs.centers[unsigned(4 * four) :]
+def _meet_four(
+    rows: Quantised, i: int | np.int64, centers: QuantisedCenters, four: int, pairs: Pairs
+) -> None:
+    width, values, met = rows.values.shape[1], centers.values, pairs.centers[unsigned(4 * four) :]
     j0, j1, j2, j3 = np.int64(met[0]), np.int64(met[1]), np.int64(met[2]), np.int64(met[3])
     at = 64 * (four >> 2) + 4 * (four & 3)
     store(pairs.center_facts, at, load(centers.facts, 4 * j0, 4))
@@ -152,7 +156,7 @@ def _meet_four(codes: Codes, i: int | np.int64, centers: CodedCenters, four: int
     a = b = c = d = splat(np.int32(0), 16)
     s = 0
     while True:
-        row = load(codes.values, i * width + s, WORD)
+        row = load(rows.values, i * width + s, WORD)
         a = add_byte_products(a, row, load(values, j0 * width + s, WORD))
         b = add_byte_products(b, row, load(values, j1 * width + s, WORD))
         c = add_byte_products(c, row, load(values, j2 * width + s, WORD))
@@ -165,27 +169,27 @@ def _meet_four(codes: Codes, i: int | np.int64, centers: CodedCenters, four: int
 
 @inline
 def _meet(
-    codes: Codes, first: int, centers: CodedCenters, bounds: Bounds, n_fours: int, pairs: Pairs
+    rows: Quantised, first: int, centers: QuantisedCenters, bounds: Bounds, n_fours: int, pairs: Pairs
 ) -> None:
-    """Multiply the pairs' codes, and meanwhile fetch the next batch at an even pace."""
-    k, width = bounds.levels.shape[1], codes.values.shape[1]
+    """Multiply the pairs' bytes, and meanwhile fetch the next batch at an even pace."""
+    k, width = bounds.ticks.shape[1], rows.values.shape[1]
     lines = min(6, BATCH * max(k, width) // (WORD * n_fours + 1) + 1)
-    code_pace, level_pace = (
+    row_pace, tick_pace = (
         min(WORD, BATCH * width // (lines * n_fours + 1) + 1),
         min(WORD, BATCH * k // (lines * n_fours + 1) + 1),
     )
-    next_code, next_level = (first + BATCH) * width, (first + BATCH) * k
+    next_row, next_tick = (first + BATCH) * width, (first + BATCH) * k
     for four in range(n_fours):
         for _ in range(lines):
-            prefetch(codes.values, next_code)
-            prefetch(bounds.levels, next_level)
-            next_code, next_level = next_code + code_pace, next_level + level_pace
-        _meet_four(codes, first + np.int64(pairs.turns[four]), centers, four, pairs)
+            prefetch(rows.values, next_row)
+            prefetch(bounds.ticks, next_tick)
+            next_row, next_tick = next_row + row_pace, next_tick + tick_pace
+        _meet_four(rows, first + np.int64(pairs.turns[four]), centers, four, pairs)
 
 
 @inline
-def _judge(n_fours: int, per_unit: float | np.float32, pairs: Pairs) -> int:
-    """Give each pair its new level, list those that are rivals, and count them."""
+def _judge(n_fours: int, per_unit: np.float32, pairs: Pairs) -> int:
+    """Give each pair its new ticks, list those that are rivals, and count them."""
     facts, count = pairs.center_facts, 0
     for group in range((n_fours + 3) >> 2):
         at, mine = 16 * group, load(pairs.row_facts, 16 * group, 16)
@@ -198,7 +202,7 @@ def _judge(n_fours: int, per_unit: float | np.float32, pairs: Pairs) -> int:
         )
         products = convert(load(pairs.products, at, 16) + reinterpret(offsets, np.int32), np.float32)
         scores = multiply_add(products, steps * row_steps, squares + row_squares)
-        store(pairs.levels, at, as_levels(scores, errors, floors, per_unit))
+        store(pairs.ticks, at, as_ticks(scores, errors, floors, per_unit))
         others = at_most(splat(np.uint16(1), 16), load(pairs.centers, at, 16) - load(pairs.labels, at, 16))
         pairs.masks[group] = at_most(scores, (limits + errors) * (limits + errors)) & others
     words = pairs.masks.view(np.uint64)
@@ -210,9 +214,9 @@ def _judge(n_fours: int, per_unit: float | np.float32, pairs: Pairs) -> int:
 
 @lean_kernel
 def revise(
-    codes: Codes,
+    rows: Quantised,
     start: int,
-    centers: CodedCenters,
+    centers: QuantisedCenters,
     bounds: Bounds,
     revision: Revision,
     labels: np.ndarray,
@@ -225,23 +229,23 @@ def revise(
         if count + BATCH * revision.most_met >= len(rivals.rows):
             return first, count
         own = labels[first : first + BATCH]
-        _find_reach(codes, first, own, centers, batch)
+        _find_reach(rows, first, own, centers, batch)
         for turn in range(len(own)):
             i = unsigned(first + turn)
-            store(batch.facts, 4 * turn, load(codes.facts, 4 * i, 2))
-            batch.facts[turn, _FLOOR] = floor_in_levels(bounds, i, codes.facts[i, ERROR])
-            batch.facts[turn, _LIMIT] = batch.reach[turn] + codes.facts[i, ERROR]
+            store(batch.facts, 4 * turn, load(rows.facts, 4 * i, 2))
+            batch.facts[turn, _FLOOR] = floor_in_ticks(bounds, i, rows.facts[i, ERROR])
+            batch.facts[turn, _LIMIT] = batch.reach[turn] + rows.facts[i, ERROR]
         n_fours = _list_pairs(first, own, bounds, revision, batch, pairs)
-        _meet(codes, first, centers, bounds, n_fours, pairs)
+        _meet(rows, first, centers, bounds, n_fours, pairs)
         for four in range(n_fours):
             turn = np.int64(pairs.turns[four])  # type: ignore[assignment]
             store(pairs.row_facts, 4 * four, load(batch.facts, 4 * turn, 4))
             store(pairs.labels, 4 * four, splat(np.uint16(own[unsigned(turn)]), 4))
         n_close = _judge(n_fours, bounds.per_unit, pairs)
         for four in range(n_fours):
-            levels = bounds.levels[unsigned(first + np.int64(pairs.turns[four]))]
+            ticks = bounds.ticks[unsigned(first + np.int64(pairs.turns[four]))]
             for place in range(4):
-                levels[pairs.centers[unsigned(4 * four + place)]] = pairs.levels[unsigned(4 * four + place)]
+                ticks[pairs.centers[unsigned(4 * four + place)]] = pairs.ticks[unsigned(4 * four + place)]
         for at in range(n_close):
             pair = np.int64(pairs.close[at])
             rivals.rows[unsigned(count + at)] = first + np.int64(pairs.turns[unsigned(pair >> 2)])

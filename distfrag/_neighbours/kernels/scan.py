@@ -1,7 +1,7 @@
-"""Guess each row's nearest centre from codes, and list the rivals that the codes cannot rule out.
+"""Guess each row's nearest centre from their bytes, and list the rivals that those cannot rule out.
 
 A row is *scanned*, against all centres, in tiles. It may keep a lower bound on its distance to each
-(Elkan 2003), in a byte, for `nearest_revise` to work from at later steps.
+(Elkan 2003), as a byte that counts *ticks*, for `revise` to work from at later steps.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
-from distfrag._neighbours.kernels.codes import ERROR, OFFSET, SQUARE, STEP, WORD, Codes, Rivals
 from distfrag._neighbours.kernels.instructions import (
     PANEL,
     ROOT_ERROR,
@@ -17,6 +16,7 @@ from distfrag._neighbours.kernels.instructions import (
     least_16,
     rough_root,
 )
+from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Quantised, Rivals
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
@@ -38,11 +38,11 @@ from distfrag._runtime.kernels.simd import (
 )
 
 TILE = 6
-LEVELS_BELOW = 64  # Of a bound's 256 levels, those below the row's distance when it is scanned.
+TICKS_BELOW = 64  # Of a bound's 256 ticks, those below the row's distance when it is scanned.
 
 
-class CodedCenters(NamedTuple):
-    """Signed codes, padded to a whole WORD of centres with some that are far from everything."""
+class QuantisedCenters(NamedTuple):
+    """Signed bytes, padded to a whole WORD of centres with some that are far from everything."""
 
     values: np.ndarray  # (k, width) int8
     facts: np.ndarray  # (k, 4) float32, with STEP times -2
@@ -52,15 +52,15 @@ class CodedCenters(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """A level above 0 says that the row is at least floors[row] + level * unit from the centre."""
+    """Unless they are 0, ticks say that a row is at least floors[row] + ticks / per_unit from a centre."""
 
-    levels: np.ndarray  # (n, k) uint8, or (0, k) if none are kept
+    ticks: np.ndarray  # (n, k) uint8, or (0, k) if none are kept
     floors: np.ndarray  # (n,) float32
     per_unit: np.float32
 
 
 class Scratch(NamedTuple):
-    scores: np.ndarray  # (TILE, k) squared distances between codes
+    scores: np.ndarray  # (TILE, k) squared distances between bytes
     leaders: np.ndarray  # (TILE, 16) the least scores, with their panel in the low bits
     reach: np.ndarray  # (TILE,) at least the distance from each row to its label
 
@@ -77,14 +77,20 @@ def _add_quad(total: Any, quads: np.ndarray, at: int, panel: Any) -> Any:
 
 
 @inline
-def _note_scores(
-    products: Any, row_facts: np.ndarray, turn: int, panel: int, centers: CodedCenters, work: Scratch
-) -> None:
+def panel_scores(products: Any, row_facts: np.ndarray, panel: int, centers: QuantisedCenters) -> Any:
+    """Return the squared distances between a quantised row and a panel of centres, from their products."""
     k, first = centers.columns.shape[1], panel * PANEL
     steps = load(centers.columns, STEP * k + first, PANEL) * splat(row_facts[STEP], PANEL)
     squares = load(centers.columns, SQUARE * k + first, PANEL) + splat(row_facts[SQUARE], PANEL)
-    scores = multiply_add(convert(products, np.float32), steps, squares)
-    store(work.scores, turn * k + first, scores)
+    return multiply_add(convert(products, np.float32), steps, squares)
+
+
+@inline
+def _note_scores(
+    products: Any, row_facts: np.ndarray, turn: int, panel: int, centers: QuantisedCenters, work: Scratch
+) -> None:
+    scores = panel_scores(products, row_facts, panel, centers)
+    store(work.scores, turn * work.scores.shape[1] + panel * PANEL, scores)
     keys = reinterpret(least_16(scores), np.int32) & splat(np.int32(~_panel_mask(centers)), 16)
     store(
         work.leaders, turn * 16, minimum(load(work.leaders, turn * 16, 16), keys | splat(np.int32(panel), 16))
@@ -92,66 +98,74 @@ def _note_scores(
 
 
 @inline
-def _panel_mask(centers: CodedCenters) -> int:
+def _panel_mask(centers: QuantisedCenters) -> int:
     return 0xFF if len(centers.panels) <= 0x100 else 0xFFF if len(centers.panels) <= 0x1000 else 0xFFFFF
 
 
 @inline
-def _score_tile(codes: Codes, tile: np.ndarray, centers: CodedCenters, work: Scratch) -> None:
-    """Fill work.scores and work.leaders for up to TILE rows."""
-    quads, last, n_quads = codes.values.view(np.int32), len(tile) - 1, centers.panels.shape[1]
+def tile_products(
+    rows: Quantised, tile: np.ndarray, centers: QuantisedCenters, panel: int
+) -> tuple[Any, ...]:
+    """Multiply TILE rows by a panel of centres. In a short tile, the last row stands in for the missing."""
+    quads, last, n_quads = rows.values.view(np.int32), len(tile) - 1, centers.panels.shape[1]
     i0, i1, i2 = unsigned(tile[0]), unsigned(tile[min(1, last)]), unsigned(tile[min(2, last)])
     i3, i4, i5 = unsigned(tile[min(3, last)]), unsigned(tile[min(4, last)]), unsigned(tile[last])
     width, k = quads.shape[1], centers.columns.shape[1]
+    a = b = c = d = e = f = reinterpret(load(centers.columns, OFFSET * k + panel * PANEL, PANEL), np.int32)
+    for quad in range(n_quads):
+        signed = reinterpret(load(centers.panels, (panel * n_quads + quad) * PANEL, PANEL), np.int8)
+        a = _add_quad(a, quads, i0 * width + quad, signed)
+        b = _add_quad(b, quads, i1 * width + quad, signed)
+        c = _add_quad(c, quads, i2 * width + quad, signed)
+        d = _add_quad(d, quads, i3 * width + quad, signed)
+        e = _add_quad(e, quads, i4 * width + quad, signed)
+        f = _add_quad(f, quads, i5 * width + quad, signed)
+    return a, b, c, d, e, f
+
+
+@inline
+def _score_tile(rows: Quantised, tile: np.ndarray, centers: QuantisedCenters, work: Scratch) -> None:
+    """Fill work.scores and work.leaders for up to TILE rows."""
+    facts, last = rows.facts, len(tile) - 1
     for turn in range(TILE):
         store(work.leaders, turn * 16, splat(np.int32(2**31 - 1), 16))
     for panel in range(len(centers.panels)):
-        a = b = c = d = e = f = reinterpret(
-            load(centers.columns, OFFSET * k + panel * PANEL, PANEL), np.int32
-        )
-        for quad in range(n_quads):
-            signed = reinterpret(load(centers.panels, (panel * n_quads + quad) * PANEL, PANEL), np.int8)
-            a = _add_quad(a, quads, i0 * width + quad, signed)
-            b = _add_quad(b, quads, i1 * width + quad, signed)
-            c = _add_quad(c, quads, i2 * width + quad, signed)
-            d = _add_quad(d, quads, i3 * width + quad, signed)
-            e = _add_quad(e, quads, i4 * width + quad, signed)
-            f = _add_quad(f, quads, i5 * width + quad, signed)
-        _note_scores(a, codes.facts[i0], 0, panel, centers, work)
-        _note_scores(b, codes.facts[i1], 1, panel, centers, work)
-        _note_scores(c, codes.facts[i2], 2, panel, centers, work)
-        _note_scores(d, codes.facts[i3], 3, panel, centers, work)
-        _note_scores(e, codes.facts[i4], 4, panel, centers, work)
-        _note_scores(f, codes.facts[i5], 5, panel, centers, work)
+        a, b, c, d, e, f = tile_products(rows, tile, centers, panel)
+        _note_scores(a, facts[unsigned(tile[0])], 0, panel, centers, work)
+        _note_scores(b, facts[unsigned(tile[min(1, last)])], 1, panel, centers, work)
+        _note_scores(c, facts[unsigned(tile[min(2, last)])], 2, panel, centers, work)
+        _note_scores(d, facts[unsigned(tile[min(3, last)])], 3, panel, centers, work)
+        _note_scores(e, facts[unsigned(tile[min(4, last)])], 4, panel, centers, work)
+        _note_scores(f, facts[unsigned(tile[last])], 5, panel, centers, work)
 
 
 @inline
-def as_levels(scores: Any, errors: Any, floors: Any, per_unit: Any) -> Any:
-    """Turn squared distances between codes into levels. The floors are from `floor_in_levels`."""
+def as_ticks(scores: Any, errors: Any, floors: Any, per_unit: np.float32) -> Any:
+    """Turn squared distances between bytes into ticks. The floors are from `floor_in_ticks`."""
     roots = rough_root(maximum(scores, splat_like(1e-24, scores)))
     below = multiply_add(errors, splat_like(-per_unit, scores), negated(floors))
-    levels = multiply_add(roots, splat_like(per_unit * (1 - 2 * ROOT_ERROR), scores), below)
-    levels = minimum(maximum(levels, splat_like(0, scores)), splat_like(255, scores))
-    return convert(convert(levels, np.int32), np.uint8)
+    ticks = multiply_add(roots, splat_like(per_unit * (1 - 2 * ROOT_ERROR), scores), below)
+    ticks = minimum(maximum(ticks, splat_like(0, scores)), splat_like(255, scores))
+    return convert(convert(ticks, np.int32), np.uint8)
 
 
 @inline
-def floor_in_levels(bounds: Bounds, i: int, row_error: float) -> Any:
-    """Levels are written one too low, since their wear is rounded to whole levels."""
+def floor_in_ticks(bounds: Bounds, i: int, row_error: float) -> np.float32:
+    """Return row i's floor in ticks, plus one, since `wear_down` may carry up to a tick over a step."""
     return np.float32((bounds.floors[i] + row_error) * bounds.per_unit + np.float32(1))
 
 
 @inline
-def others(in_use: np.ndarray, word: int, label: int) -> Any:
+def others(in_use: np.ndarray, word: int, label: int) -> np.uint64:
     """Return a mask of the centres of one WORD that are neither padding nor the label."""
     return in_use[word] & ~(np.uint64(label >> 6 == word) << np.uint64(label & 63))
 
 
 @lean_kernel
 def scan(
-    codes: Codes,
+    rows: Quantised,
     chosen: np.ndarray,
-    centers: CodedCenters,
+    centers: QuantisedCenters,
     bounds: Bounds,
     labels: np.ndarray,
     rivals: Rivals,
@@ -164,9 +178,9 @@ def scan(
             return first, count
         tile = chosen[first : first + TILE]
         for i in chosen[first + TILE : first + 2 * TILE]:
-            for s in range(0, min(codes.values.shape[1], 256), WORD):
-                prefetch(codes.values, i * codes.values.shape[1] + s)
-        _score_tile(codes, tile, centers, work)
+            for s in range(0, min(rows.values.shape[1], 256), WORD):
+                prefetch(rows.values, i * rows.values.shape[1] + s)
+        _score_tile(rows, tile, centers, work)
         for turn in range(len(tile)):
             i, start = (
                 unsigned(tile[turn]),
@@ -178,17 +192,17 @@ def scan(
             work.reach[turn] = (
                 np.sqrt(max(least, np.float32(0)))
                 + centers.facts[unsigned(label), ERROR]
-                + codes.facts[i, ERROR]
+                + rows.facts[i, ERROR]
             )
         for turn in range(len(tile)):
             i = unsigned(tile[turn])
-            row_error, label = codes.facts[i, ERROR], labels[i]
+            row_error, label = rows.facts[i, ERROR], labels[i]
             reach = splat(work.reach[turn] + row_error, WORD)
-            bounds.floors[i] = min(work.reach[turn], 1e30) - np.float32(LEVELS_BELOW) / bounds.per_unit
-            floor = splat(floor_in_levels(bounds, i, row_error), 16)
-            for j in range(0, k if len(bounds.levels) else 0, 16):
+            bounds.floors[i] = min(work.reach[turn], 1e30) - np.float32(TICKS_BELOW) / bounds.per_unit
+            floor = splat(floor_in_ticks(bounds, i, row_error), 16)
+            for j in range(0, k if len(bounds.ticks) else 0, 16):
                 some, slack = load(work.scores, turn * k + j, 16), load(centers.columns, ERROR * k + j, 16)
-                store(bounds.levels, i * k + j, as_levels(some, slack, floor, bounds.per_unit))
+                store(bounds.ticks, i * k + j, as_ticks(some, slack, floor, bounds.per_unit))
             for word in range(k // WORD):
                 scores = load(work.scores, turn * k + word * WORD, WORD)
                 errors = load(centers.columns, ERROR * k + word * WORD, WORD)

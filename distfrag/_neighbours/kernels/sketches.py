@@ -12,15 +12,21 @@ import numpy as np
 from distfrag._neighbours.kernels.bounds import (
     FAR,
     GROUP,
-    RowState,
     SketchedCenters,
+    SketchedRows,
     box_bounds,
     first_lanes,
     group_bounds,
     squared_limit,
     unsigned,
 )
-from distfrag._neighbours.kernels.distances import RoughCenters, exact_squared, factor_of, rough_squared
+from distfrag._neighbours.kernels.distances import (
+    FullRows,
+    RoughCenters,
+    exact_squared,
+    factor_of,
+    rough_squared,
+)
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
@@ -68,19 +74,19 @@ def _least_lane(bounds: Any) -> Any:
 
 
 @inline
-def _guess(state: RowState, i: int, sketched: SketchedCenters) -> int:
+def _guess(state: SketchedRows, i: int, sketched: SketchedCenters) -> int:
     """Return the centre with the nearest sketch in the group with the nearest box."""
     best, group = np.int32(FAR), 0
-    for shelf in range(len(sketched.low)):
-        least, lane = _least_lane(box_bounds(state.pairs, i, sketched, shelf))
+    for bundle in range(len(sketched.low)):
+        least, lane = _least_lane(box_bounds(state.pairs, i, sketched, bundle))
         if least < best:
-            best, group = least, shelf * GROUP + lane
+            best, group = least, bundle * GROUP + lane
     return sketched.members[group * GROUP + _least_lane(group_bounds(state, i, sketched.table, group))[1]]
 
 
 @inline
-def _entry(turn: int, number: int, lanes: Any) -> Any:
-    """Pack a row of the batch, a shelf or group, and a mask of its lanes into one word."""
+def _entry(turn: int, number: int, lanes: np.uint64) -> np.int64:
+    """Pack a row of the batch, a bundle or group, and a mask of its lanes into one word."""
     return number << 32 | turn << GROUP | np.int64(lanes)
 
 
@@ -88,7 +94,7 @@ def _entry(turn: int, number: int, lanes: Any) -> Any:
 def _list_lanes(entries: np.ndarray, n_entries: int, items: np.ndarray) -> int:
     """List every lane of `entries`, which are used up, as (number * GROUP + lane) * BATCH + row.
 
-    Sweeps take one lane off each entry, so that no branch is hard to predict.
+    Each round takes one lane off every entry, so that no branch is hard to predict.
     """
     n_left = n_items = 0
     for at in range(n_entries):
@@ -108,7 +114,9 @@ def _list_lanes(entries: np.ndarray, n_entries: int, items: np.ndarray) -> int:
 
 
 @inline
-def _drop_settled(state: RowState, drift: np.ndarray, sketched: SketchedCenters, active: np.ndarray) -> int:
+def _drop_settled(
+    state: SketchedRows, drift: np.ndarray, sketched: SketchedCenters, active: np.ndarray
+) -> int:
     """Loosen the rows' bounds by the centres' drift, and list the rows whose bounds now overlap."""
     labels, upper, lower, n_active = state.labels, state.upper, state.lower, 0
     fastest, most, next_most = 0, 0.0, 0.0
@@ -128,28 +136,28 @@ def _drop_settled(state: RowState, drift: np.ndarray, sketched: SketchedCenters,
 
 @inline
 def _excess(bounds: Any, limit: Any) -> Any:
-    """Return by how much bounds pass the limit. Unsigned, those that do not wrap round to be large."""
+    """Return by how much bounds pass the limit, unsigned: a bound within it wraps round to a large number."""
     return reinterpret(bounds - limit - splat(np.int32(1), GROUP), np.uint32)
 
 
 @inline
 def _shortlist(
-    rows: np.ndarray, batch: np.ndarray, state: RowState, sketched: SketchedCenters, work: Scratch
+    rows: np.ndarray, batch: np.ndarray, state: SketchedRows, sketched: SketchedCenters, work: Scratch
 ) -> int:
     """List in work.items the places of the other centres whose sketches lie within each row's limit."""
-    entries, items, excess, n_shelves = work.entries, work.items, work.excess, len(sketched.low)
-    for shelf in range(n_shelves):
-        in_use = first_lanes(len(sketched.table) - shelf * GROUP)
+    entries, items, excess, n_bundles = work.entries, work.items, work.excess, len(sketched.low)
+    for bundle in range(n_bundles):
+        in_use = first_lanes(len(sketched.table) - bundle * GROUP)
         for turn in range(len(batch)):
             within, boxes = (
                 splat(work.limits[turn], GROUP),
-                box_bounds(state.pairs, unsigned(batch[turn]), sketched, shelf),
+                box_bounds(state.pairs, unsigned(batch[turn]), sketched, bundle),
             )
             store(excess, turn * GROUP, minimum(load(excess, turn * GROUP, GROUP), _excess(boxes, within)))
-            entries[unsigned(shelf * len(batch) + turn)] = _entry(
-                turn, shelf, at_most(boxes, within) & in_use
+            entries[unsigned(bundle * len(batch) + turn)] = _entry(
+                turn, bundle, at_most(boxes, within) & in_use
             )
-    n_groups = _list_lanes(entries, n_shelves * len(batch), items)
+    n_groups = _list_lanes(entries, n_bundles * len(batch), items)
     # Fetch the next rows meanwhile, unless so few are active that most would be fetched in vain.
     ahead, line = (batch[-1] + 1) * rows.shape[1], 64 // rows.itemsize * (batch[-1] - batch[0] < 2 * BATCH)
     for at in range(n_groups):
@@ -169,13 +177,13 @@ def _shortlist(
 
 @lean_kernel
 def _settle(
-    rows: np.ndarray,
+    rows: FullRows,
     i: int,
     centers: np.ndarray,
-    state: RowState,
+    state: SketchedRows,
     table: np.ndarray,
     members: np.ndarray,
-    limit: Any,
+    limit: np.int32,
 ) -> int:
     """Return the nearest, by exact distance, of the centres whose sketches lie within `limit`."""
     best, least = -1, np.inf
@@ -184,7 +192,7 @@ def _settle(
         while lanes:
             j = members[group * GROUP + lowest_bit(lanes)]
             lanes &= lanes - np.uint64(1)
-            squared = exact_squared(rows, i, centers, j, factor_of(state.factors, i))
+            squared = exact_squared(rows.values, i, centers, j, factor_of(rows.factors, i))
             if best < 0 or squared < least or (squared == least and j < best):
                 best, least = j, squared
     return best
@@ -192,12 +200,12 @@ def _settle(
 
 @lean_kernel
 def find_nearest(
-    rows: np.ndarray,
+    rows: FullRows,
     centers: np.ndarray,
     rough: RoughCenters,
     sketched: SketchedCenters,
     drift: np.ndarray,
-    state: RowState,
+    state: SketchedRows,
     work: Scratch,
 ) -> int:
     """Update `state` for new centres, and return the number of full distances that it took.
@@ -211,15 +219,7 @@ def find_nearest(
         batch = active[first : first + BATCH]
         for turn in range(len(batch)):
             i = unsigned(batch[turn])
-            least[turn] = rough_squared(
-                rows,
-                i,
-                state.squares,
-                rough.values,
-                rough.squares,
-                unsigned(labels[i]),
-                factor_of(state.factors, i),
-            )
+            least[turn] = rough_squared(rows, i, rough, unsigned(labels[i]))
         for turn in range(len(batch)):
             i = unsigned(batch[turn])
             work.places[turn], work.slack[turn] = (
@@ -231,14 +231,12 @@ def find_nearest(
             work.limits[turn] = squared_limit(np.sqrt(least[turn]) * grow + rough.absolute + work.slack[turn])
             second[turn] = np.inf
 
-        n_items = _shortlist(rows, batch, state, sketched, work)
+        n_items = _shortlist(rows.values, batch, state, sketched, work)
         spent += len(batch) + n_items
         for at in range(n_items):
             turn, j = work.items[at] % BATCH, unsigned(sketched.members[unsigned(work.items[at] // BATCH)])
             i = unsigned(batch[turn])
-            squared = rough_squared(
-                rows, i, state.squares, rough.values, rough.squares, j, factor_of(state.factors, i)
-            )
+            squared = rough_squared(rows, i, rough, j)
             labels[i] += (j - labels[i]) * (squared < least[turn])
             second[turn] = min(second[turn], max(least[turn], squared))
             least[turn] = min(least[turn], squared)

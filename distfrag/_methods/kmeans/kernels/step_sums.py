@@ -1,12 +1,12 @@
 """A step's sums of rows by cluster: exact ones, which rows enter and leave, and those of the robust loss."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
-from distfrag._neighbours.kernels.codes import FullRows
 from distfrag._neighbours.kernels.distances import (
+    FullRows,
     exact_squared,
     factor_of,
     prefetch_row,
@@ -30,8 +30,11 @@ from distfrag._runtime.kernels.simd import (
     store,
 )
 
+if TYPE_CHECKING:
+    from distfrag._methods.kmeans.robust import ShiftedSums
+
 SAFE_WIDTHS = 30  # A cluster with a loss below so many widths needs no shift, which spares much rescaling.
-_NEGLIGIBLE = 600.0  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
+NEGLIGIBLE = 600.0  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
 _CHUNK = 16
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _INVERSE_FACTORIALS = tuple(float(1 / np.prod(np.arange(1, n + 1))) for n in range(13, 0, -1))
@@ -156,7 +159,7 @@ class Chunk(NamedTuple):
 
 
 @inline
-def _lower_reference(total: Any, j: int, loss: float) -> None:
+def _lower_reference(total: "ShiftedSums", j: int, loss: float) -> None:
     least = 0.0 if loss < SAFE_WIDTHS * total.width else loss
     if total.totals[j] > 0:
         fading = lane(_decay(splat((total.least[j] - least) / total.width, 16))[0], 0)
@@ -168,7 +171,12 @@ def _lower_reference(total: Any, j: int, loss: float) -> None:
 
 @lean_kernel
 def pull(
-    rows: FullRows, centers: np.ndarray, fine: FineCenters, members: Members, total: Any, chunk: Chunk
+    rows: FullRows,
+    centers: np.ndarray,
+    fine: FineCenters,
+    members: Members,
+    total: "ShiftedSums",
+    chunk: Chunk,
 ) -> None:
     """Add rows to a `ShiftedSums`, each with the weight exp(-squared distance / width).
 
@@ -209,7 +217,7 @@ def pull(
         while start < len(some):
             j, stop, pulled = unsigned(labels[unsigned(some[start])]), start, 0.0
             while stop < len(some) and labels[unsigned(some[stop])] == j:
-                weight = chunk.pulls[stop] if chunk.losses[stop] < _NEGLIGIBLE else 0.0
+                weight = chunk.pulls[stop] if chunk.losses[stop] < NEGLIGIBLE else 0.0
                 chunk.pulls[stop], pulled = weight * factor_of(rows.factors, some[stop]), pulled + weight
                 stop += 1
             total.totals[j] += pulled

@@ -1,7 +1,7 @@
-"""Codes: rows and centres rounded to a byte a value, each with a step of its own and a known error.
+"""Rows and centres *quantised* to a byte a value, each with a step of its own and a known error.
 
 By the triangle inequality, the distance between a row and a centre is within the sum of their two
-errors of the distance between their codes. Lengths are in the units of a `Frame`.
+errors of the distance between their quantised forms. Lengths are in the units of a `Frame`.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
 from distfrag._neighbours.kernels.distances import (
+    FullRows,
     RoughCenters,
     exact_squared,
     factor_of,
@@ -35,17 +36,18 @@ from distfrag._runtime.kernels.simd import (
     store,
 )
 
-WORD = 64  # Codes are padded to so many values, and centres to so many: the bits of a mask.
-ZERO_CODE = 128
-# The fields of a code's facts. A centre's OFFSET is an int32: minus its product with the origin's code.
+WORD = 64  # The bits of a mask. Rows are padded to a multiple of it, and so is the number of centres.
+ZERO_BYTE = 128
+MOST_VALUES = 1 << 18  # In a row. Beyond it, sums of squared bytes could overflow.
+# The columns of `facts`. A centre's OFFSET is an int32: minus its product with the origin's bytes.
 STEP, SQUARE, ERROR, OFFSET = range(4)
-# A squared distance in float32 is off by under 7 * 2^-24 of the two squared lengths, so a distance by
-# under the root of that of the lengths. The rest of this share covers all later rounding.
+# In float32, a squared distance is off by under 7 * 2^-24 times the sum of the two squared lengths. So a
+# distance is off by under 6.5e-4 times the sum of the lengths. The rest of this share covers later rounding.
 _ROUNDING = 7e-4
 _FEW = 16  # Rows that `decide` takes through one short loop after another.
 
 
-class Codes(NamedTuple):
+class Quantised(NamedTuple):
     values: np.ndarray  # (n, width) uint8
     facts: np.ndarray  # (n, 4) float32
 
@@ -58,21 +60,21 @@ class Rivals(NamedTuple):
 
 
 @lean_kernel
-def encode(
-    rows: np.ndarray, factors: np.ndarray, frame: Frame, are_centers: bool, codes: Codes, line: np.ndarray
+def quantise(
+    rows: np.ndarray, factors: np.ndarray, frame: Frame, are_centers: bool, out: Quantised, line: np.ndarray
 ) -> None:
-    """Round rows to ZERO_CODE plus or minus 127 at most. `line` is (width,) float32 zeros, as scratch."""
-    width, facts = len(line), codes.facts
-    levels = min(127, 2**31 // (256 * rows.shape[1])) if are_centers else 127  # Products must fit an int32.
+    """Round rows to ZERO_BYTE plus or minus 127 at most. `line` is (width,) float32 zeros, as scratch."""
+    width, facts = len(line), out.facts
+    most = min(127, 2**31 // (256 * rows.shape[1])) if are_centers else 127  # Products must fit an int32.
     for i in range(len(rows)):
-        if not center_row(rows, i, factor_of(factors, i), frame, line, 0) < 1e30:
-            codes.values[i], facts[i, STEP], facts[i, SQUARE], facts[i, ERROR] = ZERO_CODE, 0, 0, np.inf
+        if width > MOST_VALUES or not center_row(rows, i, factor_of(factors, i), frame, line, 0) < 1e30:
+            out.values[i], facts[i, STEP], facts[i, SQUARE], facts[i, ERROR] = ZERO_BYTE, 0, 0, np.inf
             continue
         largest = splat(np.float32(1e-12), 32)
         for s in range(0, width, 32):
             values = load(line, s, 32)
             largest = maximum(centers_reach(values) if are_centers else magnitude(values), largest)
-        step = np.float32(-lane_min(negated(largest)) / levels)
+        step = np.float32(-lane_min(negated(largest)) / most)
         per_step, lost, squares = (
             splat(np.float32(1 / step), 32),
             splat(np.float32(0), 32),
@@ -83,54 +85,48 @@ def encode(
             steps = rounded(values * per_step)
             gap, whole = multiply_add(steps, splat(-step, 32), values), convert(steps, np.int32)
             lost, squares = multiply_add(gap, gap, lost), squares + whole * whole
-            store(codes.values, i * width + s, convert(whole + splat(np.int32(ZERO_CODE), 32), np.uint8))
+            store(out.values, i * width + s, convert(whole + splat(np.int32(ZERO_BYTE), 32), np.uint8))
         square = np.float64(step) ** 2 * lane_sum(convert(squares, np.int64))
         facts[i, STEP], facts[i, SQUARE] = step, square
         facts[i, ERROR] = 1.01 * np.sqrt(lane_sum(lost)) + _ROUNDING * np.sqrt(square) + 1e-10
 
 
 @lean_kernel
-def copy_bytes(rows: np.ndarray, origin: np.ndarray, step: float, codes: Codes) -> None:
-    """Take uint8 rows as their own codes, about a whole `origin`. That is int16, and padded with zeros."""
+def copy_bytes(rows: np.ndarray, origin: np.ndarray, step: float, out: Quantised) -> None:
+    """Take uint8 rows as they are, about a whole `origin`. That is int16, and padded with zeros."""
     d, width = rows.shape[1], len(origin)
     for i in range(len(rows)):
         prefetch_row(rows, i + 4)
         for s in range(0, d - 15, 16):
-            store(codes.values, i * width + s, load(rows, i * d + s, 16))
+            store(out.values, i * width + s, load(rows, i * d + s, 16))
         for s in range(d - d % 16, d):
-            codes.values[i, s] = rows[i, s]
+            out.values[i, s] = rows[i, s]
     for i in range(len(rows)):
         squares = splat(np.int32(0), 16)
         for s in range(0, width, 32):
-            gap = convert(load(codes.values, i * width + s, 32), np.int16) - load(origin, s, 32)
+            gap = convert(load(out.values, i * width + s, 32), np.int16) - load(origin, s, 32)
             squares = squares + paired_products(gap, gap)
         square = step * step * lane_sum(convert(squares, np.int64))
-        codes.facts[i, STEP], codes.facts[i, SQUARE] = step, square
-        codes.facts[i, ERROR] = _ROUNDING * np.sqrt(square) + 1e-10
+        out.facts[i, STEP], out.facts[i, SQUARE] = step, square
+        out.facts[i, ERROR] = _ROUNDING * np.sqrt(square) + 1e-10
 
 
 @lean_kernel
-def lay_out(codes: Codes, origin_code: np.ndarray, panels: np.ndarray) -> None:
-    """Make centres' codes signed, in place, note their offsets, and copy them to int32 `panels`."""
-    width, (_, n_quads, panel) = len(origin_code), panels.shape
-    quads, offsets = codes.values.view(np.int32), codes.facts.view(np.int32)
-    for j in range(len(codes.values)):
+def lay_out(centers: Quantised, origin_bytes: np.ndarray, panels: np.ndarray) -> None:
+    """Make centres' bytes signed, in place, note their offsets, and copy them to int32 `panels`."""
+    width, (_, n_quads, panel) = len(origin_bytes), panels.shape
+    quads, offsets = centers.values.view(np.int32), centers.facts.view(np.int32)
+    for j in range(len(centers.values)):
         total = splat(np.int32(0), 16)
         for s in range(0, width, 32):
-            signed = convert(load(codes.values, j * width + s, 32), np.int16) - splat(np.int16(ZERO_CODE), 32)
-            total = total + paired_products(signed, load(origin_code, s, 32))
-            store(codes.values, j * width + s, convert(signed, np.uint8))
+            signed = convert(load(centers.values, j * width + s, 32), np.int16) - splat(
+                np.int16(ZERO_BYTE), 32
+            )
+            total = total + paired_products(signed, load(origin_bytes, s, 32))
+            store(centers.values, j * width + s, convert(signed, np.uint8))
         offsets[j, OFFSET] = -lane_sum(total)
         for quad in range(n_quads):
             panels[j // panel, quad, j % panel] = quads[j, quad]
-
-
-class FullRows(NamedTuple):
-    """A block as the full distances read it."""
-
-    values: np.ndarray
-    factors: np.ndarray
-    squares: np.ndarray  # Squared lengths, for 8-bit rows only.
 
 
 class Contest(NamedTuple):
@@ -157,12 +153,6 @@ def _exactly_nearest(rows: FullRows, i: int, centers: np.ndarray, own: int, riva
     return best
 
 
-@inline
-def _roughly(rows: FullRows, i: int, rough: RoughCenters, j: int) -> float:
-    factor = factor_of(rows.factors, i)
-    return rough_squared(rows.values, i, rows.squares, rough.values, rough.squares, j, factor)
-
-
 @lean_kernel
 def decide(
     rows: FullRows,
@@ -185,10 +175,11 @@ def decide(
         for at in range(size):
             prefetch_row(rows.values, rivals.rows[unsigned(starts[min(first + at + ahead, n_rows - 1)])])
             i = unsigned(rivals.rows[unsigned(starts[unsigned(first + at)])])
-            least[at], second[at], best[at] = _roughly(rows, i, rough, unsigned(labels[i])), np.inf, labels[i]
+            least[at] = rough_squared(rows, i, rough, unsigned(labels[i]))
+            second[at], best[at] = np.inf, labels[i]
         for at in range(starts[first], starts[first + size]):
             i, j = unsigned(rivals.rows[unsigned(at)]), unsigned(rivals.centers[unsigned(at)])
-            turn, last, squared = unsigned(turn + (i != last)), i, _roughly(rows, i, rough, j)
+            turn, last, squared = unsigned(turn + (i != last)), i, rough_squared(rows, i, rough, j)
             best[turn] += (j - best[turn]) * (squared < least[turn])
             second[turn] = min(second[turn], max(least[turn], squared))
             least[turn] = min(least[turn], squared)

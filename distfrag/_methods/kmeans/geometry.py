@@ -1,0 +1,124 @@
+"""How rows are compared with centres: by squared distance, by direction, or by Kullback divergence."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distfrag._data.rows.arrays import Rows, as_rows
+from distfrag._methods.kmeans.histograms import Divergences, Histograms
+from distfrag._methods.kmeans.labelling import Labeller
+from distfrag._methods.kmeans.lloyd import on_sphere
+from distfrag._neighbours.distances import euclidean_distances
+from distfrag._neighbours.kernels.tables import TwoNearest
+from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
+from distfrag._neighbours.search import Search
+from distfrag._runtime.errors import InputError
+
+
+class Geometry(ABC):
+    """Its functions of centres are picklable, and take the rows of one block."""
+
+    @abstractmethod
+    def rows(self, X: object) -> Rows:
+        """Return the user's X as rows that are checked as they are read."""
+
+    @abstractmethod
+    def as_centers(self, given: np.ndarray) -> np.ndarray:
+        """Bring the user's starting centres to where centres lie."""
+
+    @abstractmethod
+    def distance(self, losses: np.ndarray) -> np.ndarray:
+        """Return what `transform` and a store give for these losses."""
+
+    @abstractmethod
+    def width(self, scale: float) -> float:
+        """Return the w of the robust loss, w (1 - exp(-loss / w)), for a sigma or a tau."""
+
+    @abstractmethod
+    def labeller(self, centers: np.ndarray) -> Labeller: ...
+
+    @abstractmethod
+    def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]: ...
+
+    @abstractmethod
+    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]: ...
+
+
+def _two_nearest(search: Search, rows: np.ndarray) -> TwoNearest:
+    labels, squared = search.nearest(rows, min(2, len(search.centers)))
+    second = squared[:, 1] if len(search.centers) > 1 else np.full(len(rows), np.inf)
+    return TwoNearest(labels[:, 0], squared[:, 0], labels[:, -1], second)
+
+
+def _distances_on_sphere(centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return euclidean_distances(centers, unit_rows(rows))
+
+
+@dataclass(frozen=True)
+class Euclidean(Geometry):
+    """Squared distances between rows or, with `cosine`, between rows scaled to length one."""
+
+    cosine: bool
+
+    def rows(self, X: object) -> Rows:
+        return directed_rows(as_rows(X)) if self.cosine else as_rows(X)
+
+    def as_centers(self, given: np.ndarray) -> np.ndarray:
+        return on_sphere(given, unit_rows(with_directions(given, name="`init`"))) if self.cosine else given
+
+    def distance(self, losses: np.ndarray) -> np.ndarray:
+        return np.sqrt(losses)
+
+    def width(self, scale: float) -> float:
+        return 2 * scale**2
+
+    def labeller(self, centers: np.ndarray) -> Labeller:
+        return Search(centers, cosine=self.cosine).assign
+
+    def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return functools.partial(_distances_on_sphere if self.cosine else euclidean_distances, centers)
+
+    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]:
+        return functools.partial(_two_nearest, Search(centers, cosine=self.cosine))
+
+
+@dataclass(frozen=True)
+class Kullback(Geometry):
+    smoothing: float
+
+    def rows(self, X: object) -> Histograms:
+        return X if isinstance(X, Histograms) else Histograms(X, allow_zeros=self.smoothing > 0)
+
+    def as_centers(self, given: np.ndarray) -> np.ndarray:
+        totals = given.sum(axis=1, keepdims=True)
+        if given.min() < 0 or not 0 < totals.min() <= totals.max() < math.inf:
+            raise InputError(
+                "`init` has a negative value or a row of zeros; give a histogram for each cluster"
+            )
+        return given / totals
+
+    def distance(self, losses: np.ndarray) -> np.ndarray:
+        return losses
+
+    def width(self, scale: float) -> float:
+        return scale
+
+    def labeller(self, centers: np.ndarray) -> Labeller:
+        return Divergences(centers, self.smoothing).label
+
+    def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return Divergences(centers, self.smoothing).table
+
+    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]:
+        return Divergences(centers, self.smoothing).two_nearest
+
+
+def geometry_of(settings: Mapping[str, Any]) -> Geometry:
+    if settings["loss"] == "kl":
+        return Kullback(float(settings["smoothing"]))
+    return Euclidean(settings.get("metric") == "cosine")
