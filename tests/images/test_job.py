@@ -13,7 +13,7 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, StoreError, ingest, resources
-from distfrag._data.ingest import cutting as cut
+from distfrag._data.ingest import cutting, reading
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.store import open_store
@@ -123,8 +123,10 @@ def test_an_image_too_large_for_the_memory_is_refused_before_decoding(tmp_path):
 
 def test_stride_one_holds_a_few_blocks_and_decodes_once_a_task(tmp_path, monkeypatch):
     path, opened = save(tmp_path / "a.bmp", np.zeros((450, 450), np.uint8)), []
-    open_reader = cut.open_reader
-    monkeypatch.setattr(cut, "open_reader", lambda *arguments: opened.append(1) or open_reader(*arguments))
+    open_reader = reading.open_reader
+    monkeypatch.setattr(
+        reading, "open_reader", lambda *arguments: opened.append(1) or open_reader(*arguments)
+    )
     with resources(threads=1):
         ingest(path, tmp_path / "warm.zarr")
         tracemalloc.start()
@@ -165,7 +167,7 @@ def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp
         patch.setattr("distfrag._data.ingest.patch_passes._Writer.write_run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
-    monkeypatch.setattr(cut.Cutter, "cut", None)
+    monkeypatch.setattr(cutting.Cutter, "cut", None)
     with resources(threads=1):
         ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
     assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")

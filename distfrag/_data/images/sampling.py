@@ -2,52 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile, assemble
-from distfrag._data.images.tiling import Region, Tiling
+from distfrag._data.images.tiling import Region
+from distfrag._data.images.windows import Grid, Places, are_whole, copy_windows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import gather_pass
 
 _MOST_DRAWS = 1 << 22  # Places tried at once, where most of them touch nodata.
 
 
-@dataclass(frozen=True)
-class Places:
-    """The top left corners of windows."""
-
-    image: np.ndarray
-    top: np.ndarray
-    left: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.image)
-
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Places":
-        return Places(self.image[chosen], self.top[chosen], self.left[chosen])
-
-
-class Positions:
-    """All places in a collection, numbered. `grids` holds how many go down and across each stack."""
-
-    def __init__(self, tiling: Tiling, grids: np.ndarray) -> None:
-        self._first_images, self._grids = tiling.stack_starts, grids
-        self._starts = np.concatenate([[0], np.cumsum(tiling.stack_counts * grids.prod(axis=1))])
-        self.count = int(self._starts[-1])
-
-    def locate(self, numbers: np.ndarray) -> Places:
-        stack = np.searchsorted(self._starts, numbers, side="right") - 1
-        down, across = self._grids[stack].T
-        image, place = np.divmod(numbers - self._starts[stack], down * across)
-        return Places(self._first_images[stack] + image, *np.divmod(place, across))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Places:
-        return self.locate(sample_indices(self.count, count, rng))
+def _draw(grid: Grid, count: int, rng: np.random.Generator) -> Places:
+    return grid.locate(sample_indices(grid.count, count, rng))
 
 
 def _cut(shape: tuple[int, int], places: Places, tiles: list[Tile], pixels: bool) -> tuple:
@@ -57,12 +28,9 @@ def _cut(shape: tuple[int, int], places: Places, tiles: list[Tile], pixels: bool
         mine = slice(*np.searchsorted(places.image, [tile.core.first_image, tile.core.images.stop]))
         if mine.start == mine.stop:
             continue
-        at, extent = places[mine], tile.extent
-        index = at.image - extent.first_image, at.top - extent.top, at.left - extent.left
+        whole[mine] = are_whole(tile, places[mine], shape)
         if pixels:
-            windows.append(np.moveaxis(sliding_window_view(tile.pixels, shape, (1, 2)), 3, -1)[index])
-        if tile.valid is not None:
-            whole[mine] = sliding_window_view(tile.valid, shape, (1, 2))[index].all(axis=(1, 2))
+            windows.append(copy_windows(tile.pixels, places[mine].within(tile), shape))
     return np.concatenate(windows) if pixels else None, whole
 
 
@@ -108,13 +76,13 @@ def sample_windows(
     nearly all of them touch nodata.
     """
     shape = _shape(size)
-    positions = Positions(images.tiling, np.maximum(images.tiling.stack_shapes - shape + 1, 0))
-    places = positions.draw(count, rng)
+    grid = Grid(images.tiling.stack_counts, images.tiling.stack_shapes, shape)
+    places = _draw(grid, count, rng)
     windows, whole = read_windows(images, places, shape)
-    if whole.all() or len(places) == positions.count:
+    if whole.all() or len(places) == grid.count:
         return windows[whole], places[whole]
     enough = int(1.2 * count * count / max(1, whole.sum())) + 1000
-    places = positions.draw(max(count, min(_MOST_DRAWS, enough)), rng)
+    places = _draw(grid, max(count, min(_MOST_DRAWS, enough)), rng)
     places = places[_visit(images, places, shape, pixels=False)[1]]
     places = places[sample_indices(len(places), count, rng)]
     return read_windows(images, places, shape)[0], places
@@ -151,7 +119,7 @@ def sample_crops(images: Images, count: int, side: int, rng: np.random.Generator
 
     They come in the collection's order, and a square that is drawn twice is given once.
     """
-    middles = Positions(images.tiling, images.tiling.stack_shapes).draw(count, rng)
+    middles = _draw(Grid(images.tiling.stack_counts, images.tiling.stack_shapes, (1, 1)), count, rng)
     shapes = images.tiling.shapes_of(middles.image)
     sizes = np.minimum(shapes, side)
     corners = np.clip(np.column_stack([middles.top, middles.left]) - side // 2, 0, shapes - sizes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from distfrag._data.files.failures import printable
 from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.pixels import colour_channels, count_channels, marks_holes, store_type
 from distfrag._data.files.settings import Settings
+from distfrag._data.images.windows import Grid, Places
 from distfrag._runtime.errors import InputError
 
 _DRAWS_PER_STRATUM = 4096
@@ -19,15 +20,20 @@ _HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's.
 
 
 class Run(NamedTuple):
-    """One stack of one file, or the single pages of consecutive small files that are alike."""
+    """Consecutive `pages` of one stack of one file, or consecutive small files that are alike."""
 
     file: int
     n_files: int
     header: Header
+    pages: range  # They count from the stack's first.
 
     @property
     def n_pages(self) -> int:
-        return self.n_files * self.header.n_pages
+        return self.n_files * len(self.pages)
+
+    @property
+    def first_page(self) -> int:
+        return self.header.first_page + self.pages.start
 
 
 def is_small_picture(header: Header) -> bool:
@@ -42,18 +48,9 @@ def group_runs(contents: Sequence[Contents]) -> list[Run]:
         if is_small_picture(headers[0]):
             while stop < len(contents) and contents[stop].headers == headers:
                 stop += 1
-        runs += [Run(start, stop - start, header) for header in headers]
+        runs += [Run(start, stop - start, header, range(header.n_pages)) for header in headers]
         start = stop
     return runs
-
-
-class Windows(NamedTuple):
-    """Where some patches lie. `page` counts from the start of the run."""
-
-    run: np.ndarray
-    page: np.ndarray
-    top: np.ndarray
-    left: np.ndarray
 
 
 class Layout:
@@ -74,35 +71,32 @@ class Layout:
                 "sizes", self._framed_size, "pass `size` to cut patches of one size, or `resize`"
             )
 
-        frames, extents, header = frames[fits], extents[fits], self.runs[0].header
+        extents, header = extents[fits], self.runs[0].header
         self.size = settings.size or tuple(extents[0].tolist())
         self.n_channels, self.dtype = count_channels(header, settings), store_type(header, settings)
-        self._stride = np.array(settings.stride or (1, 1))
-        self._corners = frames[:, :2]
-        self._grids = (extents - self.size) // self._stride + 1
         pages = np.array([run.n_pages for run in self.runs], np.int64)
-        self._starts = np.concatenate([[0], np.cumsum(pages * self._grids.prod(axis=1))])
-        self.n_images, self.n_windows = int(pages.sum()), int(self._starts[-1])
+        self.first_images, self.n_images = np.cumsum(pages) - pages, int(pages.sum())
+        self._grid = Grid(pages, extents, self.size, settings.stride or (1, 1))
         self._draws = (
-            Draws.plan(self.n_windows, settings.samples, settings.seed) if settings.samples else None
+            Draws.plan(self._grid.count, settings.samples, settings.seed) if settings.samples else None
         )
-        self.n_chosen = settings.samples or self.n_windows
+        self.n_chosen = settings.samples or self._grid.count
 
     @property
     def patch_shape(self) -> tuple[int, ...]:
         return (*self.size, self.n_channels) if self.n_channels > 1 else self.size
 
-    def locate(self, start: int, stop: int) -> Windows:
+    def locate(self, start: int, stop: int) -> Places:
         """Return the chosen windows from number `start` to `stop`."""
-        numbers = self._draws.take(start, stop) if self._draws else np.arange(start, stop)
-        run = np.searchsorted(self._starts, numbers, side="right") - 1
-        line, column = np.divmod(numbers - self._starts[run], self._grids[run, 1])
-        page, row = np.divmod(line, self._grids[run, 0])
-        top = self._corners[run, 0] + row * self._stride[0]
-        return Windows(run, page, top, self._corners[run, 1] + column * self._stride[1])
+        places = self._grid.locate(self._draws.take(start, stop) if self._draws else np.arange(start, stop))
+        top, left = (self.settings.frame or (0, 0))[:2]
+        return places.counted_from(0, -top, -left)
+
+    def runs_of(self, images: np.ndarray | Sequence[int]) -> np.ndarray:
+        return np.searchsorted(self.first_images, images, side="right") - 1
 
     def _name(self, run: Run) -> str:
-        page = f" (page {run.header.first_page})" if run.header.first_page else ""
+        page = f" (page {run.first_page})" if run.first_page else ""
         return printable(self.entries[run.file].name) + page
 
     def _nothing_fits(self, runs: Sequence[Run], extents: np.ndarray) -> InputError:
@@ -147,11 +141,11 @@ class Layout:
         top, left, bottom, right = framed(header, self.settings)
         return f"{bottom - top}x{right - left}"
 
-    def _check_same(self, what: str, describe: Callable[[Header], Any], cure: str) -> None:
+    def _check_same(self, what: str, describe: Callable[[Header], str], cure: str) -> None:
         first = self.runs[0]
         expected = describe(first.header)
         if differing := [run for header, run in self.kinds.items() if describe(header) != expected]:
-            other = min(differing, key=lambda run: (run.file, run.header.first_page))
+            other = min(differing, key=lambda run: (run.file, run.first_page))
             raise InputError(
                 f"the images have mixed {what}: {self._name(first)} is {expected} and "
                 f"{self._name(other)} is {describe(other.header)}; {cure}"

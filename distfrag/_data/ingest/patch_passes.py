@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distfrag._data.images.windows import Kept
 from distfrag._data.ingest.cutting import Cutter, Patches, join
 from distfrag._data.ingest.layout import Layout
 from distfrag._runtime.blocks import Block, Source
@@ -34,15 +35,19 @@ def block_rows(layout: Layout) -> int:
     return rows_per_block(layout.patch_shape, layout.dtype)
 
 
-def thread_total(plan: MemoryPlan) -> int:
+def _thread_total(plan: MemoryPlan) -> int:
     client = active_client()
     return plan.threads if client is None else max(1, sum(client.nthreads().values()))
 
 
+def blocks_per_task(n_blocks: int, plan: MemoryPlan) -> int:
+    """No chunk depends on how blocks are grouped into tasks, so that may suit the workers."""
+    n_tasks = _TASKS_PER_THREAD * _thread_total(plan)
+    return min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // n_tasks))
+
+
 def _runs_of_blocks(n_rows: int, rows: int, plan: MemoryPlan) -> Source:
-    """Group blocks into tasks. No chunk depends on the grouping, so it may suit the workers."""
-    n_blocks, n_tasks = -(-n_rows // rows), _TASKS_PER_THREAD * thread_total(plan)
-    return Source(n_rows, rows * min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // n_tasks)))
+    return Source(n_rows, rows * blocks_per_task(-(-n_rows // rows), plan))
 
 
 def count_kept(layout: Layout, plan: MemoryPlan) -> np.ndarray:
@@ -63,7 +68,7 @@ def _count_run(layout: Layout, run: Block) -> np.ndarray:
 class _Writer:
     layout: Layout
     arrays: dict[str, StoredArray]
-    kept_before: np.ndarray | None  # Rows of the store before each block of windows, if some are dropped.
+    kept: Kept | None  # If some windows are dropped.
     resumed: bool
     part_rows: int | None  # If blocks are first cut in parts.
 
@@ -79,7 +84,7 @@ class _Writer:
     def write_run(self, run: Block) -> None:
         rows = self.arrays["patches"].chunk_rows
         with Cutter(self.layout) as cutter:
-            cut = cutter.cut if self.kept_before is None else functools.lru_cache(1)(cutter.cut)
+            cut = cutter.cut if self.kept is None else functools.lru_cache(1)(cutter.cut)
             for start in range(run.start, run.stop, rows):
                 index, stop = start // rows, min(start + rows, run.stop)
                 if not self._is_written(index):
@@ -93,16 +98,13 @@ class _Writer:
         return self.resumed and all(array.has_chunk(index) for array in self.arrays.values())
 
     def _cut_rows(self, cut: Callable[[int, int], Patches], start: int, stop: int) -> Patches:
-        if self.kept_before is None:
+        if self.kept is None:
             return cut(start, stop)
-        rows, parts = block_rows(self.layout), []
-        while start < stop:
-            index = int(np.searchsorted(self.kept_before, start, side="right")) - 1
-            before, after = self.kept_before[index : index + 2].tolist()
-            kept = cut(index * rows, min((index + 1) * rows, self.layout.n_chosen))
-            parts.append(kept.pick(np.arange(start, min(stop, after)) - before))
-            start = after
-        return join(parts)
+        rows, n_chosen = block_rows(self.layout), self.layout.n_chosen
+        pieces = self.kept.pieces(start, stop)
+        return join(
+            [cut(block * rows, min((block + 1) * rows, n_chosen)).pick(piece) for block, piece in pieces]
+        )
 
     def _part_name(self, index: int) -> str:
         return f"{_PARTS}/{self.part_rows}.{index}"
@@ -124,7 +126,7 @@ class _Writer:
 
 def _part_rows(layout: Layout, patches: StoredArray, plan: MemoryPlan) -> int | None:
     """Return a size of part if blocks are too few for the workers and costly to decode, as samples are."""
-    n_rows, n_tasks = patches.shape[0], _TASKS_PER_THREAD * thread_total(plan)
+    n_rows, n_tasks = patches.shape[0], _TASKS_PER_THREAD * _thread_total(plan)
     pixels = sum(run.n_pages * run.header.height * run.header.width for run in layout.runs)
     n_parts = min(n_tasks, n_rows, layout.n_images, pixels // _PIXELS_PER_PART)
     return -(-n_rows // n_parts) if n_parts >= 2 * patches.n_chunks else None
@@ -139,9 +141,8 @@ def write_patches(
     resumed: bool,
 ) -> None:
     patches = arrays["patches"]
-    kept_before = None if kept is None else np.concatenate([[0], np.cumsum(kept)])
     part_rows = _part_rows(layout, patches, plan) if kept is None else None
-    writer = _Writer(layout, arrays, kept_before, resumed, part_rows)
+    writer = _Writer(layout, arrays, None if kept is None else Kept(kept), resumed, part_rows)
     if part_rows:
         run_pass(Source(patches.shape[0], part_rows), writer.cut_part, title="cutting patches", plan=plan)
     source = _runs_of_blocks(patches.shape[0], patches.chunk_rows, plan)

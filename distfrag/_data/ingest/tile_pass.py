@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,15 +12,12 @@ from distfrag._data.files.pixels import may_have_holes
 from distfrag._data.images.store import TiledArray
 from distfrag._data.images.tiling import Tiling, tile_side
 from distfrag._data.ingest.layout import Layout, Run
-from distfrag._data.ingest.patch_passes import thread_total
+from distfrag._data.ingest.patch_passes import blocks_per_task
 from distfrag._data.ingest.reading import RegionReader, span_shape
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.output import Output
-
-_TASKS_PER_THREAD = 4
-_LONG_RUN = 64  # Blocks.
 
 
 def tiling_of(layout: Layout) -> Tiling:
@@ -43,12 +39,10 @@ class _Spans:
         left = 0 if in_row and height > side else region.left // width * width
         return int(self._tiling.blocks_at(region.first_image, region.top // height * height, left))
 
-    def runs(self, n_threads: int) -> list[int]:
+    def runs(self, plan: MemoryPlan) -> list[int]:
         """Return where each task starts. No chunk depends on it, so it may suit the workers."""
         n_blocks = self._tiling.n_blocks
-        length = min(
-            max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // (_TASKS_PER_THREAD * n_threads))
-        )
+        length = blocks_per_task(n_blocks, plan)
         return sorted({self.first_block(block, in_row=True) for block in range(0, n_blocks, length)})
 
 
@@ -90,7 +84,7 @@ def write_tiles(output: Output, layout: Layout, tiling: Tiling, plan: MemoryPlan
     has_mask = any(may_have_holes(header, layout.settings) for header in layout.kinds)
     valid = TiledArray.declare(output, "valid", tiling, bool) if has_mask else None
     spans = _Spans(layout.runs, tiling)
-    edges = [*spans.runs(thread_total(plan)), tiling.n_blocks]
+    edges = [*spans.runs(plan), tiling.n_blocks]
     writer = _Writer(layout, tiling, spans, edges, pixels, valid, output.resumed)
     tasks = Source(len(edges) - 1, 1)
     return run_pass(tasks, writer, operator.add, title="writing tiles", plan=plan, blocks_per_task=1)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from distfrag._data.images.sampling import Places, Positions
 from distfrag._data.images.store import StoredImages
 from distfrag._data.images.strips import Recent, Strips
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
+from distfrag._data.images.windows import Grid, Kept, Places, are_whole, copy_windows
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.passes import gather_pass
@@ -17,28 +17,15 @@ from distfrag._runtime.stores.arrays import rows_per_block
 _CACHE_SHARE = 0.25  # Of what a job may cache. It comes out of the margin that the job's own plan leaves.
 
 
-def _copy_windows(tile: Tile, places: Places, size: tuple[int, int]) -> np.ndarray:
-    """Return (window, y), whose elements are whole lines of pixels: NumPy copies each at once."""
-    count, height, width, _ = tile.pixels.shape
-    per_column, per_row, per_image = np.cumprod([tile.pixels[0, 0, 0].nbytes, width, height]).tolist()
-    shape = count, height - size[0] + 1, width - size[1] + 1, size[0]
-    line = np.dtype((np.void, size[1] * per_column))
-    windows = np.ndarray(shape, line, tile.pixels, strides=(per_image, per_row, per_column, per_row))
-    extent = tile.extent
-    return windows[places.image - extent.first_image, places.top - extent.top, places.left - extent.left]
-
-
 class WindowGrid:
     """Making one takes a pass over the masks, if the images have nodata."""
 
     def __init__(self, images: StoredImages, size: tuple[int, int], stride: tuple[int, int]) -> None:
-        self._tiling, self._size, self._stride, self._dtype = images.tiling, size, stride, images.dtype
-        grids = np.maximum((images.tiling.stack_shapes - size) // stride + 1, 0)
-        self._positions = Positions(images.tiling, grids)
-        self.too_small = int(images.tiling.stack_counts[~grids.all(axis=1)].sum())
+        self._tiling, self._size, self._dtype = images.tiling, size, images.dtype
+        self.grid = Grid(images.tiling.stack_counts, images.tiling.stack_shapes, size, stride)
         self.patch_shape = (*size, images.n_channels) if images.n_channels > 1 else size
         self.block_rows = rows_per_block(self.patch_shape, images.dtype)
-        self.n_on_grid = self.count = self._positions.count
+        self.count = self.grid.count
 
         has_nodata = bool(images.store.summary["nodata_pixels"])
         plan = plan_memory("cutting patches")
@@ -47,19 +34,14 @@ class WindowGrid:
         self._pixels = Strips(images.tiling, images.read_block, *room)
         self._masks = Strips(images.tiling, images.read_masks, *room)
         self._recently_kept = Recent(4 * plan.threads)
-        self._kept_before: np.ndarray | None = None  # For each block of the whole grid.
+        self._numbering: Kept | None = None
         if self.count and has_nodata:
-            grid = Source(self.n_on_grid, self.block_rows)
-            kept = gather_pass(grid, self._count_kept, title="finding nodata", minor=True)
-            self._kept_before = np.concatenate([[0], np.cumsum(kept)])
-            self.count = int(self._kept_before[-1])
-
-    def _on_grid(self, numbers: np.ndarray) -> Places:
-        at = self._positions.locate(numbers)
-        return Places(at.image, at.top * self._stride[0], at.left * self._stride[1])
+            blocks = Source(self.grid.count, self.block_rows)
+            self._numbering = Kept(gather_pass(blocks, self._count_kept, title="finding nodata", minor=True))
+            self.count = self._numbering.count
 
     def _numbers(self, index: int) -> np.ndarray:
-        return np.arange(index * self.block_rows, min((index + 1) * self.block_rows, self.n_on_grid))
+        return np.arange(index * self.block_rows, min((index + 1) * self.block_rows, self.grid.count))
 
     def _by_tile(self, strips: Strips, places: Places) -> Iterator[tuple[np.ndarray, Tile]]:
         """Yield the indices of some of the places, and a tile that holds their windows."""
@@ -92,10 +74,9 @@ class WindowGrid:
         """Return the numbers of those windows of a block of the whole grid that touch no nodata."""
         if (kept := self._recently_kept.get(index)) is None:
             numbers = self._numbers(index)
-            places, is_whole = self._on_grid(numbers), np.ones(len(numbers), bool)
+            places, is_whole = self.grid.locate(numbers), np.ones(len(numbers), bool)
             for chosen, tile in self._by_tile(self._masks, places):
-                if tile.valid is not None:
-                    is_whole[chosen] = _copy_windows(tile, places[chosen], self._size).view(bool).all(axis=1)
+                is_whole[chosen] = are_whole(tile, places[chosen], self._size)
             self._recently_kept.put(index, kept := numbers[is_whole])
         return np.asarray(kept)
 
@@ -103,25 +84,21 @@ class WindowGrid:
         return len(self._kept(block.index))
 
     def places(self, index: int) -> Places:
-        if (before := self._kept_before) is None:
-            return self._on_grid(self._numbers(index))
+        if (kept := self._numbering) is None:
+            return self.grid.locate(self._numbers(index))
         start = index * self.block_rows
-        stop, parts = min(start + self.block_rows, self.count), []
-        while start < stop:
-            block = int(np.searchsorted(before, start, side="right")) - 1
-            numbers = self._numbers(block)
-            if before[block + 1] - before[block] < len(numbers):
-                numbers = self._kept(block)
-            parts.append(numbers[start - before[block] : stop - before[block]])
-            start = before[block + 1]
-        return self._on_grid(np.concatenate(parts))
+        parts = [
+            (self._numbers if kept.counts[block] == self.block_rows else self._kept)(block)[piece]
+            for block, piece in kept.pieces(start, min(start + self.block_rows, self.count))
+        ]
+        return self.grid.locate(np.concatenate(parts))
 
     def patches(self, index: int) -> np.ndarray:
         places = self.places(index)
         patches = np.empty((len(places), *self.patch_shape), self._dtype)
         for chosen, tile in self._by_tile(self._pixels, places):
-            windows = _copy_windows(tile, places[chosen], self._size)
-            windows = windows.view(self._dtype).reshape(-1, *self.patch_shape)
+            windows = copy_windows(tile.pixels, places[chosen].within(tile), self._size)
+            windows = windows.reshape(-1, *self.patch_shape)
             if len(chosen) == len(places):
                 return windows
             patches[chosen] = windows

@@ -45,7 +45,7 @@ def _checked_grid(
         )
     shape = size or tuple(shapes[0].tolist())
     windows = WindowGrid(images, shape, stride or shape)
-    if not windows.n_on_grid:
+    if not windows.grid.count:
         raise InputError(
             f"a patch of {shape[0]}x{shape[1]} is larger than every image "
             f"({describe(shapes.min(axis=1).argmax())}); lower `size`"
@@ -64,10 +64,10 @@ def windows_of(store: Store, size: Pair = None, stride: Pair = None) -> Rows:
     size, stride = pair("size", size), pair("stride", stride)
     windows = _checked_grid(StoredImages(store), size, stride)
     count, shape, block_rows = windows.count, windows.patch_shape, min(windows.block_rows, windows.count)
-    if windows.too_small:
-        _log.warning("images smaller than a patch, which are left out: %d", windows.too_small)
-    if count < windows.n_on_grid:
-        _log.info("patches that touch nodata, which are left out: %d", windows.n_on_grid - count)
+    if windows.grid.too_small:
+        _log.warning("images smaller than a patch, which are left out: %d", windows.grid.too_small)
+    if count < windows.grid.count:
+        _log.info("patches that touch nodata, which are left out: %d", windows.grid.count - count)
     reading = {**reading_of(store), "size": size and list(size), "stride": size and list(stride or size)}
     columns = computed_columns(PLACE, functools.partial(_locate, windows, Sources(store)), count, block_rows)
     dims = ("patch", *patch_dims(shape))
