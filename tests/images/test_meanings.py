@@ -5,9 +5,12 @@ import json
 import imagecodecs
 import numpy as np
 import pytest
+import rasterio
+import rasterio.shutil
 import tifffile
 import xarray
 import zarr
+from PIL import Image
 
 from distfrag import InputError, ingest
 from tests.images.making import assert_same, noise, notes, pages, run, save
@@ -25,7 +28,6 @@ def assert_right_half_is_kept(path, image, **options):
 
 
 def write_with_gdal(path, image, mask=None, colours=None, inside=True, **profile):
-    rasterio = pytest.importorskip("rasterio")
     bands = np.moveaxis(np.atleast_3d(image), -1, 0)
     place = {**GEO, "transform": rasterio.Affine(*GEO["transform"])}
     profile = {"height": 32, "width": 32, "count": len(bands), "dtype": image.dtype, **place, **profile}
@@ -87,10 +89,8 @@ def test_coordinates_are_no_images_but_name_the_axes_and_place_them(tmp_path):
     assert "south to north" in notes(result)
     placement = json.loads(result["image_placement"][0])
     assert (placement["pixel_size"], placement["unit"]) == ([0.5, 0.25], "degree")
-    rasterio = pytest.importorskip("rasterio")
-    tifffile.imwrite(tmp_path / "back.tif", GREY, extratags=placement["geotiff"])
-    with rasterio.open(tmp_path / "back.tif") as file:
-        assert (file.crs.to_epsg(), file.xy(2, 4)) == (4326, (11, 51))
+    assert rasterio.CRS.from_wkt(placement["crs"]).to_epsg() == 4326
+    assert rasterio.transform.xy(rasterio.Affine(*placement["transform"]), 2, 4) == (11, 51)
 
 
 @pytest.mark.parametrize(("name", "inside"), [("a.tif", True), ("a.tif", False), ("a.png", False)])
@@ -164,21 +164,61 @@ def test_nodata_in_an_aux_file_is_applied_and_its_statistics_change_nothing(tmp_
     (tmp_path / "a.tif.aux.xml").write_text(band.format("<Histograms/>"))
     assert_same(run(path)["file_stamp"], stamp)
     (tmp_path / "a.tif.aux.xml").write_text(band.format("<NoDataValue>0.0E+00</NoDataValue><Scale>2</Scale>"))
-    assert_right_half_is_kept(path, image)
+    assert_right_half_is_kept(path, image * np.float32(2))
     assert "scale and offset" in notes(run(path, nodata=0))
 
 
-def test_georeferencing_is_kept_and_gdal_scale_is_noted(tmp_path):
-    rasterio = pytest.importorskip("rasterio")
-    with rasterio.open(write_with_gdal(tmp_path / "a.tif", GREY), "r+") as file:
-        file.scales = [0.01]
-    result = run(tmp_path / "a.tif")
-    assert "scale and offset were not applied" in notes(result)
-    placement = json.loads(result["image_placement"][0])
-    assert (placement["pixel_size"], placement["unit"]) == ([20, 10], "meter")
-    tifffile.imwrite(tmp_path / "back.tif", GREY, extratags=placement["geotiff"])
-    with rasterio.open(tmp_path / "back.tif") as file:
-        assert (file.crs.to_string(), file.transform[:6]) == tuple(GEO.values())
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_gdals_scale_and_offset_are_applied_to_each_band(tmp_path, name):
+    stored = np.where(RIGHT_HALF[..., None], COLOUR | 1, 0).astype("u2")
+    with rasterio.open(write_with_gdal(tmp_path / "b.tif", stored, nodata=0), "r+") as file:
+        file.scales, file.offsets = [0.5, 2, 1], [-1, 0, 100]
+    rasterio.shutil.copy(tmp_path / "b.tif", tmp_path / name)
+    expected = np.float32(stored * [0.5, 2, 1] + [-1, 0, 100])
+    assert_same(
+        pages(tmp_path / name, size=16, nodata="drop")[..., :3], [expected[:16, 16:], expected[16:, 16:]]
+    )
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize(("stated", "stored"), [("-3.40282e+38", -3.4028235e38), ("-9999.901", -9999.9)])
+def test_nodata_that_was_stated_in_few_digits(tmp_path, byteorder, stated, stored):
+    image = np.where(RIGHT_HALF, GREY, stored).astype("f4")
+    tifffile.imwrite(tmp_path / "a.tif", image, byteorder=byteorder, extratags=[(42113, "s", 0, stated)])
+    assert_right_half_is_kept(tmp_path / "a.tif", image)
+
+
+def test_a_colour_that_gdal_calls_nodata(tmp_path):
+    image = np.where(RIGHT_HALF[..., None], COLOUR, np.uint8([255, 0, 7]))
+    with rasterio.open(write_with_gdal(tmp_path / "a.tif", image), "r+") as file:
+        file.update_tags(NODATA_VALUES="255 0 7")
+    assert_right_half_is_kept(tmp_path / "a.tif", image)
+
+
+def test_one_empty_band_of_a_satellite_scene_empties_the_pixel(tmp_path):
+    image = noise(32, 32, 5, dtype="u2") | 1
+    image[~RIGHT_HALF, 3] = 0
+    assert_right_half_is_kept(write_with_gdal(tmp_path / "a.tif", image, nodata=0), image)
+
+
+def test_an_aux_file_names_an_index_of_a_pictures_palette(tmp_path):
+    indices, colours = np.where(RIGHT_HALF, GREY % 2, 2).astype(np.uint8), [2, 2, 2, 9, 8, 7, 9, 8, 7]
+    picture = Image.fromarray(indices)
+    picture.putpalette(colours)
+    picture.save(tmp_path / "a.png")
+    band = '<PAMRasterBand band="1"><NoDataValue>2</NoDataValue></PAMRasterBand>'
+    (tmp_path / "a.png.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    assert_right_half_is_kept(tmp_path / "a.png", np.uint8(colours).reshape(3, 3)[indices])
+    (tmp_path / "a.png.aux.xml").write_text(f"<PAMDataset>{band}")
+    with pytest.raises(InputError, match=r"\.aux\.xml file is damaged"):
+        run(tmp_path)
+
+
+def test_imagejs_calibration_is_applied(tmp_path):
+    signed = noise(8, 8, dtype="i2")
+    stored = (signed.astype(int) + 32768).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", stored, imagej=True, metadata={"cf": 0, "c0": -32768.0, "c1": 1.0})
+    assert_same(pages(tmp_path), [signed.astype("f4")])
 
 
 @pytest.mark.parametrize(
@@ -191,7 +231,10 @@ def test_georeferencing_is_kept_and_gdal_scale_is_noted(tmp_path):
 def test_a_microscope_states_its_pixel_size(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", GREY, **options)
     placement = json.loads(run(tmp_path)["image_placement"][0])
-    assert placement == {"pixel_size": [0.5, 0.25], "unit": "micrometer", "geotiff": []}
+    assert {key: value for key, value in placement.items() if value} == {
+        "pixel_size": [0.5, 0.25],
+        "unit": "micrometer",
+    }
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -124,6 +124,11 @@ def test_hdf5_that_needs_something_else_says_what(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_virtual_dataset("data", layout)
     assert_same(pages(tmp_path / "a.h5"), STACK)
+    with h5py.File(tmp_path / "part.h5", "a") as file:
+        assert_same(pages(tmp_path / "a.h5"), STACK)
+        file.move("data", "other")
+    with pytest.raises(InputError, match=r"part\.h5::data, which is not there"):
+        run(tmp_path / "a.h5")
     (tmp_path / "part.h5").unlink()
     with pytest.raises(InputError, match=r"part\.h5, which is not there"):
         run(tmp_path / "a.h5")
@@ -131,6 +136,16 @@ def test_hdf5_that_needs_something_else_says_what(tmp_path):
         file.create_dataset("data", data=STACK, compression=65_000, allow_unknown_filter=True)
     with pytest.raises(InputError, match="install hdf5plugin"):
         run(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("terms", [{}, {"mode": "a"}, {"locking": False}, {"locking": True}, {"swmr": True}])
+def test_hdf5_that_the_caller_has_open_is_read(tmp_path, terms):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        file["data"] = STACK
+    with h5py.File(tmp_path / "a.h5", **terms) as file:
+        assert_same(pages(tmp_path), STACK)
+        assert_same(file["data"][:], STACK)
 
 
 def test_tables_and_models_beside_images_are_passed_over(tmp_path):

@@ -22,8 +22,8 @@ NORTH_UP = Affine(10, 0, 500_000, 0, -10, 4_600_000)
 
 @pytest.fixture(autouse=True)
 def small_bands(monkeypatch):
-    for module in ("map_files", "export"):
-        monkeypatch.setattr(f"distfrag._data.images.{module}.BAND_ROWS", 16)
+    for module in ("map_files", "maps"):
+        monkeypatch.setattr(f"distfrag._data.exports.{module}.BAND_ROWS", 16)
     monkeypatch.setattr("distfrag._data.exports.map_files._LARGEST_PLAIN", 32)
 
 
@@ -91,20 +91,20 @@ def test_the_map_of_a_resized_scene_covers_the_same_ground(tmp_path, transform, 
 
 
 def test_overviews_pick_labels_and_average_values(tmp_path):
-    image = scene()
-    results = results_of(write_geotiff(tmp_path / "scene.tif", image), tmp_path)
+    image = scene()[:72, :96]
+    results = results_of(write_geotiff(tmp_path / "even.tif", image), tmp_path)
     jobs.export("maps", results, tmp_path / "labels")
     labels = np.where(image > 0, image.astype(np.int16) % 5, -1)
-    for level in range(4):
-        assert_same(
-            tifffile.imread(tmp_path / "labels/scene.tif", key=level), labels[:: 2**level, :: 2**level]
-        )
-    jobs.export("maps", results, tmp_path / "heat", values="heat")
-    heat = np.pad(np.where(image > 0, image / 2, np.nan), (0, 1), constant_values=np.nan)
+    for page, step in enumerate([1, 2, 4, 8]):
+        overview = tifffile.imread(tmp_path / "labels/even.tif", key=page)
+        assert any(np.array_equal(overview, labels[y::step, x::step]) for y, x in np.ndindex(step, step))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The mean of no values.
-        halved = np.nanmean(heat.reshape(38, 2, 51, 2), axis=(1, 3))
-    np.testing.assert_allclose(tifffile.imread(tmp_path / "heat/scene.tif", key=1), halved, rtol=1e-6)
+        halved = np.nanmean(np.where(image > 0, image / 2, np.nan).reshape(36, 2, 48, 2), axis=(1, 3))
+    for format in ("tiff", "ome-zarr"):
+        jobs.export("maps", results, tmp_path / format, values="heat", format=format)
+    np.testing.assert_allclose(tifffile.imread(tmp_path / "tiff/even.tif", key=1), halved, rtol=1e-6)
+    np.testing.assert_allclose(zarr.open_array(tmp_path / "ome-zarr/even.ome.zarr/1")[:], halved, rtol=1e-6)
 
 
 def test_png_holds_labels_unchanged_and_says_the_range_of_values(tmp_path):

@@ -1,30 +1,29 @@
 """One map as a TIFF, PNG or OME-Zarr file, written band by band."""
 
+import errno
 import json
-import math
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, Any
+from pathlib import Path
 
-import imagecodecs
 import numcodecs
 import numpy as np
 import tifffile
+import zarr
 
-from distfrag._data.files.formats.placement import Placement
+from distfrag._data.files.formats import gdal
+from distfrag._data.files.formats.placement import METRES, Placement
+from distfrag._data.files.sidecars import DETAILS
 from distfrag._data.images.maps import nodata_value
-from distfrag._runtime.stores.arrays import encode_numbers
 from distfrag._runtime.stores.folder import Folder
+from distfrag._runtime.stores.folder_destination import Files
+from distfrag._runtime.stores.store import digest
 
 BAND_ROWS = 512  # And the side of a file's tiles.
-PALETTE_LEVELS = 255  # The last entry of a PNG's palette is for nodata.
-
+GDAL_CACHE_BYTES = 16 << 20
+_PALETTE_COLOURS = 255  # The last entry of a PNG's palette is for nodata.
 _LARGEST_PLAIN = 2 * BAND_ROWS  # The side of a map that needs neither tiles nor overviews.
-_BIG_TIFF_BYTES = 2**31  # Overviews add a third, and noise does not compress.
-_GDAL_NODATA = 42113
-_PER_CENTIMETRE = {"angstrom": 1e8, "nanometer": 1e7, "micrometer": 1e4, "millimeter": 10, "centimeter": 1}
-_PER_CENTIMETRE |= {"meter": 0.01, "inch": 1 / 2.54}
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Raster:
     placement: Placement
     bands: Iterable[np.ndarray]
 
-    def level_shapes(self) -> list[tuple[int, int]]:
+    def resolutions(self) -> list[tuple[int, int]]:
         """Return the shape of the map and those of its overviews, each half the last."""
         shapes = [self.shape]
         while max(self.shape) > _LARGEST_PLAIN and max(shapes[-1]) > BAND_ROWS:
@@ -59,92 +58,96 @@ def _halve(band: np.ndarray) -> np.ndarray:
         return np.divide(total, count, out=total)
 
 
-class _Spool:
-    """The next overview, kept in a temporary file while the level above it is written."""
-
-    def __init__(self, file: IO[bytes], width: int, dtype: np.dtype) -> None:
-        self._file, self._width, self._dtype = file, width, dtype
-        self._sizes: list[int] = []
-        self._start = file.seek(0, 2)
-
-    def passing(self, bands: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for band in bands:
-            content = encode_numbers(_halve(band))
-            self._file.seek(0, 2)
-            self._sizes.append(self._file.write(content))
-            yield band
-
-    def bands(self) -> Iterator[np.ndarray]:
-        position = self._start
-        for first in range(0, len(self._sizes), 2):
-            self._file.seek(position)
-            halves = [
-                imagecodecs.blosc_decode(self._file.read(size), numthreads=1)
-                for size in self._sizes[first : first + 2]
-            ]
-            position = self._file.tell()
-            yield np.frombuffer(b"".join(halves), self._dtype).reshape(-1, self._width)
+def _is_shift(place: Placement) -> bool:
+    """Say whether a place is only a scale and a translation, as a microscope's stage gives."""
+    if not place.transform or place.crs:
+        return False
+    across, skew, _, shear, down, _ = place.transform
+    return min(across, down) > 0 and skew == shear == 0
 
 
-def _levels(raster: Raster, scratch: str | None) -> Iterator[tuple[tuple[int, int], Iterable[np.ndarray]]]:
-    """Yield the shape and the bands of each level. Use up one before asking for the next."""
-    shapes, bands = raster.level_shapes(), raster.bands
-    if len(shapes) == 1:
-        yield raster.shape, bands
-        return
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for shape in shapes[:-1]:
-            spool = _Spool(file, -(-shape[1] // 2), raster.dtype)
-            yield shape, spool.passing(bands)
-            bands = spool.bands()
-        yield shapes[-1], bands
+def keeps_place(format: str, place: Placement) -> bool:
+    return format == "tiff" or not place.has_position or (format == "ome-zarr" and _is_shift(place))
 
 
-def _tiff_tags(raster: Raster) -> dict[str, Any]:
-    placement = raster.placement
-    tags: dict[str, Any] = {"extratags": list(placement.geotiff)}
-    if placement.pixel_size and placement.unit in _PER_CENTIMETRE and not placement.geotiff:
-        resolution = tuple(_PER_CENTIMETRE[placement.unit] / size for size in placement.pixel_size[::-1])
-        if max(resolution) < 2**32:  # The most that the tag holds.
-            tags |= {"resolution": resolution, "resolutionunit": "centimeter"}
-    return tags
+def _resolution_tags(place: Placement) -> dict[str, float]:
+    """A size that is not on Earth goes into TIFF's own tags, as pixels a centimetre."""
+    if not place.pixel_size or place.unit not in METRES or place.crs:
+        return {}
+    down, across = (0.01 / (METRES[place.unit] * size) for size in place.pixel_size)
+    tags = {"TIFFTAG_XRESOLUTION": across, "TIFFTAG_YRESOLUTION": down, "TIFFTAG_RESOLUTIONUNIT": 3}
+    return tags if max(down, across) < 2**32 else {}  # The most that the tag holds.
 
 
-def write_tiff(path: str, raster: Raster, scratch: str | None = None) -> None:
-    is_tiled = len(raster.level_shapes()) > 1
-    nodata = (_GDAL_NODATA, "s", 0, str(nodata_value(raster.dtype)), True)
-    is_big = math.prod(raster.shape) * raster.dtype.itemsize > _BIG_TIFF_BYTES
-    with tifffile.TiffWriter(path, bigtiff=is_big, ome=False, shaped=False) as tiff:
-        for shape, bands in _levels(raster, scratch):
-            tags: dict[str, Any] = _tiff_tags(raster) if shape == raster.shape else {"subfiletype": 1}
-            tags["extratags"] = [*tags.get("extratags", ()), nodata]
-            lefts = range(0, shape[1], BAND_ROWS)
-            tiles = (band[:, left : left + BAND_ROWS] for band in bands for left in lefts)
-            tiff.write(
-                tiles if is_tiled else np.concatenate(list(bands)),
-                shape=shape,
-                dtype=raster.dtype,
-                tile=(BAND_ROWS, BAND_ROWS) if is_tiled else None,
-                photometric="minisblack",
-                compression="zlib",
-                compressionargs={"level": 1},
-                maxworkers=1,
-                **tags,
+def write_tiff(files: Files, name: str, raster: Raster) -> None:
+    import rasterio
+
+    place, (height, width), n_resolutions = raster.placement, raster.shape, len(raster.resolutions())
+    options: dict[str, object] = {"compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+    if n_resolutions > 1:
+        options |= {"tiled": True, "blockxsize": BAND_ROWS, "blockysize": BAND_ROWS}
+    if place.transform:
+        options["transform"] = rasterio.Affine(*place.transform)
+    if place.control_points:
+        options["gcps"] = [rasterio.control.GroundControlPoint(*point) for point in place.control_points]
+    crs, nodata = (
+        rasterio.CRS.from_wkt(place.crs) if place.crs else rasterio.CRS(),
+        nodata_value(raster.dtype),
+    )
+    with files.folder.writing(name) as path, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
+        with gdal.quietly():
+            # As a Path, which rasterio takes for neither a URL nor a member of an archive.
+            file = rasterio.open(
+                Path(path), "w", "GTiff", width, height, 1, crs, dtype=raster.dtype, nodata=nodata, **options
             )
+        with file:
+            file.update_tags(**_resolution_tags(place))
+            file.update_tags(ns="RPC", **dict(place.rpcs))
+            for top, band in zip(range(0, height, BAND_ROWS), raster.bands, strict=True):
+                file.write(band, 1, window=((top, top + len(band)), (0, width)))
+            if n_resolutions > 1:
+                how = rasterio.enums.Resampling["average" if raster.dtype.kind == "f" else "nearest"]
+                file.build_overviews([2**step for step in range(1, n_resolutions)], how)
+        _check_whole(path, n_resolutions)
+        if (details := Path(path + DETAILS)).exists():  # For a coordinate system that GeoTIFF cannot hold.
+            for missing in files.missing(digest(name), [name + DETAILS]):
+                files.folder.write(missing, details.read_bytes())
+            details.unlink()
 
 
-def _ome_attributes(raster: Raster, n_labels: int | None) -> dict[str, Any]:
-    size, unit = raster.placement.pixel_size or (1.0, 1.0), raster.placement.unit
-    axis = {"type": "space"} | ({"unit": unit} if unit not in (None, "degree") else {})
+def _check_whole(path: str, n_pages: int) -> None:
+    """rasterio does not report what fails as a file is closed."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            parts = [np.array([page.dataoffsets, page.databytecounts]) for page in tiff.pages]
+    except tifffile.TiffFileError:
+        parts = []
+    size = os.path.getsize(path)
+    if len(parts) != n_pages or not all(each.all() and each.sum(axis=0).max() <= size for each in parts):
+        raise OSError(errno.EIO, "GDAL could not write the whole file; check that the disk has room", path)
+
+
+def _ome_transformations(raster: Raster, factor: int) -> list[dict[str, object]]:
+    """Place the resolution whose pixels are `factor` times as wide as the map's."""
+    place = raster.placement
+    size = np.array(place.pixel_size or (1.0, 1.0))
+    steps: list[dict[str, object]] = [{"type": "scale", "scale": (size * factor).tolist()}]
+    if _is_shift(place):  # OME-Zarr places the middle of the first pixel. A label is picked, not averaged.
+        middle = (place.transform[5], place.transform[2]) + size * (
+            factor if raster.dtype.kind == "f" else 1
+        ) / 2
+        steps.append({"type": "translation", "translation": middle.tolist()})
+    return steps
+
+
+def _ome_attributes(raster: Raster, n_labels: int | None) -> dict[str, object]:
+    unit = raster.placement.unit
+    axes = [{"name": name, "type": "space"} | ({"unit": unit} if unit in METRES else {}) for name in "yx"]
     datasets = [
-        {
-            "path": str(level),
-            "coordinateTransformations": [{"type": "scale", "scale": [side * 2**level for side in size]}],
-        }
-        for level in range(len(raster.level_shapes()))
+        {"path": str(step), "coordinateTransformations": _ome_transformations(raster, 2**step)}
+        for step in range(len(raster.resolutions()))
     ]
-    axes = [{"name": name, **axis} for name in "yx"]
-    attributes: dict[str, Any] = {
+    attributes: dict[str, object] = {
         "multiscales": [{"version": "0.4", "name": raster.name, "axes": axes, "datasets": datasets}]
     }
     if n_labels:
@@ -154,15 +157,18 @@ def _ome_attributes(raster: Raster, n_labels: int | None) -> dict[str, Any]:
     return attributes
 
 
-def write_ome_zarr(
-    folder: Folder, name: str, raster: Raster, n_labels: int | None, scratch: str | None
-) -> None:
-    """Write OME-Zarr 0.4. The group's own files come last, so an unfinished map does not open."""
-    import zarr
+def _halved_bands(array: zarr.Array) -> Iterable[np.ndarray]:
+    for top in range(0, array.shape[0], 2 * BAND_ROWS):
+        tops = range(top, min(top + 2 * BAND_ROWS, array.shape[0]), BAND_ROWS)
+        yield np.concatenate([_halve(np.asarray(array[row : row + BAND_ROWS])) for row in tops])
 
-    for level, (shape, bands) in enumerate(_levels(raster, scratch)):
+
+def write_ome_zarr(folder: Folder, name: str, raster: Raster, n_labels: int | None) -> None:
+    """Write OME-Zarr 0.4. The group's own files come last, so an unfinished map does not open."""
+    bands = raster.bands
+    for step, shape in enumerate(raster.resolutions()):
         array = zarr.create_array(
-            folder.path(f"{name}/{level}"),
+            folder.path(f"{name}/{step}"),
             shape=shape,
             dtype=raster.dtype,
             chunks=tuple(min(side, BAND_ROWS) for side in shape),
@@ -174,6 +180,7 @@ def write_ome_zarr(
         )
         for number, band in enumerate(bands):
             array[number * BAND_ROWS : (number + 1) * BAND_ROWS] = band
+        bands = _halved_bands(array)
     folder.write(f"{name}/.zattrs", json.dumps(_ome_attributes(raster, n_labels), indent=1).encode())
     folder.write(f"{name}/.zgroup", b'{"zarr_format": 2}')
 
@@ -189,30 +196,31 @@ def _label_colours(count: int) -> np.ndarray:
     return np.rint(255 * hsv_to_rgb(hsv)).astype(np.uint8)
 
 
-def _png_coding(raster: Raster, low: float, high: float) -> tuple[Callable, np.ndarray | None]:
+def _png_entries(raster: Raster, low: float, high: float) -> tuple[Callable, np.ndarray | None]:
     """Return how values become a PNG's, and its palette if it has one."""
     if raster.dtype.kind != "f":
-        return np.asarray, _label_colours(PALETTE_LEVELS) if high < PALETTE_LEVELS else None
+        return np.asarray, _label_colours(_PALETTE_COLOURS) if high < _PALETTE_COLOURS else None
     from matplotlib import colormaps
 
-    def to_levels(band: np.ndarray) -> np.ndarray:
-        levels = np.rint((band - low) * ((PALETTE_LEVELS - 1) / (high - low or 1)))
-        return np.nan_to_num(levels, copy=False, nan=PALETTE_LEVELS)
+    def to_entries(band: np.ndarray) -> np.ndarray:
+        entries = np.rint((np.clip(band, low, high) - low) * ((_PALETTE_COLOURS - 1) / (high - low or 1)))
+        return np.nan_to_num(entries, copy=False, nan=_PALETTE_COLOURS)
 
-    return to_levels, colormaps["inferno"](np.linspace(0, 1, PALETTE_LEVELS), bytes=True)[:, :3]
+    return to_entries, colormaps["inferno"](np.linspace(0, 1, _PALETTE_COLOURS), bytes=True)[:, :3]
 
 
-def write_png(path: str, raster: Raster, low: float, high: float) -> None:
-    """Write labels as they are, and other values as levels from `low` to `high`. Nodata is transparent."""
+def write_png(folder: Folder, name: str, raster: Raster, low: float, high: float) -> None:
+    """Write labels as they are, and other values as colours from `low` to `high`. Nodata is transparent."""
     from PIL import Image, PngImagePlugin
 
-    code, palette = _png_coding(raster, low, high)
+    convert, palette = _png_entries(raster, low, high)
     pixels = np.empty(raster.shape, np.uint16 if palette is None else np.uint8)
     for number, band in enumerate(raster.bands):
-        pixels[number * BAND_ROWS : (number + 1) * BAND_ROWS] = code(band)  # -1 wraps to the last value.
+        pixels[number * BAND_ROWS : (number + 1) * BAND_ROWS] = convert(band)  # -1 wraps to the last value.
     picture, text = Image.fromarray(pixels), PngImagePlugin.PngInfo()
     if palette is not None:
         picture.putpalette(palette.tobytes() + bytes(3))
     if raster.dtype.kind == "f":
-        text.add_text("Comment", f"{raster.name} from {low!r} at level 0 to {high!r} at level 254")
-    picture.save(path, "PNG", transparency=int(np.iinfo(pixels.dtype).max), pnginfo=text)
+        text.add_text("Comment", f"{raster.name} from {low!r} at entry 0 to {high!r} at entry 254")
+    with folder.writing(name) as path:
+        picture.save(path, "PNG", transparency=int(np.iinfo(pixels.dtype).max), pnginfo=text)

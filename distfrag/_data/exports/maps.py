@@ -1,15 +1,24 @@
 """`export maps`: a raster for each source image, on its grid."""
 
 import json
-import os
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distfrag._data.exports.map_files import BAND_ROWS, Raster, write_ome_zarr, write_png, write_tiff
+from distfrag._data.exports.map_files import (
+    BAND_ROWS,
+    GDAL_CACHE_BYTES,
+    Raster,
+    keeps_place,
+    write_ome_zarr,
+    write_png,
+    write_tiff,
+)
 from distfrag._data.exports.map_sources import Maps, find_maps, value_range
 from distfrag._data.exports.patches import source_stems
+from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.placement import Placement
 from distfrag._data.images.sources import Sources
 from distfrag._data.images.tiling import Region, Tiling
@@ -31,7 +40,10 @@ _LEAST_FILE_BYTES = 4096
 
 
 def _placement(text: str) -> Placement:
-    return Placement(**json.loads(text)) if text else Placement()
+    fields = json.loads(text or "{}")
+    if tags := fields.pop("geotiff", None):  # Earlier stores keep a place as GeoTIFF's own tags.
+        return gdal.Description(tags=tuple(map(tuple, tags))).place()
+    return Placement(**fields)
 
 
 @dataclass(frozen=True)
@@ -49,15 +61,18 @@ class _Writer:
         stem, has_pages = self.stems[file]
         return (f"{stem}.page{page:05}" if has_pages else stem) + _SUFFIXES[self.format]
 
-    def __call__(self, group: Block) -> None:
+    def __call__(self, group: Block) -> int:
+        """Write a group's maps, and count those whose place the format cannot hold."""
         images = np.arange(*self.tiling.group_starts[group.index : group.index + 2])
         names = list(map(self._name, *self.sources.origins(images)))
         missing, read = set(self.files.missing(group.index, names)), self.maps.reader()
-        for image, name, text in zip(images.tolist(), names, self.sources.placements(images), strict=True):
+        places = list(map(_placement, self.sources.placements(images)))
+        for image, name, place in zip(images.tolist(), names, places, strict=True):
             if name in missing or (
                 self.format == "ome-zarr" and not self.files.folder.has(f"{name}/.zgroup")
             ):
-                self._write(name, self._raster(read, self.tiling.whole(image), _placement(text)))
+                self._write(name, self._raster(read, self.tiling.whole(image), place))
+        return sum(not keeps_place(self.format, place) for place in places)
 
     def _raster(self, read: Callable[[Region], np.ndarray], whole: Region, placement: Placement) -> Raster:
         tops = range(0, whole.bottom, BAND_ROWS)
@@ -66,16 +81,12 @@ class _Writer:
 
     def _write(self, name: str, raster: Raster) -> None:
         folder = self.files.folder
-        scratch = folder.location if os.path.isdir(folder.location) else None
         if self.format == "ome-zarr":
-            n_labels = None if raster.dtype.kind == "f" else int(self.high) + 1
-            write_ome_zarr(folder, name, raster, n_labels, scratch)
-            return
-        with folder.writing(name) as path:
-            if self.format == "png":
-                write_png(path, raster, self.low, self.high)
-            else:
-                write_tiff(path, raster, scratch)
+            write_ome_zarr(folder, name, raster, None if raster.dtype.kind == "f" else int(self.high) + 1)
+        elif self.format == "png":
+            write_png(folder, name, raster, self.low, self.high)
+        else:
+            write_tiff(self.files, name, raster)
 
 
 class MapsJob(Job):
@@ -101,6 +112,7 @@ class MapsJob(Job):
         is_png = self._format == "png"
         self._plan = plan_memory(
             "writing maps",
+            driver_bytes=GDAL_CACHE_BYTES * (self._format == "tiff"),
             task_bytes=_BAND_COPIES * band
             + self._maps.task_bytes
             + is_png * 4 * int((heights * widths).max()),
@@ -113,17 +125,21 @@ class MapsJob(Job):
         maps, is_real = self._maps, self._maps.dtype.kind == "f"
         maps.prepare()
         needs_range = self._format == "png" or (self._format == "ome-zarr" and not is_real)
-        low, high = value_range(maps) if needs_range else (0, 0)
+        stated = self._store.summary.get("map_ranges", {}).get(maps.name)
+        low, high = stated or value_range(maps) if needs_range else (0, 0)
         if self._format == "png" and not is_real and high >= _MOST_PNG_LABELS:
             raise InputError(f"PNG cannot hold labels up to {high:,.0f}; use `format='tiff'`")
         writer = _Writer(
             output, self._format, maps, self._sources, self._tiling, source_stems(self._store), low, high
         )
-        run_pass(Source(self._tiling.n_groups, 1), writer, title="writing maps", plan=self._plan)
+        groups = Source(self._tiling.n_groups, 1)
+        unplaced = run_pass(groups, writer, operator.add, title="writing maps", plan=self._plan)
+        note = f"{self._format} cannot hold the place of {unplaced:,} of the maps (`format='tiff'` does)"
         return {
             "n_files": self._tiling.n_images,
             "values": maps.name,
             "format": self._format,
             **({"range": [low, high]} if self._format == "png" and is_real else {}),
+            **({"note": note} if unplaced else {}),
             "output": str(self.destination),
         }

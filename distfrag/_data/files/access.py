@@ -40,8 +40,7 @@ class Entry(NamedTuple):
     container: str = ""  # "", "zarr", "zip", "tar", "parquet", or a tar's "gz", "bz2" or "xz"
     member: str = ""  # Without a container: the one array of the file that is wanted.
     offset: int = 0  # Of the data in a tar archive, the directory record in a zip, or the row in a table.
-    mask: "Entry | None" = None  # The .msk file that GDAL keeps beside it.
-    nodata: float | None = None  # From the .aux.xml file that GDAL keeps beside it.
+    beside: "tuple[Entry, ...]" = ()  # Its sidecars.
 
     @property
     def name(self) -> str:
@@ -50,9 +49,7 @@ class Entry(NamedTuple):
     @property
     def version(self) -> int:
         """One 63-bit number that changes with `stamp`, `size` or what lies beside the file."""
-        beside = self.mask.version if self.mask else 0
-        if self.nodata is not None:
-            beside += 1 + int.from_bytes(struct.pack("d", self.nodata))
+        beside = sum(each.stamp for each in self.beside)
         return (self.stamp * 1_000_003 + self.size + beside) % (2**63 - 25)
 
     @property
@@ -150,7 +147,13 @@ class Opener:
         return found
 
     def open(self, index: int) -> IO[bytes]:
-        entry = self._entries[index]
+        return self._open(self._entries[index], index)
+
+    def open_beside(self, index: int) -> list[IO[bytes]]:
+        """Open each of an entry's sidecars."""
+        return [self._open(sidecar, index) for sidecar in self._entries[index].beside]
+
+    def _open(self, entry: Entry, index: int) -> IO[bytes]:
         if not entry.container:
             if entry.size <= _SMALL_FILE_BYTES and not is_url(entry.path):
                 return io.BytesIO(_read_local(entry))
@@ -193,6 +196,7 @@ class Opener:
                 break
             wanted.append(entry)
         self._swept = {}
+        wanted += [sidecar for entry in wanted for sidecar in entry.beside]
         for entry in sorted(wanted, key=lambda entry: entry.offset):
             self._archive.seek(entry.offset)
             self._swept[entry.offset] = self._archive.read(entry.size)

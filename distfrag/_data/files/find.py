@@ -27,7 +27,7 @@ from distfrag._data.files.names import (
     suffix_of,
 )
 from distfrag._data.files.pathlist import names_images, read_path_list
-from distfrag._data.files.sidecars import SIDECARS
+from distfrag._data.files.sidecars import is_sidecar, names_beside
 from distfrag._data.files.tables import ImageColumn
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web, list_url, probe, retrying, system_of
@@ -53,6 +53,7 @@ class _Finder(Collector):
         self._has_one_input, self._keep_order = has_one_input, keep_order
         self._output = output and os.path.realpath(output)
         self._folders: set[str] = set()
+        self._searched_for_sidecars: set[str] = set()
         self._real_folders: dict[str, str] = {}
         self._linked_folders: list[tuple[int, str]] = []
         self._part = ""  # The array or column that the name in hand asks for, as in FILE::NAME.
@@ -112,14 +113,23 @@ class _Finder(Collector):
         if stat.S_ISDIR(status.st_mode):
             self._add_folder(path, named=named)
         elif stat.S_ISREG(status.st_mode):
-            for beside in filter(os.path.isfile, (path + ending for ending in SIDECARS)):
-                found = os.stat(beside)
-                self.sidecars[beside] = Entry(beside, found.st_size, found.st_mtime_ns)
+            self._find_sidecars(folder)
             self._add_file(Entry(path, status.st_size, status.st_mtime_ns), real, named, listed_at)
         elif named and not listed_at:
             self._add_list(path)  # A pipe, as in <(find ...).
         else:
             self.listing.passed_over["special file"] += 1
+
+    def _find_sidecars(self, folder: str) -> None:
+        """One listing of a folder serves all the files in it that are named singly."""
+        if folder in self._searched_for_sidecars:
+            return
+        self._searched_for_sidecars.add(folder)
+        with contextlib.suppress(PermissionError), os.scandir(folder) as children:
+            for child in children:
+                if is_sidecar(child.name) and child.is_file():
+                    status = child.stat()
+                    self.sidecars[child.path.lower()] = Entry(child.path, status.st_size, status.st_mtime_ns)
 
     def _add_folder(self, path: str, *, named: bool = False) -> None:
         real = os.path.realpath(path)
@@ -173,10 +183,11 @@ class _Finder(Collector):
                 self._add_url(full, listed_at)
             elif not name.startswith(stores):
                 is_alone = name == path or glob.has_magic(path)  # Then its folder was not listed.
-                if is_alone and name.lower().endswith((".tif", ".tiff")):
-                    for beside in (full + ending for ending in SIDECARS):
+                is_typed = name == path and not listed_at
+                if (is_typed or (is_alone and name.lower().endswith((".tif", ".tiff")))) and "?" not in full:
+                    for beside in names_beside(full):
                         if (details := probe(beside)) and details.get("mimetype") != "text/html":
-                            self.sidecars[beside] = Entry(beside, details["size"], _stamp([details]))
+                            self.sidecars[beside.lower()] = Entry(beside, details["size"], _stamp([details]))
                 self._add_file(Entry(full, info["size"], _stamp([info])), full, name == path, listed_at)
 
     def _add_zarr(self, path: str, real: str, named: bool, marker: dict | None = None) -> None:
@@ -218,8 +229,8 @@ class _Finder(Collector):
     def _classify(self, entry: Entry, base: str, open_file: Callable[[], IO[bytes]]) -> str | None:
         """Return "image" if the suffix says so, or what `identify` says. None is for a file to leave."""
         suffix = suffix_of(base)
-        if base.endswith(SIDECARS):
-            self.sidecars[entry.name] = entry
+        if is_sidecar(base):
+            self.sidecars[entry.name.lower()] = entry
             return None
         if is_hidden(base) or suffix in LOOKALIKE_SUFFIXES:
             return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from distfrag._data.files.access import Entry
 from distfrag._data.files.failures import Failure, reason_for
 from distfrag._data.files.names import is_hidden, suffix_of
-from distfrag._data.files.sidecars import DETAILS, MASK, read_details
+from distfrag._data.files.sidecars import with_sidecars
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Collector:
     def __init__(self) -> None:
         self.listing = Listing()
         self.rank = 0
-        self.sidecars: dict[str, Entry] = {}  # By name.
+        self.sidecars: dict[str, Entry] = {}  # By their names in lower case.
         self._found: dict[tuple[str, str], tuple[int, Entry]] = {}
         self._unread: dict[str, Failure] = {}
 
@@ -48,23 +48,14 @@ class Collector:
     def finish(self) -> Listing:
         listing = self.listing
         found = sorted(self._found.values(), key=lambda item: (item[0], item[1].path, item[1].member))
-        listing.entries = [self._with_sidecars(entry) if self.sidecars else entry for _, entry in found]
+        listing.entries = [
+            with_sidecars(entry, self.sidecars) if self.sidecars else entry for _, entry in found
+        ]
+        used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
+        listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
         if not listing.entries:
             listing.bad |= self._unread
         for name, failure in sorted(self._unread.items()):
             if failure.kind != "no_image":
                 listing.notes[f"passed over: {failure}"].append(name)
         return listing
-
-    def _with_sidecars(self, entry: Entry) -> Entry:
-        if details := self.sidecars.get(entry.name + DETAILS):
-            try:
-                nodata, notes = read_details(details)
-            except OSError as error:
-                nodata, notes = None, [f"its .aux.xml file was left out: {reason_for(error, details.name)}"]
-            for note in notes:
-                self.listing.notes[note].append(entry.name)
-            entry = entry._replace(nodata=nodata)
-        if mask := self.sidecars.get(entry.name + MASK):
-            self.listing.passed_over -= Counter([MASK])
-        return entry._replace(mask=mask)

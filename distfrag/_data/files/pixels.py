@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from distfrag._data.files.failures import needs_option
-from distfrag._data.files.formats.header import Header, is_value
+from distfrag._data.files.formats.header import Header, are_fills, is_value, undeclared_fill
 from distfrag._data.files.settings import Settings
 
 LOG_OFFSET = 0.01
@@ -32,6 +32,17 @@ def stored_region(header: Header, rows: slice, columns: slice) -> tuple[slice, s
     if header.orientation in (3, 4, 6, 7):
         rows = slice(header.height - rows.stop, header.height - rows.start)
     return rows, columns
+
+
+def to_stored(header: Header) -> np.ndarray:
+    """Return the matrix from (column, row, 1) in the upright, resized image to the same in the file."""
+    (height, width), (rows, columns) = header.upright_shape, header.shape
+    matrix = np.diag([width / columns, height / rows, 1])[[1, 0, 2] if header.orientation > 4 else [0, 1, 2]]
+    if header.orientation in (2, 3, 7, 8):
+        matrix[0] = [0, 0, header.width] - matrix[0]
+    if header.orientation in (3, 4, 6, 7):
+        matrix[1] = [0, 0, header.height] - matrix[1]
+    return matrix
 
 
 def colour_channels(header: Header) -> list[int]:
@@ -136,9 +147,11 @@ def _convert_into(out: np.ndarray, read: np.ndarray, header: Header, settings: S
 def _marks(values: np.ndarray, header: Header) -> list[np.ndarray]:
     """Return masks of the values that themselves mean nodata."""
     marks = [~np.isfinite(values)] if values.dtype.kind == "f" else []
+    if undeclared_fill(values) is not None:
+        marks.append(are_fills(values))
     if header.nodata is not None:
         marked = is_value(values, header.nodata)
-        if values.dtype.kind == "u":  # Where 0 is nodata, pure red is still a colour.
+        if header.needs_all_bands_empty:
             marked = np.broadcast_to(marked.all(axis=1, keepdims=True), values.shape)
         marks.append(marked)
     return marks

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
 from distfrag._data.files.cells import Cells
@@ -11,7 +10,7 @@ from distfrag._data.files.failures import HOLES, Failure, reason_for
 from distfrag._data.files.formats import HELD_MEMBER_BYTES, open_reader
 from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.formats.pictures import decode_page, has_header, header_prefix
-from distfrag._data.files.formats.placement import Placement, with_larger_pixels
+from distfrag._data.files.pixels import to_stored
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import is_small_picture
 from distfrag._runtime.blocks import Block, Source
@@ -62,7 +61,9 @@ def _over_files(
     return [item for part in gather_pass(source, work, title=title, plan=plan, minor=True) for item in part]
 
 
-def _inspect_block(entries: Sequence[Entry], settings: Settings, max_pixels: int, block: Block) -> list[Any]:
+def _inspect_block(
+    entries: Sequence[Entry], settings: Settings, max_pixels: int, block: Block
+) -> list[Contents | Failure]:
     entries = entries[block.start : block.stop]
     results: list[Contents | Failure] = []
     checked: dict[Contents, Contents | Failure] = {}  # Files that are alike share one object.
@@ -71,7 +72,7 @@ def _inspect_block(entries: Sequence[Entry], settings: Settings, max_pixels: int
         for index, entry in enumerate(entries):
             if index % READ_AHEAD_FILES == 0:
                 read = opener.read_ahead(range(index, min(len(entries), index + READ_AHEAD_FILES)))
-            data = None if entry.mask or entry.member or entry.nodata is not None else read.get(index)
+            data = None if entry.beside or entry.member else read.get(index)
             if data and has_header(prefix, data):
                 results.append(results[-1])
                 continue
@@ -103,8 +104,8 @@ def _accept(contents: Contents, settings: Settings, max_pixels: int) -> Contents
                 "raise `max_pixels`, or " + ("leave out `resize`" if page else "save it as a tiled TIFF"),
             )
     notes = contents.notes
-    if contents.headers[0].placement.geotiff and not headers[0].placement.geotiff:
-        notes += ("the georeferencing of a turned image was dropped",)
+    if contents.headers[0].placement.rpcs and not headers[0].placement.rpcs:
+        notes += ("its camera model (RPC) was not kept, since the image was turned or resized",)
     return Contents(headers, notes)
 
 
@@ -115,13 +116,7 @@ def as_read(header: Header, settings: Settings) -> Header:
         header = header._replace(resized=settings.resize)
     if header.orientation == 1 and not header.resized:
         return header
-    size, unit, geotiff = header.placement
-    taller, wider = (old / new for old, new in zip(header.upright_shape, header.shape, strict=True))
-    if size:
-        down, across = size[::-1] if header.orientation > 4 else size
-        size = down * taller, across * wider
-    geotiff = with_larger_pixels(geotiff, taller, wider) if header.orientation == 1 else ()
-    return header._replace(placement=Placement(size, unit, geotiff))
+    return header._replace(placement=header.placement.regridded(to_stored(header)))
 
 
 def _decode_block(

@@ -12,7 +12,6 @@ import numpy as np
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
 from distfrag._data.files.formats.header import Contents, Header
-from distfrag._data.files.formats.placement import Placement
 from distfrag._data.files.listing import Listing
 from distfrag._data.files.names import suffix_of
 from distfrag._data.files.pixels import (
@@ -145,8 +144,8 @@ class Survey:
         table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         columns = dict(zip(IMAGE_TABLE, table.T, strict=True))
         places = [run.header.placement for run in runs]
-        if any(place != Placement() for place in places):
-            texts = ["" if place == Placement() else json.dumps(place._asdict()) for place in places]
+        if any(places):
+            texts = [json.dumps(place._asdict()) if place else "" for place in places]
             columns["image_placement"] = np.repeat(np.array(texts, object), repeats)
         return columns
 
@@ -209,7 +208,7 @@ class Survey:
             yield "turned upright by the orientation tag (`exif=False` ignores it)"
         if header.nodata is not None and not isinstance(settings.nodata, str):
             yield f"nodata pixels ({header.nodata:g}) were set to {settings.nodata:g}"
-        if header.nodata is not None and header.dtype[0] == "u" and n_colours > 1:
+        if header.nodata is not None and header.needs_all_bands_empty and n_colours > 1:
             yield f"only pixels that are {header.nodata:g} in every band were taken for nodata"
         if header.masked and not isinstance(settings.nodata, str):
             yield f"masked pixels were set to {settings.nodata:g}"

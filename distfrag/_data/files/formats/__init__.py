@@ -5,19 +5,30 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO
+from xml.etree import ElementTree
 
 from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.failures import UnreadableError, damaged, needs_option, not_an_image
-from distfrag._data.files.formats.arrays import open_idx, open_mrc, open_npy, open_npz
+from distfrag._data.files.failures import Failure, UnreadableError, damaged, needs_option, not_an_image
+from distfrag._data.files.formats.arrays import (
+    npy_variable,
+    npz_variables,
+    open_idx,
+    open_mrc,
+    open_npy,
+    open_npz,
+)
+from distfrag._data.files.formats.beside import Described, Masked
 from distfrag._data.files.formats.frames import FrameReader, open_avif, open_pnm
-from distfrag._data.files.formats.hdf5 import open_hdf5
+from distfrag._data.files.formats.gdal import Beside
+from distfrag._data.files.formats.hdf5 import hdf5_variables, open_hdf5
 from distfrag._data.files.formats.header import Reader
 from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
-from distfrag._data.files.formats.masks import WithSidecars
 from distfrag._data.files.formats.pictures import JpegReader, PngReader
 from distfrag._data.files.formats.signatures import unwrap, why_unread
 from distfrag._data.files.formats.tiff import open_tiff
-from distfrag._data.files.formats.zarr_trees import open_zarr
+from distfrag._data.files.formats.variables import Variable
+from distfrag._data.files.formats.zarr_trees import open_zarr, zarr_variables
+from distfrag._data.files.sidecars import DETAILS, MASK, role_of
 from distfrag._runtime.remote import is_url
 
 HELD_MEMBER_BYTES = 2**28
@@ -34,25 +45,83 @@ def open_reader(
         return
     with ExitStack() as held:
         file = held.enter_context(opener.open(index)) if data is None else io.BytesIO(data)
-        reader = _choose_reader(file, entry, axes, held)
-        if entry.mask or entry.nodata is not None:
-            mask = entry.mask and held.enter_context(
-                open_reader(held.enter_context(Opener([entry.mask])), [entry.mask], 0, None)
+        sidecars = {}
+        if entry.beside:  # Of two with one role, the first counts.
+            roles = [role_of(sidecar.name) or "" for sidecar in entry.beside]
+            sidecars = dict(
+                zip(roles[::-1], map(held.enter_context, opener.open_beside(index)[::-1]), strict=True)
             )
-            reader = WithSidecars(reader, mask or None, entry.nodata)
-        yield reader
+        mask = sidecars.pop(MASK, None)
+        reader = _choose_reader(file, entry, axes, held, _read_sidecars(sidecars))
+        yield Masked(reader, held.enter_context(open_tiff(mask, None))) if mask else reader
 
 
-def _choose_reader(stored: IO[bytes], entry: Entry, axes: str | None, held: ExitStack) -> Reader:
+@contextmanager
+def open_arrays(
+    opener: Opener, entries: Sequence[Entry], index: int, named: Sequence[str] = ()
+) -> Iterator[dict[str, Variable]]:
+    """Give the arrays of a .npy, .npz, HDF5 or Zarr entry by their names. A file's only array is named "".
+
+    Those that are `named` are found even behind a link, or on a server that gives no listing.
+    """
+    entry = entries[index]
+    if entry.container == "zarr":
+        yield zarr_variables(entry.path, named)
+        return
+    with opener.open(index) as stored:
+        kind, file, size = _content(stored, entry)
+        if kind == "HDF5":
+            with hdf5_variables(entry.path if _is_on_disk(entry) else file, named) as variables:
+                yield variables
+        elif kind in ("NPY", "zip"):
+            yield npz_variables(file) if kind == "zip" else {"": npy_variable(file, size)}
+        else:
+            raise damaged("it holds no array in a known format" if file.read(1) else "the file is empty")
+
+
+def _read_sidecars(files: dict[str, IO[bytes]]) -> Beside:
+    contents = {role: file.read() for role, file in files.items()}
+    try:
+        ElementTree.fromstring(contents.get(DETAILS, b"<none/>").decode(errors="replace"))
+    except ElementTree.ParseError:  # GDAL would pass it over, and with it the nodata and the scale.
+        raise UnreadableError(
+            Failure("damaged", "its .aux.xml file is damaged", "mend or remove that")
+        ) from None
+    return tuple(contents.items())
+
+
+def _is_on_disk(entry: Entry) -> bool:
+    return not entry.container and not is_url(entry.path)
+
+
+def _content(stored: IO[bytes], entry: Entry) -> tuple[str | None, IO[bytes], int | None]:
+    """Return a file's format, its content once decompressed, and the size of that if it is known."""
     kind, file = unwrap(stored, os.path.basename(entry.name))
     size = entry.size if file is stored and entry.container != "parquet" else None
-    part = "" if entry.container else entry.member
     if failure := why_unread(kind):
         raise UnreadableError(failure)
-    if part and kind not in ("zip", "HDF5"):
-        raise needs_option("the file has no named arrays", f"leave out ::{part}")
     if kind in ("TIFF", "HDF5") and entry.container == "zip" and entry.size <= HELD_MEMBER_BYTES:
         file = io.BytesIO(file.read())  # These point back and forth, which restarts a zip member.
+    return kind, file, size
+
+
+def _choose_reader(
+    stored: IO[bytes], entry: Entry, axes: str | None, held: ExitStack, beside: Beside
+) -> Reader:
+    kind, file, size = _content(stored, entry)
+    part = "" if entry.container else entry.member
+    if part and kind not in ("zip", "HDF5"):
+        raise needs_option("the file has no named arrays", f"leave out ::{part}")
+    if kind == "TIFF":
+        return held.enter_context(open_tiff(file, axes, beside))
+    if kind == "HDF5":
+        reader: Reader = held.enter_context(open_hdf5(entry.path if _is_on_disk(entry) else file, axes, part))
+    else:
+        reader = _plain_reader(kind, file, axes, size, part)
+    return Described(reader, file, beside) if beside or kind == "JPEG2000" else reader
+
+
+def _plain_reader(kind: str | None, file: IO[bytes], axes: str | None, size: int | None, part: str) -> Reader:
     match kind:
         case "PNG":
             return PngReader(file)
@@ -74,9 +143,4 @@ def _choose_reader(stored: IO[bytes], entry: Entry, axes: str | None, held: Exit
             return open_mrc(file, axes, size)
         case "zip":
             return open_npz(file, axes, part)
-        case "TIFF":
-            return held.enter_context(open_tiff(file, axes, entry.nodata))
-        case "HDF5":
-            is_on_disk = not entry.container and not is_url(entry.path)
-            return held.enter_context(open_hdf5(entry.path if is_on_disk else file, axes, part))
     raise not_an_image("not an image in a known format") if file.read(1) else damaged("the file is empty")

@@ -6,18 +6,19 @@ import math
 import struct
 import zipfile
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from distfrag._data.files.access import open_zip_member
 from distfrag._data.files.failures import damaged, unsupported
-from distfrag._data.files.formats.placement import sized
+from distfrag._data.files.formats.placement import Placement, sized
 from distfrag._data.files.formats.stack import StackReader
 from distfrag._data.files.formats.variables import Variable, add_variable, no_such_array, pick_images
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IMOD_STAMP = 1146047817
+_HELD_BYTES = 2**26  # A table in Fortran order that is no larger is read whole.
 
 
 class _Cursor:
@@ -46,6 +47,7 @@ class RawArray:
         self.nbytes = math.prod(shape) * dtype.itemsize
         self._end = self._start + self.nbytes
         self._can_map = isinstance(getattr(file, "raw", None), io.FileIO)
+        self._reads_columns = fortran and len(shape) == 2 and size is not None and self.nbytes > _HELD_BYTES
         if size is not None and size < self._end:
             raise damaged()
 
@@ -57,29 +59,32 @@ class RawArray:
         if self._can_map:
             inner = 0 if self._fortran else len(self.shape) - 1
             return tuple(min(size, 4096) if axis == inner else 1 for axis, size in enumerate(self.shape))
+        if self._reads_columns:
+            return max(1, _HELD_BYTES // (self.shape[1] * self.dtype.itemsize)), self.shape[1]
         return self.shape if self._fortran else (1, *self.shape[1:])
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        order: Any = "F" if self._fortran else "C"
+        order: Literal["C", "F"] = "F" if self._fortran else "C"
         if self._can_map:  # Mapped afresh each time, so that what was read does not stay resident.
-            file: Any = self._open()
-            return np.array(np.memmap(file, self.dtype, "r", self._start, self.shape, order)[key])
+            return np.array(np.memmap(self._open(), self.dtype, "r", self._start, self.shape, order)[key])
+        if self._reads_columns:
+            file, (rows, columns), height = self._open(), key, self.shape[0]
+            starts = range(columns.start * height + rows.start, columns.stop * height, height)
+            return np.stack([self._read(file, start, rows.stop - rows.start) for start in starts], axis=1)
         cursor, outer = self._cursor, slice(0, self.shape[0]) if self._fortran else key[0]
         if cursor.owner is not self._open:
             cursor.owner, cursor.file, cursor.held = self._open, self._open(), None
         if cursor.held is None or cursor.held[0] != outer:
             cursor.held = None
-            cursor.held = (
-                outer,
-                self._read_outer(cursor.file, outer).reshape((-1, *self.shape[1:]), order=order),
-            )
+            step = math.prod(self.shape[1:])
+            values = self._read(cursor.file, outer.start * step, (outer.stop - outer.start) * step)
+            cursor.held = outer, values.reshape((-1, *self.shape[1:]), order=order)
         return cursor.held[1][key if self._fortran else (slice(None), *key[1:])]
 
-    def _read_outer(self, file: IO[bytes], outer: slice) -> np.ndarray:
-        step = math.prod(self.shape[1:]) * self.dtype.itemsize
-        file.seek(self._start + outer.start * step)
-        data = file.read((outer.stop - outer.start) * step)
-        if len(data) < (outer.stop - outer.start) * step:
+    def _read(self, file: IO[bytes], first: int, count: int) -> np.ndarray:
+        file.seek(self._start + first * self.dtype.itemsize)
+        data = file.read(count * self.dtype.itemsize)
+        if len(data) < count * self.dtype.itemsize:
             raise damaged()
         if file.tell() == self._end:
             file.read(1)  # A compressed stream tests its checksum on reaching its end.
@@ -94,33 +99,51 @@ def _npy_array(file: IO[bytes], size: int | None) -> RawArray:
     return RawArray(file, shape, dtype, None if dtype.hasobject else size, fortran)
 
 
-def _only_array(
-    format: str, array: RawArray, axes: str | None, named: str = "", **fields: Any
-) -> StackReader:
-    reader = StackReader()
-    add_variable(reader, format, Variable("", array, array.chunks, dimensions=named), axes, **fields)
-    return reader
+def npy_variable(file: IO[bytes], size: int | None) -> Variable:
+    array = _npy_array(file, size)
+    if array.dtype.hasobject:
+        raise unsupported(
+            "it holds Python objects, as rows of mixed lengths give", "save one array of numbers"
+        )
+    if size is not None and size > file.tell() + array.nbytes:
+        raise unsupported("it goes on after its first array", "save each array to a file of its own")
+    return Variable("", array, array.chunks)
 
 
-def open_npy(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
-    return _only_array("NPY", _npy_array(file, size), axes)
-
-
-def open_idx(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
-    code, n_axes = file.read(4)[2:]
-    shape = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
-    array = RawArray(file, shape, np.dtype(_IDX_TYPES[code]), size)
-    return _only_array("IDX", array, axes, "NYX" if n_axes == 3 else "")
-
-
-def open_npz(file: IO[bytes], axes: str | None, part: str = "") -> StackReader:
+def npz_variables(file: IO[bytes]) -> dict[str, Variable]:
     variables, cursor = {}, _Cursor()
     for info in zipfile.ZipFile(file).filelist:
         if info.filename.endswith(".npy"):
             open_member = functools.partial(open_zip_member, file, info)
-            name, array = info.filename.removesuffix(".npy"), _npy_array(open_member(), info.file_size)
+            name, array = info.filename.removesuffix(".npy"), _npy_array(open_member(), None)
             array.reopen_with(open_member, cursor)
             variables[name] = Variable(name, array, array.chunks)
+    return variables
+
+
+def _only_array(
+    format: str, variable: Variable, axes: str | None, placement: Placement | None = None
+) -> StackReader:
+    reader = StackReader()
+    add_variable(reader, format, variable, axes, placement=placement)
+    return reader
+
+
+def open_npy(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
+    return _only_array("NPY", npy_variable(file, size), axes)
+
+
+def open_idx(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
+    kind, n_axes = file.read(4)[2:]
+    shape = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
+    array = RawArray(file, shape, np.dtype(_IDX_TYPES[kind]), size)
+    return _only_array(
+        "IDX", Variable("", array, array.chunks, dimensions="NYX" if n_axes == 3 else ""), axes
+    )
+
+
+def open_npz(file: IO[bytes], axes: str | None, part: str = "") -> StackReader:
+    variables = npz_variables(file)
     if part and part not in variables:
         raise no_such_array(part, list(variables))
     reader = StackReader()
@@ -155,7 +178,8 @@ def open_mrc(file: IO[bytes], axes: str | None, size: int | None) -> StackReader
     is_plain = (header.mapc, header.mapr) in ((1, 2), (0, 0))
     down, across = (float(header.cella[axis]) / max(1, int(header[f"m{axis}"])) for axis in "yx")
     placement = sized(down if is_plain else 0, across, "angstrom")
-    reader = _only_array("MRC", array, axes, "YX".rjust(len(array.shape), "N"), placement=placement)
+    variable = Variable("", array, array.chunks, dimensions="YX".rjust(len(array.shape), "N"))
+    reader = _only_array("MRC", variable, axes, placement)
     if not is_plain:
         reader.notes.append("its sections are not planes of X and Y, and were read as they are stored")
     return reader

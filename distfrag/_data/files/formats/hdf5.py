@@ -1,17 +1,24 @@
 """HDF5 and NetCDF-4, read by chunk through h5py."""
 
+import functools
 import importlib.util
+import itertools
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from distfrag._data.files.failures import damaged, not_an_image, unsupported
+from distfrag._data.files.failures import Failure, UnreadableError, damaged, not_an_image, unsupported
+from distfrag._data.files.formats.coordinates import companions
 from distfrag._data.files.formats.stack import StackReader
 from distfrag._data.files.formats.variables import Variable, add_variable, no_such_array, pick_images
+
+if TYPE_CHECKING:
+    import h5py
 
 # What NetCDF fills unwritten values with, in a variable that declares no `_FillValue`.
 # That of uint16 is left out, since it is also the value of a saturated pixel.
@@ -22,37 +29,70 @@ _INTERLACES = {"INTERLACE_PIXEL": ("y", "x", "c"), "INTERLACE_PLANE": ("c", "y",
 _ROW_VALUES = 4096
 
 
-@contextmanager
-def open_hdf5(file: str | IO[bytes], axes: str | None, part: str = "") -> Iterator[StackReader]:
-    """Given by its path, a file is read faster and can find the files that its virtual arrays lie in."""
+def _open(file: str | IO[bytes]) -> "h5py.File":
+    """Given by its path, a file is read faster and can find the files that its virtual arrays lie in.
+
+    HDF5 shares a file that this process has open only on the terms that it was first opened on. Another
+    process may hold its lock, and some file systems have none.
+    """
     import h5py
 
     if importlib.util.find_spec("hdf5plugin"):
         importlib.import_module("hdf5plugin")  # It adds Blosc, Zstandard and other filters to h5py.
-    with h5py.File(file, "r", locking=False) as root:
+    for swmr, locking in itertools.product((False, True), (None, False, True)):
+        try:
+            return h5py.File(file, "r", locking=locking, swmr=swmr)
+        except OSError as error:
+            if not re.search("lock|SWMR|already open", str(error).replace("block", "")):
+                raise
+    cure = "close it there, or if that program died, run h5clear -s on it"
+    raise UnreadableError(Failure("no_access", "another program is writing it", cure)) from None
+
+
+@contextmanager
+def hdf5_variables(file: str | IO[bytes], named: Sequence[str]) -> Iterator[dict[str, Variable]]:
+    with _open(file) as root:
+        yield _variables(root, named, [], has_path=isinstance(file, str))
+
+
+def _variables(
+    root: "h5py.File", named: Sequence[str], notes: list[str], *, has_path: bool
+) -> dict[str, Variable]:
+    """Return every array of a file. One behind a link is there only if it is `named`."""
+    import h5py
+
+    datasets = dict(_datasets(root, set(), notes))
+    datasets |= {name: root[name] for name in named if name and isinstance(root.get(name), h5py.Dataset)}
+    return {name: _variable(name, dataset, has_path) for name, dataset in datasets.items()}
+
+
+@contextmanager
+def open_hdf5(file: str | IO[bytes], axes: str | None, part: str = "") -> Iterator[StackReader]:
+    with _open(file) as root:
         if "keras_version" in root.attrs or {"layers", "vars"} <= root.keys():
             raise not_an_image("it holds the weights of a model")
         reader = StackReader()
+        variables = _variables(root, [part], reader.notes, has_path=isinstance(file, str))
         if part and part not in root:
-            raise no_such_array(part, [name for name, _ in _datasets(root, set(), [])])
-        variables = {name: _variable(name, each) for name, each in _datasets(root, set(), reader.notes)}
-        if part and isinstance(root[part], h5py.Dataset):
+            raise no_such_array(part, list(variables))
+        if part in variables:
             reader.notes.clear()
-            images = [variables.get(part) or _variable(part, root[part])]
+            images = [variables[part]]
         else:
             within = [each for name, each in variables.items() if name.startswith(part and f"{part}/")]
             within = [each for each in within if each.attrs.get("CLASS") != "PALETTE"]
             images = pick_images(within, axes, reader.notes, _attributes(root))
         format = "NetCDF" if "_NCProperties" in root.attrs else "HDF5"
         for image in images:
-            _check_readable(image.array, has_path=isinstance(file, str))
             if image.attrs.get("IMAGE_SUBCLASS") == "IMAGE_INDEXED":
                 reader.notes.append("the palette of an indexed image was not applied")
             add_variable(reader, format, image, axes, _beside(image, variables))
         yield reader
 
 
-def _datasets(group: Any, seen: set[Any], notes: list[str]) -> Iterator[tuple[str, Any]]:
+def _datasets(
+    group: "h5py.Group", seen: set["h5py.HLObject"], notes: list[str]
+) -> Iterator[tuple[str, "h5py.Dataset"]]:
     """Give each array once, in the order of the names."""
     import h5py
 
@@ -68,7 +108,7 @@ def _datasets(group: Any, seen: set[Any], notes: list[str]) -> Iterator[tuple[st
                 yield name, node
 
 
-def _attributes(node: Any) -> dict[str, Any]:
+def _attributes(node: "h5py.HLObject") -> dict[str, object]:
     attrs = {}
     for key in node.attrs:
         if node.attrs.get_id(key).dtype.kind in "uifSO" and key != "DIMENSION_LIST":
@@ -78,7 +118,7 @@ def _attributes(node: Any) -> dict[str, Any]:
     return attrs
 
 
-def _variable(name: str, dataset: Any) -> Variable:
+def _variable(name: str, dataset: "h5py.Dataset", has_path: bool) -> Variable:
     attrs = _attributes(dataset)
     if "DIMENSION_LIST" in dataset.attrs and "_FillValue" not in attrs:
         default = _NETCDF_FILLS.get(dataset.dtype.str[1:])
@@ -87,16 +127,17 @@ def _variable(name: str, dataset: Any) -> Variable:
     rows = [
         min(size, _ROW_VALUES) if axis == dataset.ndim - 1 else 1 for axis, size in enumerate(dataset.shape)
     ]
-    return Variable(name, dataset, dataset.chunks or rows, attrs, _dimensions(dataset, attrs))
+    check = functools.partial(_check_readable, dataset, has_path=has_path)
+    return Variable(name, dataset, dataset.chunks or rows, attrs, _dimensions(dataset, attrs), check)
 
 
-def _dimensions(dataset: Any, attrs: dict[str, Any]) -> list[str]:
+def _dimensions(dataset: "h5py.Dataset", attrs: Mapping[str, object]) -> list[str]:
     if dataset.ndim < 2:
         return []
     if "axistags" in attrs:  # As ilastik and VIGRA name them.
-        names = [axis["key"] for axis in json.loads(attrs["axistags"])["axes"]]
-    elif attrs.get("INTERLACE_MODE") in _INTERLACES:
-        names = list(_INTERLACES[attrs["INTERLACE_MODE"]])
+        names = [axis["key"] for axis in json.loads(str(attrs["axistags"]))["axes"]]
+    elif str(attrs.get("INTERLACE_MODE")) in _INTERLACES:
+        names = list(_INTERLACES[str(attrs["INTERLACE_MODE"])])
     else:
         names = [axis.label or (os.path.basename(axis[0].name) if len(axis) else "") for axis in dataset.dims]
     return names if len(names) == dataset.ndim else []
@@ -105,25 +146,45 @@ def _dimensions(dataset: Any, attrs: dict[str, Any]) -> list[str]:
 def _beside(image: Variable, variables: dict[str, Variable]) -> dict[str, Variable]:
     """Return its coordinates and grid mapping, from its own group or else the root."""
     group = image.name[: image.name.rfind("/") + 1]
-    names = [*image.dimensions, str(image.attrs.get("grid_mapping"))]
-    found = {name: variables.get(group + name) or variables.get(name) for name in names}
+    found = {name: variables.get(group + name) or variables.get(name) for name in companions(image)}
     return {name: each for name, each in found.items() if each}
 
 
-def _check_readable(dataset: Any, *, has_path: bool) -> None:
+def _check_readable(dataset: "h5py.Dataset", *, has_path: bool) -> None:
     import h5py
 
     properties = dataset.id.get_create_plist()
     for index in range(properties.get_nfilters()):
-        code, _, _, name = properties.get_filter(index)
-        if not h5py.h5z.filter_avail(code):
-            title = name.decode(errors="replace").partition(";")[0] or code
+        number, _, _, name = properties.get_filter(index)
+        if not h5py.h5z.filter_avail(number):
+            title = name.decode(errors="replace").partition(";")[0] or number
             raise unsupported(f"it is compressed with {title}, which h5py lacks", "install hdf5plugin")
-    if dataset.is_virtual:  # HDF5 gives the fill value for a source that it cannot find.
-        for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
-            if not has_path:
-                raise unsupported(
-                    "its array lies in other files", "copy them all to a disk, or name those files"
-                )
-            if not os.path.exists(os.path.join(os.path.dirname(dataset.file.filename), name)):
-                raise damaged(f"its array lies partly in {name}, which is not there")
+    sources = dataset.virtual_sources() if dataset.is_virtual else ()
+    places = {(source.file_name, source.dset_name) for source in sources}
+    if not has_path and (dataset.external or any(name != "." for name, _ in places)):
+        raise unsupported("its array lies in other files", "copy them all to a disk, or name those files")
+    for name, inner in sorted(places):  # HDF5 gives the fill value for a source that it cannot open.
+        folder = os.path.dirname(dataset.file.filename)
+        # It also looks beside the file for a source that was given by its full path, and has moved.
+        paths = [os.path.join(folder, name), os.path.join(folder, os.path.basename(name))]
+        if name != "." and not any(map(os.path.exists, paths)):
+            raise damaged(f"its array lies partly in {name}, which is not there")
+        try:
+            opened = (
+                nullcontext(dataset.file)
+                if name == "."
+                else _open_alike(next(filter(os.path.exists, paths)), dataset.file)
+            )
+        except OSError:
+            raise damaged(f"its array lies partly in {name}, which is damaged or in use") from None
+        with opened as source:
+            if inner not in source:
+                raise damaged(f"its array lies partly in {name}::{inner}, which is not there")
+            _check_readable(source[inner], has_path=has_path)
+
+
+def _open_alike(path: str, other: "h5py.File") -> "h5py.File":
+    """Open a source of a virtual array on the terms that HDF5 will."""
+    import h5py
+
+    return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, other.id.get_access_plist()))

@@ -1,14 +1,18 @@
 """What a reader says of a file before any pixel is decoded."""
 
 import re
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from distfrag._data.files.failures import unsupported
 from distfrag._data.files.formats.placement import Placement
 
+Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]  # From the values that a file stores to pixels.
+
 SIDE_PICTURES = "a slide's label, macro and thumbnail pictures were left out"
+_LEAST_FILL = 9e35  # NetCDF's default fill is 9.97e36, and some programs write 1e36.
 _SIDE_WORD = r"(slide[ _]?)?(label|macro([ _]mask)?|thumbnail|overview|preview)"
 # The word alone, set off from a file's name, or before "image". A sample may be called "double label".
 _SIDE_NAME = re.compile(
@@ -36,6 +40,7 @@ class Header(NamedTuple):
     unit: tuple[int, int, int] | None = None  # Pages, rows and columns that decode together; None: a page.
     masked: bool = False  # Whether `read` may return a masked array, whose masked values are nodata.
     placement: Placement = Placement()
+    ground: float | None = None  # The tone to lay a page on, if it is too large to be judged whole.
     resized: tuple[int, int] | None = None  # The size to which each upright page is brought.
 
     @property
@@ -50,6 +55,11 @@ class Header(NamedTuple):
     @property
     def unit_shape(self) -> tuple[int, int, int]:
         return self.unit or (1, self.height, self.width)
+
+    @property
+    def needs_all_bands_empty(self) -> bool:
+        """Whether a pixel is nodata only if all its bands are: where 0 is nodata, pure red is a colour."""
+        return self.dtype == "uint8" or (self.is_rgb and self.dtype[0] == "u")
 
     @property
     def depth(self) -> str:
@@ -90,13 +100,40 @@ def as_pixels(values: np.ndarray) -> np.ndarray:
     return values.astype(pixel_type(values.dtype), copy=False)
 
 
+def unpacked_type(stored: np.dtype, scale: float, offset: float) -> np.dtype:
+    """Return the type for stored * scale + offset: float32 if that keeps neighbouring values well apart."""
+    if stored.kind == "f":
+        return np.promote_types(stored, np.float32)
+    is_enough = stored.itemsize <= 2 and abs(offset) < 2**21 * abs(scale)
+    return np.dtype(np.float32 if is_enough else np.float64)
+
+
 def is_value(values: np.ndarray, number: float) -> np.ndarray:
-    """Compare in the values' own precision, since a file may state a float32 in rounded decimals."""
+    """Compare floats with GDAL's tolerance, since a file may state its nodata in rounded decimals."""
+    if values.dtype.kind != "f":
+        return values == number
+    margin = abs(number) * 2.0**-21
     with np.errstate(over="ignore"):
-        return values == (values.dtype.type(number) if values.dtype.kind == "f" else number)
+        return (values >= number - margin) & (values <= number + margin)
 
 
-def with_holes(pixels: np.ndarray, holes: np.ndarray) -> np.ndarray:
+def are_fills(values: np.ndarray) -> np.ndarray:
+    """Say which values lie near the largest float32 or float64, as only a mark for "no value" does."""
+    sizes = np.abs(values, dtype=np.float64)
+    return ((sizes > _LEAST_FILL) & (sizes < 3.5e38)) | ((sizes > 1e305) & (sizes < np.inf))
+
+
+def undeclared_fill(values: np.ndarray) -> float | None:
+    """Return the first value that `are_fills` finds, if there is one."""
+    if values.dtype.kind != "f" or values.itemsize < 4 or not values.size:
+        return None
+    if np.fmin.reduce(values, None) > -_LEAST_FILL and np.fmax.reduce(values, None) < _LEAST_FILL:
+        return None
+    fills = values[are_fills(values)]
+    return float(fills[0]) if len(fills) else None
+
+
+def with_holes(pixels: np.ndarray, holes: np.ndarray | np.bool) -> np.ndarray:
     """Mask these values, besides any that are masked already."""
     return np.ma.MaskedArray(pixels, np.ma.getmaskarray(pixels) | holes) if holes.any() else pixels
 

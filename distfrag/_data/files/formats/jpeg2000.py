@@ -3,7 +3,6 @@
 Pillow's header gives neither the depth nor the sign of the samples, so the two parts that do are read here.
 """
 
-import io
 import os
 import struct
 from collections.abc import Iterator
@@ -11,14 +10,12 @@ from typing import IO, NamedTuple
 
 import imagecodecs
 import numpy as np
-import tifffile
 
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats.header import Contents, Header, widen_to_bytes
-from distfrag._data.files.formats.placement import Placement, tiff_placement
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
-_GEOTIFF_BOX = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+_HEADER_BYTES = 2**20  # Of the codestream: enough for GDAL to open the file.
 _SRGB, _GREY, _SYCC = 16, 17, 18
 _CONVERT = "convert it with GDAL (gdal_translate IN OUT.tif)"
 
@@ -70,9 +67,8 @@ def _boxes(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
         length = int.from_bytes(file.read(8)) - 16 if length == 1 else length - 8
         if name == b"jp2c" or length < 0:
             return
-        if name in (b"colr", b"cdef", b"pclr", b"uuid"):
-            content = file.read(length)
-            yield content[:16] if name == b"uuid" else name, content
+        if name in (b"colr", b"cdef", b"pclr", b"uuid", b"asoc"):
+            yield name, file.read(length)
         elif name != b"jp2h":  # That one holds others.
             file.seek(length, os.SEEK_CUR)
 
@@ -80,6 +76,14 @@ def _boxes(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
 class Jpeg2000Reader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._description = file, describe(file)
+        self._header_end = file.tell() + _HEADER_BYTES
+
+    def head(self) -> bytes | None:
+        """Return the start of the file, if it has boxes of the kinds that place it on a map."""
+        self._file.seek(0)
+        return (
+            self._file.read(self._header_end) if {b"uuid", b"asoc"} & self._description.boxes.keys() else None
+        )
 
     def inspect(self) -> Contents:
         height, width, components, boxes = description = self._description
@@ -95,13 +99,7 @@ class Jpeg2000Reader:
         dtype = f"{'int' if is_signed else 'uint'}{8 if bits <= 8 else 16 if bits <= 16 else 32}"
         is_rgb = channels >= 3 and description.colour_space != _GREY and (channels <= 4 or bool(boxes))
         header = Header("JPEG2000", height, width, channels, dtype, max(bits, 8), is_rgb, alpha, role == 2)
-        return Contents((header._replace(placement=self._placement()),))
-
-    def _placement(self) -> Placement:
-        if box := self._description.boxes.get(_GEOTIFF_BOX):
-            with tifffile.TiffFile(io.BytesIO(box[16:])) as tiff:
-                return tiff_placement(tiff.pages.first)
-        return Placement()
+        return Contents((header,))
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
         self._file.seek(0)

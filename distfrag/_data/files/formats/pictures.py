@@ -16,6 +16,7 @@ import numpy as np
 from PIL import JpegImagePlugin
 
 from distfrag._data.files.failures import damaged, unsupported
+from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.frames import FrameReader, exif_orientation, single_page
 from distfrag._data.files.formats.header import Contents, Header, cmyk_to_rgb, with_holes
 
@@ -109,30 +110,26 @@ class JpegReader:
         bits, height, width, channels = frame
         format = "CMYK JPEG" if channels == 4 else "JPEG"
         page = single_page(format, height, width, min(channels, 3), max(bits, 8), orientation or 1, notes)
-        if not self._mask_start():
+        if not self._has_mask():
             return page
         return Contents((page.headers[0]._replace(masked=True),), (*notes, "its mask marks pixels as nodata"))
 
-    def _mask_start(self) -> int:
-        """GDAL puts a mask after the picture, as bits packed by zlib, and then the picture's length."""
+    def _has_mask(self) -> bool:
+        """GDAL puts a mask after the picture, and then the picture's length."""
         end = self._file.seek(0, os.SEEK_END) - 4
         self._file.seek(end)
         start = int.from_bytes(self._file.read(4), "little")
         if not len(_JPEG_END) < start < end:
-            return 0
+            return False
         self._file.seek(start - len(_JPEG_END))
-        return start if self._file.read(3) == _JPEG_END + _ZLIB_START else 0
+        return self._file.read(3) == _JPEG_END + _ZLIB_START
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
-        start = self._mask_start() if header.masked else 0
+        has_mask = header.masked and self._has_mask()
         self._file.seek(0)
-        pixels = decode_page(header, self._file.read(start or -1))
-        if start:
-            count = header.height * header.width
-            packed = zlib.decompressobj().decompress(self._file.read(), -(-count // 8))
-            bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")[:count]
-            pixels = with_holes(pixels, bits.reshape(header.height, header.width, 1) == 0)
-        return pixels[None, rows, columns]
+        data = self._file.read()
+        pixels = decode_page(header, data)
+        return (with_holes(pixels, gdal.jpeg_holes(data)) if has_mask else pixels)[None, rows, columns]
 
     def read_reduced(self, header: Header, side: int) -> np.ndarray:
         """Return (y, x, channel) at a half, a quarter or an eighth of the size, if that leaves `side`.

@@ -4,15 +4,27 @@ Y and X are the picture; C and S are its channels; every other letter counts pag
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from distfrag._data.files.failures import needs_option, not_an_image
-from distfrag._data.files.formats.header import Contents, Header, as_pixels, pixel_type, with_holes
+from distfrag._data.files.formats.header import Contents, Finish, Header, as_pixels, pixel_type, with_holes
 
 CHANNEL_AXES = "CS"
+
+
+class Array(Protocol):
+    """Values that are read when they are sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, key: tuple[slice, ...], /) -> object: ...  # Whatever NumPy takes for an array.
 
 
 def guess_axes(shape: Sequence[int]) -> str:
@@ -45,9 +57,9 @@ def check_axes(axes: str, shape: Sequence[int]) -> str:
 
 
 class Stack:
-    """`array` needs a shape, a dtype and indexing by a tuple of slices; `chunks` decode together."""
+    """`chunks` is the shape of the parts that decode together. An array may mask what has no value."""
 
-    def __init__(self, array: Any, axes: str, chunks: Sequence[int]) -> None:
+    def __init__(self, array: Array, axes: str, chunks: Sequence[int]) -> None:
         self._array, self._axes = array, axes
         self._page_axes = [i for i, axis in enumerate(axes) if axis not in "YX" + CHANNEL_AXES]
         channel_axes = [i for i, axis in enumerate(axes) if axis in CHANNEL_AXES]
@@ -83,16 +95,18 @@ class Stack:
                 count = min(pages.stop - page, self._page_shape[-1] - index[-1])
                 for axis, start in zip(self._page_axes, index, strict=True):
                     key[axis] = slice(start, start + (count if axis == self._page_axes[-1] else 1))
-            piece = np.asarray(self._array[tuple(key)])
+            piece = np.asanyarray(self._array[tuple(key)])
             shape = (count, piece.shape[self._y], piece.shape[self._x], self.channels)
             pieces.append(piece.transpose(self._order).reshape(shape))
             page += count
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
 
 
 class _Part(NamedTuple):
     stack: Stack
-    finish: Callable[[np.ndarray], np.ndarray]  # From stored values to pixels.
+    finish: Finish
     masks: Sequence[Stack]  # Each is 0 where there is no value. One of a single page serves all pages.
 
 
@@ -112,7 +126,7 @@ class StackReader:
         self,
         stack: Stack,
         header: Header,
-        finish: Callable[[np.ndarray], np.ndarray] = as_pixels,
+        finish: Finish = as_pixels,
         first_page: int | None = None,
         masks: Sequence[Stack] = (),
     ) -> None:
@@ -128,7 +142,13 @@ class StackReader:
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
         stack, finish, masks = self._parts[header.part]
-        pixels = finish(stack.read(pages, rows, columns))
+        stored = stack.read(pages, rows, columns)
+        pixels = finish(np.ma.getdata(stored))
+        if np.ma.is_masked(stored):
+            holes = np.ma.getmaskarray(stored)
+            pixels = with_holes(
+                pixels, holes.all(-1, keepdims=True) if header.needs_all_bands_empty else holes
+            )
         for mask in masks:
             holes = mask.read(pages if mask.n_pages > 1 else slice(0, 1), rows, columns) == 0
             is_by_band = mask.channels == header.channels

@@ -1,6 +1,5 @@
 """TIFF and its dialects (BigTIFF, OME, ImageJ, GeoTIFF), read tile by tile or strip by strip."""
 
-import functools
 import io
 import itertools
 import logging
@@ -8,27 +7,29 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from distfrag._data.files.failures import damaged
+from distfrag._data.files.failures import damaged, needs_option
+from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import (
     SIDE_PICTURES,
+    Contents,
+    Finish,
+    Header,
     as_pixels,
-    is_value,
+    unpacked_type,
     valid_orientation,
-    with_holes,
 )
-from distfrag._data.files.formats.placement import tiff_placement
 from distfrag._data.files.formats.stack import CHANNEL_AXES, Stack, StackReader, check_axes
-from distfrag._data.files.formats.tiff_colours import Finish, bits_of, interpret
-from distfrag._data.files.formats.tiff_metadata import Metadata, is_mask, nodata_of, unapplied
+from distfrag._data.files.formats.tiff_colours import bits_of, interpret
+from distfrag._data.files.formats.tiff_metadata import Metadata, imagej_calibration, is_mask
 from distfrag._data.files.formats.tiff_pages import Pages, Written
 
-_ORIENTATION = 274
+_ORIENTATION, _COLOUR_PROFILE = 274, 34675
 _PLAIN_FLAGS = {"uniform", "geotiff", "gdal", "tiled", "contiguous", "final", "memmappable"}
 _REDUCED = "reduced-resolution copies were left out"
 
@@ -69,15 +70,14 @@ class _Watched(io.RawIOBase):
 
 
 @contextmanager
-def open_tiff(file: IO[bytes], axes: str | None, nodata: float | None = None) -> Iterator[StackReader]:
-    """`nodata` comes from beside the file, and overrides its own."""
+def open_tiff(file: IO[bytes], axes: str | None, beside: gdal.Beside = ()) -> Iterator[StackReader]:
     watched: Any = _Watched(file)
     # tifffile logs damage and reads on. It is checked for here, and reported once, with the file's name.
     _tiff_log.filters.append(_drop_record)  # Unlike addFilter, once for each file that is open.
     try:
         with tifffile.TiffFile(watched, name="image.tif", _multifile=False) as tiff:
             _check_page_chain(tiff)
-            reader = _TiffReader(tiff, axes, nodata)
+            reader = _TiffReader(tiff, axes, beside)
             watched.check()
             yield reader
     finally:
@@ -85,23 +85,31 @@ def open_tiff(file: IO[bytes], axes: str | None, nodata: float | None = None) ->
         watched.check()
 
 
-def _check_page_chain(tiff: Any) -> None:
+def _check_page_chain(tiff: TiffFile) -> None:
     if not len(tiff.pages):
         raise damaged()
     if tiff.is_scanimage or tiff.is_lsm or tiff.is_ndpi:  # Their links overflow, and tifffile mends them.
         return
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
     if len(link) == tiff.tiff.offsetsize and struct.unpack(tiff.tiff.offsetformat, link)[0]:
         raise damaged("the file is truncated: its last page points to one that is not there")
 
 
 class _TiffReader(StackReader):
-    def __init__(self, tiff: Any, axes: str | None, nodata: float | None) -> None:
+    def __init__(self, tiff: TiffFile, axes: str | None, beside: gdal.Beside) -> None:
         super().__init__()
-        self._tiff, self._axes, self._nodata, self._metadata = tiff, axes, nodata, Metadata(tiff)
+        self._tiff, self._axes, self._beside, self._metadata = tiff, axes, beside, Metadata(tiff)
+        self._descriptions: list[gdal.Description] = []  # Of each stack.
         if not self._add_series():
             self._add_pages()
+
+    def inspect(self) -> Contents:
+        """GDAL is asked for the place only here, since reading pixels does not need it."""
+        headers, notes = super().inspect()
+        places = (each.place() for each in self._descriptions)
+        placed = (header._replace(placement=next(places) or header.placement) for header in headers)
+        return Contents(tuple(placed), notes)
 
     def _add_series(self) -> bool:
         """Add the stacks that the file's metadata describes, if it has any and they are all here."""
@@ -121,7 +129,8 @@ class _TiffReader(StackReader):
                 self.notes.append(_REDUCED)
             shape, names = _series_axes(series)
             masks = _masks_of(keyframes, index) if series.size == page.size else []
-            self._add_stack(Pages(series, page, shape, series.dataoffset), names, None, masks)
+            pages = cast("Sequence[TiffPage]", series)  # None of them is missing.
+            self._add_stack(Pages(pages, page, shape, series.dataoffset), names, None, masks)
         return True
 
     def _add_pages(self) -> None:
@@ -148,7 +157,7 @@ class _TiffReader(StackReader):
         if self._tiff.is_imagej and (self._tiff.imagej_metadata or {}).get("images", 1) > n_pages:
             raise damaged()
 
-    def _main_pictures(self, pages: Sequence[Any]) -> list[int]:
+    def _main_pictures(self, pages: Sequence[TiffPage]) -> list[int]:
         """Return the positions of the pages that are not masks, overviews or a slide's side pictures."""
         kept, notes = [], []
         for index, page in enumerate(pages):
@@ -164,62 +173,77 @@ class _TiffReader(StackReader):
             self.notes += notes
         return kept or list(range(len(pages)))
 
-    def _add_stack(self, pages: Pages, own_axes: str, first: int | None, mask_pages: list[Any]) -> None:
+    def _add_stack(self, pages: Pages, own_axes: str, first: int | None, mask_pages: list[TiffPage]) -> None:
         page, axes = pages.keyframe, self._axes
         if axes and len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
             axes = axes[-len(own_axes) :]  # TIFF does not keep leading axes of length one.
         axes = check_axes(axes, pages.shape) if axes else own_axes
         stack = Stack(pages, axes, pages.chunks)
-        finish: Finish
-        if _roles(axes) != _roles(own_axes) or not own_axes.endswith(page.axes):
-            header, finish = stack.header("TIFF", is_rgb=stack.channels in (3, 4)), as_pixels
-        else:
-            header, finish = interpret(page, stack.header("TIFF", is_rgb=False), self.notes)
-        if np.dtype(header.dtype).kind == "u" and 8 < bits_of(page) < header.bits:
-            header = header._replace(bits=bits_of(page))
-
-        nodata = nodata_of(page) if self._nodata is None else self._nodata
-        if nodata is not None and finish is not as_pixels:
-            header, finish = header._replace(masked=True), functools.partial(_mask_stored, nodata, finish)
-        else:
-            header = header._replace(nodata=nodata)
+        is_as_stored = _roles(axes) == _roles(own_axes) and own_axes.endswith(page.axes)
+        description = self._describe(page)
+        self._descriptions.append(description)
+        header, finish = self._interpret(page, stack, description.meaning(), is_as_stored)
         masks = [Stack(Pages([mask], mask, (), None), mask.axes, mask.shape) for mask in mask_pages]
         if masks:
             self.notes.append("its mask marks pixels as nodata")
-        if pages.has_gaps and page.is_geotiff and nodata_of(page) is None:
+        if pages.has_gaps and page.is_geotiff and not description.meaning().nodata:
             self.notes.append("tiles that were never written were read as 0, as GDAL reads them")
         elif pages.has_gaps:
             self.notes.append("tiles that were never written are nodata")
             masks.append(Stack(Written(pages), axes, pages.chunks))
-        self.notes += unapplied(page)
+        if _COLOUR_PROFILE in page.tags:
+            self.notes.append("its colour profile was not applied")
         header = header._replace(
             orientation=valid_orientation(page.tags.valueof(_ORIENTATION)),
-            placement=tiff_placement(page, self._metadata.ome_pixels(page)),
+            placement=self._metadata.pixel_size(page),
         )
         self.add(stack, header, finish, first, masks)
 
+    def _describe(self, page: TiffPage) -> gdal.Description:
+        """Writers often give GDAL's tags and sidecars once, for all pages of the first one's size."""
+        first = self._tiff.pages.first
+        tags, beside = gdal.tags_of(page), self._beside if page.shape == first.shape else ()
+        if not tags and page.shape == first.shape:
+            tags = gdal.tags_of(first)
+        return gdal.Description(page.samplesperpixel, np.dtype(page.dtype).name, tags, beside)
 
-def _mask_stored(nodata: float, finish: Finish, values: np.ndarray) -> np.ndarray:
-    """Nodata is a stored value, such as an index into a palette, and not the colour that it stands for."""
-    return with_holes(finish(values), np.all(is_value(values, nodata), axis=-1)[..., None])
+    def _interpret(
+        self, page: TiffPage, stack: Stack, meaning: gdal.Meaning, is_as_stored: bool
+    ) -> tuple[Header, Finish]:
+        """`is_as_stored` is false if the user's axes take other values for the bands than the file does."""
+        header = plain = stack.header("TIFF", is_rgb=not is_as_stored and stack.channels in (3, 4))
+        finish: Finish = as_pixels
+        if is_as_stored:
+            header, finish = interpret(page, header, self.notes)
+        elif meaning.differs_by_band:
+            raise needs_option("its bands differ in nodata or scale", "leave out `axes`")
+        if meaning.scales and finish is not as_pixels:  # They are measures, and the colours are for display.
+            header, finish = plain, as_pixels
+        if header.dtype[0] == "u" and 8 < bits_of(page) < header.bits:
+            header = header._replace(bits=bits_of(page))
+        if finish is as_pixels and (terms := imagej_calibration(self._tiff, self.notes)):
+            dtype = unpacked_type(np.dtype(header.dtype), terms[1], terms[0])
+            header = header._replace(dtype=dtype.name, bits=8 * dtype.itemsize)
+            return header, lambda stored: np.polyval(terms[::-1], stored.astype(float)).astype(dtype)
+        return meaning.apply(header, finish, self.notes)
 
 
-def _masks_of(pages: Sequence[Any], index: int) -> list[Any]:
+def _masks_of(pages: Sequence[TiffPage], index: int) -> list[TiffPage]:
     """Return the masks of a page: among its sub-images, or after it and before the next picture."""
     page = pages[index]
     later = (pages[position] for position in range(index + 1, len(pages)))
     near = [*itertools.takewhile(lambda other: other.is_reduced or is_mask(other), later)]
     if page.subifds:
-        near += [other.aspage() for other in page.pages]
+        near += [other.aspage() for other in page.pages or ()]
     size = (page.imagelength, page.imagewidth)
     return [other for other in near if is_mask(other) and (other.imagelength, other.imagewidth) == size]
 
 
-def _lacks_pages(series: Any) -> bool:
+def _lacks_pages(series: TiffPageSeries) -> bool:
     return series.dataoffset is None and any(page is None for page in series.pages)
 
 
-def _series_axes(series: Any) -> tuple[tuple[int, ...], str]:
+def _series_axes(series: TiffPageSeries) -> tuple[tuple[int, ...], str]:
     """Return the shape of what runs across a series' pages, and the names of those axes and a page's."""
     page = series.keyframe
     count = series.size // page.size
@@ -235,9 +259,9 @@ def _series_axes(series: Any) -> tuple[tuple[int, ...], str]:
     return (count,), "I" + page.axes
 
 
-def _page_kind(page: Any) -> tuple:
-    palette = page.colormap.tobytes() if page.photometric == PHOTOMETRIC.PALETTE else None
-    return page.hash, page.tags.valueof(_ORIENTATION), palette, nodata_of(page)
+def _page_kind(page: TiffPage) -> tuple:
+    palette = None if page.colormap is None else page.colormap.tobytes()
+    return page.hash, page.tags.valueof(_ORIENTATION), palette, gdal.tags_of(page)
 
 
 def _roles(axes: str) -> str:

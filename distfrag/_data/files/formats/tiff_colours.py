@@ -2,29 +2,25 @@
 
 import functools
 import io
-from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
 from distfrag._data.files.failures import unsupported
-from distfrag._data.files.formats.header import Header, as_pixels, cmyk_to_rgb, widen_to_bytes
+from distfrag._data.files.formats.header import Finish, Header, as_pixels, cmyk_to_rgb, widen_to_bytes
 from distfrag._data.files.formats.jpeg2000 import describe
 from distfrag._data.files.formats.tiff_pages import JPEG_2000, first_segment
-
-Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 _INK_SET, _LUMA_WEIGHTS, _REFERENCE_BLACK_WHITE = 332, 529, 532
 _JPEG = frozenset({COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY})
 _MICROSCOPY = frozenset({"imagej", "ome", "lsm", "fluoview", "stk", "metaseries", "micromanager", "nih"})
 
 
-def bits_of(page: Any) -> int:
+def bits_of(page: TiffPage) -> int:
     return 8 if isinstance(page.bitspersample, tuple) else page.bitspersample  # RGB565 is unpacked to 8.
 
 
-def interpret(page: Any, header: Header, notes: list[str]) -> tuple[Header, Finish]:
+def interpret(page: TiffPage, header: Header, notes: list[str]) -> tuple[Header, Finish]:
     """Return what the samples mean, and the function that turns them into such pixels."""
     photometric, bits = page.photometric, bits_of(page)
     has_channel_pages = header.channels > page.samplesperpixel
@@ -84,14 +80,14 @@ def interpret(page: Any, header: Header, notes: list[str]) -> tuple[Header, Fini
     return header, lambda values: functools.reduce(lambda result, step: step(result), steps, values)
 
 
-def _is_for_display(page: Any) -> bool:
+def _is_for_display(page: TiffPage) -> bool:
     """Microscopy programs save the table that they show intensities with as a palette, or as min-is-white."""
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         return bool(page.parent.is_imagej)
     return page.photometric == PHOTOMETRIC.PALETTE and bool(page.parent.flags & _MICROSCOPY)
 
 
-def _decoder_makes_rgb(page: Any) -> bool:
+def _decoder_makes_rgb(page: TiffPage) -> bool:
     if page.planarconfig == PLANARCONFIG.SEPARATE:
         return False
     if page.compression in JPEG_2000:
@@ -126,7 +122,7 @@ def _invert(white: int, count: int, values: np.ndarray) -> np.ndarray:
     return result
 
 
-def _fractions(page: Any, tag: int, default: tuple[float, ...]) -> np.ndarray:
+def _fractions(page: TiffPage, tag: int, default: tuple[float, ...]) -> np.ndarray:
     pairs = np.array(page.tags.valueof(tag, ()), float)
     return (
         pairs[::2] / pairs[1::2]
@@ -136,7 +132,7 @@ def _fractions(page: Any, tag: int, default: tuple[float, ...]) -> np.ndarray:
 
 
 def _ycbcr_to_rgb(weights: np.ndarray, limits: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """TIFF 6.0, section 21. `limits` are the codes of each band's zero and of its largest value."""
+    """TIFF 6.0, section 21. `limits` are the stored values of each band's zero and of its largest value."""
     red, green, blue = weights
     to_red, to_blue = 2 - 2 * red, 2 - 2 * blue
     matrix = np.array([[1, 1, 1], [0, -to_blue * blue / green, to_blue], [to_red, -to_red * red / green, 0]])

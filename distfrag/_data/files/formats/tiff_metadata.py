@@ -2,55 +2,42 @@
 
 import contextlib
 import functools
-import math
 import re
 from collections.abc import Iterator
-from typing import Any
 from xml.etree import ElementTree
 
-from tifffile import PHOTOMETRIC
+from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from distfrag._data.files.formats.header import is_side_picture
+from distfrag._data.files.formats.placement import Placement, sized
 
-_PAGE_NAME, _COLOUR_PROFILE, _NDPI_MAGNIFICATION = 285, 34675, 65421
-_GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+_PAGE_NAME, _NDPI_MAGNIFICATION = 285, 65421
 # Where Aperio, Akoya, Philips and Ventana write what a page is.
 _TITLES = re.compile(r"\AAperio .*\n(\w+)|<ImageType>(\w+)<|\A(Label|Macro) ?-|\A(.{1,40})\Z")
 
 
-def is_mask(page: Any) -> bool:
+def is_mask(page: TiffPage) -> bool:
     return page.is_mask or page.photometric == PHOTOMETRIC.MASK
 
 
-def nodata_of(page: Any) -> float | None:
-    try:
-        value = float(str(page.tags.valueof(_GDAL_NODATA)).replace(",", "."))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def unapplied(page: Any) -> Iterator[str]:
-    """Give a note for each statement about a page's values that is not acted on."""
-    items = str(page.tags.valueof(_GDAL_METADATA, ""))
-    numbers = re.findall(r'role="(scale|offset)"[^>]*>([-+.\deE]+)<', items)
-    if any(float(text) != (1 if role == "scale" else 0) for role, text in numbers):
-        yield "GDAL's scale and offset were not applied, so the values are the stored ones"
-    if 'name="NODATA_VALUES"' in items:
-        yield "GDAL's NODATA_VALUES, a colour that means nodata, was not applied"
-    if "cf" in (page.parent.imagej_metadata or {}):
-        yield "ImageJ's calibration function was not applied, so the values are the stored ones"
-    if _COLOUR_PROFILE in page.tags:
-        yield "its colour profile was not applied"
+def imagej_calibration(tiff: TiffFile, notes: list[str]) -> list[float] | None:
+    """Return the polynomial, from its constant up, by which ImageJ turns stored values into measured ones."""
+    items = tiff.imagej_metadata or {}
+    if items.get("cf") in (0, 1, 2, 3):  # Of degree 1 to 4.
+        notes.append("ImageJ's calibration function was applied")
+        return [float(items.get(f"c{power}", 0)) for power in range(items["cf"] + 2)]
+    if "cf" in items:
+        notes.append("ImageJ's calibration function is no polynomial, so the values are the stored ones")
+    return None
 
 
 class Metadata:
     """What the description of a whole file says about its pages."""
 
-    def __init__(self, tiff: Any) -> None:
+    def __init__(self, tiff: TiffFile) -> None:
         self._tiff = tiff
 
-    def is_side_picture(self, page: Any) -> bool:
+    def is_side_picture(self, page: TiffPage) -> bool:
         """Say whether a page is a slide's label, macro or thumbnail picture."""
         title = _TITLES.search(page.description)
         names = [title[title.lastindex or 0] if title else "", str(page.tags.valueof(_PAGE_NAME, ""))]
@@ -58,12 +45,20 @@ class Metadata:
             return True
         return page.is_ndpi and page.tags.valueof(_NDPI_MAGNIFICATION, 1) < 0
 
-    def ome_pixels(self, page: Any) -> dict[str, str] | None:
-        """Return the attributes of the OME Pixels element that describes a page."""
-        return self._ome_pixels.get(page.offset)
+    def pixel_size(self, page: TiffPage) -> Placement:
+        """Return the size of a pixel as a microscope or a scanner states it."""
+        if "PhysicalSizeX" in (ome := self._ome_pixels.get(page.offset, {})):
+            return sized(ome.get("PhysicalSizeY"), ome["PhysicalSizeX"], ome.get("PhysicalSizeXUnit", "um"))
+        if page.is_svs and (size := re.search(r"\|MPP = ([\d.]+)", page.description)):
+            return sized(size[1], size[1], "um")
+        # Dots per inch are a printer's, and seldom say anything of the scene.
+        metric = {3: "cm", 4: "mm", 5: "um"}.get(page.resolutionunit)
+        unit = (self._tiff.imagej_metadata or {}).get("unit") or metric
+        across, down = page.resolution if unit else (0, 0)
+        return sized(1 / down, 1 / across, unit) if down and across else Placement()
 
     @functools.cached_property
-    def _named_series(self) -> list[Any]:
+    def _named_series(self) -> list[TiffPageSeries]:
         is_plain = not self._tiff.flags - {"uniform", "geotiff", "gdal"}
         return [] if is_plain else [series for series in self._tiff.series if series.name]
 
@@ -85,6 +80,7 @@ class Metadata:
 
     @functools.cached_property
     def _ome_pixels(self) -> dict[int, dict[str, str]]:
+        """The attributes of each image's Pixels element, by the offset of its first page."""
         images = _elements(self._tiff.ome_metadata, "Pixels")
         every = [series for series in self._tiff.series if series.kind == "ome"] if images else []
         if len(every) != len(images):  # Then only a size that they all share is known to be right.

@@ -4,12 +4,11 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION
+from tifffile import COMPRESSION, TiffFrame, TiffPage
 
 from distfrag._data.files.failures import damaged, unsupported
 
@@ -24,7 +23,7 @@ JPEG_2000 = frozenset(
 _RECOMPRESS = "convert it with libtiff (tiffcp -c zip IN OUT.tif)"
 
 
-def first_segment(page: Any) -> bytes:
+def first_segment(page: TiffPage) -> bytes:
     """Return the first tile or strip that was written, as it is stored."""
     for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False):
         if offset and count:
@@ -33,7 +32,7 @@ def first_segment(page: Any) -> bytes:
     return b""
 
 
-def _check_decodable(page: Any) -> None:
+def _check_decodable(page: TiffPage) -> None:
     if page.dtype is None:
         raise unsupported(
             f"TIFF samples of {page.bitspersample} bits in this format are not read", _RECOMPRESS
@@ -70,12 +69,20 @@ class Pages:
     """
 
     def __init__(
-        self, pages: Sequence[Any], keyframe: Any, leading: tuple[int, ...], offset: int | None
+        self,
+        pages: Sequence[TiffPage | TiffFrame],
+        keyframe: TiffPage,
+        leading: tuple[int, ...],
+        offset: int | None,
     ) -> None:
         if keyframe.compression in JPEG_2000:
             keyframe.subsampling = (1, 1)  # The decoder undoes it, and tifffile would refuse to try.
         _check_decodable(keyframe)
-        self.keyframe, self.dtype, self.shape = keyframe, keyframe.dtype, (*leading, *keyframe.shape)
+        self.keyframe, self.dtype, self.shape = (
+            keyframe,
+            np.dtype(keyframe.dtype),
+            (*leading, *keyframe.shape),
+        )
         self._pages, self._leading, self._offset = pages, leading, offset if keyframe.is_final else None
         self._handle = keyframe.parent.filehandle
         _, _, height, width, _ = keyframe.shaped
@@ -147,7 +154,7 @@ class Pages:
             if page.dataoffsets[index] and page.databytecounts[index]:
                 self._handle.seek(page.dataoffsets[index])
                 data = self._handle.read(page.databytecounts[index])
-                segment = keyframe.decode(data, index, **jpeg)[0]
+                segment = np.asarray(keyframe.decode(data, index, **jpeg)[0])
                 if keyframe.compression == COMPRESSION.LERC and self.dtype.kind == "f":
                     segment = _with_lerc_holes(segment, data)
                 out[target] = segment[source]
