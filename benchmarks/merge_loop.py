@@ -23,7 +23,9 @@ class Job:
     max_merges: int | None = None
 
     def run(self, shard: bool = False) -> np.ndarray:
-        model = Fragmenter(alpha=self.alpha, max_merges=self.max_merges, sample=None, shard=shard)
+        model = Fragmenter(
+            alpha=self.alpha, max_merges=self.max_merges, sample=None, mode="published", shard=shard
+        )
         return model.fit(self.sample).merges_
 
     def on_threads(self, threads: int) -> Callable[[], np.ndarray]:

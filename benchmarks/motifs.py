@@ -137,7 +137,7 @@ def bench_code(settings: Settings) -> None:
         "60 kittens, noise of 5": (noisy_kittens()[0][: 20 if settings.quick else 60], 64),
     }
     for name, (images, max_size) in cases.items():
-        fragments = Fragmenter(sample=None).fit(images)
+        fragments = Fragmenter(sample=None, mode="published").fit(images)
         lengths = {"fragments": fragments.code_length_}
         for key, most in {"squares_alone": 0, "motifs": None}.items():
             model = MotifFinder(max_size, most, alpha=fragments.alpha_).fit(images)

@@ -18,7 +18,7 @@ def _compile() -> None:
 def bench_kittens(settings: Settings) -> None:
     """Learn all levels of the published experiment and code its 300 patches."""
     patches = workloads.kittens()[:, ::10, ::10] if settings.quick else workloads.kittens()
-    code = Fragmenter(alpha=KITTENS_ALPHA, max_merges=2000, sample=None).fit(patches).code_
+    code = Fragmenter(alpha=KITTENS_ALPHA, max_merges=2000, sample=None, mode="published").fit(patches).code_
     timing = race({"fit": lambda: SyntaxAnalyzer().fit(code)}, settings.repeats, {"fit": _compile})["fit"]
     levels = timing.result.levels_
     report(

@@ -84,7 +84,7 @@ def _interval(values: np.ndarray, pairs: list[Pair], n_patches: int) -> list[flo
 
 def study(name: str, patches: np.ndarray, pairs: list[Pair], distortion: float = 0.1) -> None:
     """Report every level at the published 300 rules a level, and the top one at other settings."""
-    code = Fragmenter(distortion, max_merges=2000, sample=None).fit(patches).code_
+    code = Fragmenter(distortion, max_merges=2000, sample=None, mode="published").fit(patches).code_
     maps = code.fragment_maps()
     for each, row in zip(maps, code.label_matrix(), strict=True):
         each[:] = np.searchsorted(row.indices, each)

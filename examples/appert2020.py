@@ -40,7 +40,7 @@ def fit(options):
     distfrag.ingest(options.photos, folder / "patches.zarr", **cutting, seed=seed, overwrite=overwrite)
 
     fragmenter = distfrag.Fragmenter(
-        distortion=0.1, max_merges=options.merges, sample=None, random_state=seed
+        mode="published", distortion=0.1, max_merges=options.merges, sample=None, random_state=seed
     )
     fragmenter.fit(folder / "patches.zarr").save(folder / "fragments.zarr", overwrite=overwrite)
     print(f"{fragmenter.n_fragments_:,} fragments after {len(fragmenter.merges_):,} merges")

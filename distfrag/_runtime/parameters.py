@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from distfrag._runtime.errors import InputError
+
+RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 
 def _named(name: str) -> str:
@@ -15,13 +17,13 @@ def _named(name: str) -> str:
     return f"`{name}`" if name.isidentifier() else name
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{_named(name)} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
 
-def real_number(name: str, value: Any, *, positive: bool = False) -> float:
+def real_number(name: str, value: object, *, positive: bool = False) -> float:
     """Return a finite number that is not negative, and not zero either if `positive`."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not math.isfinite(number) or number < 0 or (positive and number == 0):
@@ -30,18 +32,18 @@ def real_number(name: str, value: Any, *, positive: bool = False) -> float:
     return number
 
 
-def is_word(value: Any, word: str | None) -> bool:
+def is_word(value: object, word: str | None) -> bool:
     """Say whether a setting is this word, or None. `==` would fail on an array given by mistake."""
     return isinstance(value, str | None) and value == word
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{_named(name)} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: object) -> int:
     """Return a seed to record, from a number, a NumPy generator, or None for NumPy's global one."""
     if random_state is None:
         return int(np.random.randint(2**31))  # noqa: NPY002  (As scikit-learn does.)

@@ -46,20 +46,30 @@ def test_the_collection_and_each_packed_patch_meet_the_limit(dtype, channels):
     errors = plain.errors(decoded, patches)
     assert 0 < model.distortion_ == pytest.approx(errors.mean())
     assert model.distortion_ <= model.alpha_
-    assert np.delete(errors, model.sample_indices_).max() <= model.alpha_
+    assert errors.max() <= model.alpha_
     assert plain.errors(model.encode(patches).decode(), patches).max() <= model.alpha_
 
 
-def test_only_a_whole_collection_keeps_the_loops_code(model, patches):
+@pytest.mark.parametrize("n_patches", [1, 2, 40, 300])
+def test_pack_mode_keeps_each_patch_within_the_limit_where_the_sample_is_all(n_patches):
+    patches = plain.scenes(n_patches, noise=14)
+    model = Fragmenter().fit(patches)
+    assert len(model.sample_indices_) == n_patches
+    assert plain.errors(model.code_.decode(), patches).max() <= model.alpha_
+
+
+def test_only_the_published_mode_keeps_the_loops_code(model, patches):
     sample = patches[model.sample_indices_]
     merged = merge_patches(sample.reshape(20, -1, 1), model.alpha_)
     np.testing.assert_array_equal(model.merges_, merged.merges)
     packed = model.encode(patches)
     np.testing.assert_array_equal(model.code_.fragment_maps(), packed.fragment_maps())
     assert model.code_.length == packed.length
-    alone = Fragmenter(alpha=model.alpha_).fit(sample)
+    alone = Fragmenter(alpha=model.alpha_, mode="published").fit(sample)
     np.testing.assert_array_equal(alone.code_.label_matrix().indices, merged.labels)
     assert (alone.code_length_, alone.distortion_) == (merged.code_length, pytest.approx(merged.distortion))
+    assert alone.distortion_ <= alone.alpha_ < plain.errors(alone.code_.decode(), sample).max()
+    assert plain.errors(alone.encode(sample).decode(), sample).max() <= alone.alpha_
 
 
 @pytest.mark.parametrize("mode", ["pack", "tiling"])
@@ -112,7 +122,7 @@ def test_lazy_input_gives_the_same_code_lazily(model, patches, kind, tmp_path):
         np.testing.assert_array_equal(got.fragment_maps(), expected.fragment_maps())
         np.testing.assert_array_equal(got.take([149, 3, 3]).decode(), expected.decode()[[149, 3, 3]])
         assert got.length == expected.length
-        blocks = gather_pass(got._label_sets(), lambda block: plain.sets_of(*block.data), title="")
+        blocks = gather_pass(got.label_sets(), lambda block: plain.sets_of(*block.data), title="")
         assert [a for block in blocks for a in block] == [
             row.indices.tolist() for row in expected.label_matrix()
         ]
@@ -208,7 +218,7 @@ def test_tiling_bounds_are_those_of_the_theory(loss, width):
     assert held_out.proven
     assert not held_out.vacuous
 
-    own, fragments = model.bound(), plain.fragments_of(model.code_._codebook)
+    own, fragments = model.bound(), plain.fragments_of(model.code_.codebook)
     sizes = {
         "K": model.code_.label_matrix().getnnz(axis=1).max(),
         "S": np.ceil(sum(map(len, fragments)) / 48),

@@ -84,7 +84,7 @@ def test_the_reported_criterion_bounds_that_of_the_best_tilings(seed, loss):
     model = Fragmenter(alpha=30, sample=6, mode="tiling", refine=seed % 2, loss=loss, support_weight=4).fit(
         patches
     )
-    fragments = plain.fragments_of(model.code_._codebook)
+    fragments = plain.fragments_of(model.code_.codebook)
     tilings = list(plain.all_tilings(fragments, set(range(12))))
     assert len(tilings) >= 6
     best = [
@@ -124,7 +124,7 @@ def test_two_rounds_shorten_the_code_of_fashion_by_four_percent():
     assert first.length <= 385 * len(test)
     assert plain.errors(first.decode(), test).max() <= 567.5
 
-    codebook = model.code_._codebook
+    codebook = model.code_.codebook
     for _ in range(2):
         codebook, _ = refine_once(Coder(codebook, "pack", None), Rows(train[:20_000]), "")
     assert measure(Coder(codebook, "pack", None), Rows(test)).length <= 0.96 * first.length

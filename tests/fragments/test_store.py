@@ -85,7 +85,7 @@ def test_a_saved_model_comes_back_whole(lazy, tmp_path):
         np.testing.assert_array_equal(
             loaded.encode(patches, mode).decode(), model.encode(patches, mode).decode()
         )
-    assert loaded.code_._codebook_id == model.code_._codebook_id
+    assert loaded.code_.codebook_id == model.code_.codebook_id
     assert ("top" in open_store(tmp_path / "f.zarr")) == lazy
 
     other = Fragmenter(sample=10, refine=1, loss="weak", support_weight=2.5, random_state=3).fit(patches[1:])

@@ -45,11 +45,11 @@ class FragmentCode:
         length: float | None = None,
         origins: Store | None = None,
     ) -> None:
-        self._codebook, self._records, self._length = codebook, records, length
-        self._origins = origins  # The store of this code or else of its patches, which says where they lay.
+        self.codebook, self.records, self._length = codebook, records, length
+        self.origins = origins  # The store of this code or else of its patches, which says where they lay.
 
     def __len__(self) -> int:
-        return self._records.n_rows
+        return self.records.n_rows
 
     def __repr__(self) -> str:
         patches = f"{len(self):,} patches of shape {self.patch_shape}"
@@ -57,42 +57,41 @@ class FragmentCode:
 
     @property
     def n_fragments(self) -> int:
-        return len(self._codebook)
+        return len(self.codebook)
 
     @property
     def patch_shape(self) -> tuple[int, ...]:
-        return self._codebook.patch_shape
+        return self.codebook.patch_shape
 
     @property
-    def _store(self) -> Store | None:
-        """The store that holds this code, if one does."""
-        return self._origins if self._origins is not None and "code" in self._origins else None
+    def is_stored(self) -> bool:
+        return self.origins is not None and self.origins.kind == "fragments"
 
     @property
-    def _codebook_id(self) -> str:
+    def codebook_id(self) -> str:
         """Equal for codes whose labels mean the same fragments."""
-        return digest(self._codebook.offsets, self._codebook.pixels, self._codebook.contents)
+        return digest(self.codebook.offsets, self.codebook.pixels, self.codebook.contents)
 
     @property
     def length(self) -> int | float:
         if self._length is None:
-            work = functools.partial(_length, self._codebook.support_weight)
-            self._length = run_pass(self._records, work, operator.add, title="code length", minor=True)
+            work = functools.partial(_length, self.codebook.support_weight)
+            self._length = run_pass(self.records, work, operator.add, title="code length", minor=True)
         return whole_if_can(self._length)
 
     def decode(self) -> Any:
         """Return the patches that the code describes, in the shape and type of the originals."""
-        return self._map(self._codebook.decode, self.patch_shape, self._codebook.contents.dtype)
+        return self._map(self.codebook.decode, self.patch_shape, self.codebook.contents.dtype)
 
     def fragment_maps(self) -> Any:
         """Return the fragment that covers each pixel, or -1 where it is private, as int32 (n, y, x)."""
-        shape = self.patch_shape[:2] if len(self.patch_shape) > 1 else (self._codebook.n_pixels,)
-        return self._map(self._codebook.fragment_maps, shape, np.int32)
+        shape = self.patch_shape[:2] if len(self.patch_shape) > 1 else (self.codebook.n_pixels,)
+        return self._map(self.codebook.fragment_maps, shape, np.int32)
 
     def label_matrix(self) -> Any:
         """Return a sparse (n, n_fragments) matrix with a 1 where a patch uses a fragment."""
-        blocks = Mapped(self._records, functools.partial(_as_matrix, self.n_fragments))
-        if not self._records.in_memory:
+        blocks = Mapped(self.records, functools.partial(_as_matrix, self.n_fragments))
+        if not self.records.in_memory:
             return as_dask(blocks, (self.n_fragments,), scipy.sparse.csr_matrix((0, 0)))
         parts = [blocks.read(index) for index in range(blocks.n_blocks)]
         return scipy.sparse.vstack(parts or [scipy.sparse.csr_matrix((0, self.n_fragments))], format="csr")
@@ -105,21 +104,21 @@ class FragmentCode:
         if rows.size and not -len(self) <= rows.min() <= rows.max() < len(self):
             raise InputError(f"the code has {len(self):,} patches; give numbers from 0 to {len(self) - 1}")
         places = np.arange(len(rows))
-        joined = self._codebook.tilings(places[:0])
+        joined = self.codebook.tilings(places[:0])
         if rows.size:
-            joined = take(self._records, rows.astype(np.int64) % len(self), join_records, Record.take)
-        step = rows_per_block(self.patch_shape, self._codebook.contents.dtype)
+            joined = take(self.records, rows.astype(np.int64) % len(self), join_records, Record.take)
+        step = rows_per_block(self.patch_shape, self.codebook.contents.dtype)
         records = [joined.take(places[first : first + step]) for first in range(0, len(places), step)]
-        length = sum(record.length(self._codebook.support_weight) for record in records)
-        return FragmentCode(self._codebook, Held(records, len(places), step), length=length)
+        length = sum(record.length(self.codebook.support_weight) for record in records)
+        return FragmentCode(self.codebook, Held(records, len(places), step), length=length)
 
-    def _label_sets(self) -> Source:
+    def label_sets(self) -> Source:
         """Return a source whose blocks are (offsets int64, labels int32), sorted within each set."""
-        return Mapped(self._records, _labels)
+        return Mapped(self.records, _labels)
 
     def _map(self, function: Callable[[Record], np.ndarray], shape: tuple[int, ...], dtype: Any) -> Any:
-        blocks = Mapped(self._records, function)
-        if not self._records.in_memory:
+        blocks = Mapped(self.records, function)
+        if not self.records.in_memory:
             return as_dask(blocks, shape, dtype)
         whole = np.empty((len(self), *shape), dtype)
         for index in range(blocks.n_blocks):

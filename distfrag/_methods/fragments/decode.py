@@ -9,8 +9,9 @@ from distfrag._data.rows.arrays import Rows, SourcedRows
 from distfrag._data.rows.origins import CopyBlock, Origins
 from distfrag._data.rows.store import patch_dims
 from distfrag._methods.fragments.codebook import Codebook, Record
+from distfrag._methods.fragments.model import Model
 from distfrag._methods.fragments.options import DecodeOptions
-from distfrag._methods.fragments.store import KIND, StoredRecords, read_model
+from distfrag._methods.fragments.store import KIND, StoredRecords
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
@@ -86,7 +87,7 @@ def decode_job(options: DecodeOptions) -> Job:
     if format == "zarr" and options.assemble:
         raise InputError("`assemble=True` writes images, not a store; give `format='png'` or 'tiff'")
     source = open_store(options.input, KIND)
-    codebook = read_model(source).codebook
+    codebook = Model.read(source).codebook
     if format in (None, "zarr") and not options.assemble:
         return DecodeJob(options, source, codebook)
     rows = _decoded_rows(source, codebook)

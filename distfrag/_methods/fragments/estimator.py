@@ -5,23 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from distfrag._data.rows.arrays import Rows, as_rows
+from distfrag._methods.fitted_code import HasFittedCode
 from distfrag._methods.fragments import risk
 from distfrag._methods.fragments.code import FragmentCode, held_code, lazy_code, whole_if_can
 from distfrag._methods.fragments.coder import Coder, Totals, fitted_to, measure
 from distfrag._methods.fragments.learn import learn
 from distfrag._methods.fragments.model import Model
-from distfrag._methods.fragments.settings import MODES, check_settings
-from distfrag._methods.fragments.store import read_model, save_model, stored_code
+from distfrag._methods.fragments.settings import ASSIGNMENTS, check_settings
+from distfrag._methods.fragments.store import save_model, stored_code
 from distfrag._methods.statistics.bounds import RiskBound
-from distfrag._runtime.parameters import one_of
+from distfrag._runtime.parameters import RandomState, one_of
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import Store
 
 
-class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Fragmenter(
+    HasFittedCode[FragmentCode], ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Describe patches by fragments: sets of pixels, with values, that several patches share (Appert 2020).
 
     A codebook of fragments is learned by merging the patches of a sample. Every other patch is then assigned
@@ -41,9 +45,10 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     sample : int, "auto" or None, default="auto"
         How many patches the loop learns from; its time grows as the square. None is all of them. "auto" is at
         most 2,000 patches and 50 million values, and fewer if an explicit memory limit demands it.
-    mode : {"pack", "tiling"}, default="pack"
-        "pack" keeps each patch within `alpha_`, storing exactly the pixels that no fragment fits. If the
-        sample is the whole collection, `code_` is the published one, which keeps only their mean within it.
+    mode : {"pack", "published", "tiling"}, default="pack"
+        "pack" keeps each patch within `alpha_`, storing exactly the pixels that no fragment fits.
+        "published" leaves the sample with the code of the merge loop, as in Appert 2020, which keeps only
+        their mean within `alpha_`; other patches are packed.
         "tiling" picks the best of the sample's label sets, and promises no distortion.
     refine : int, default=0
         Rounds that assign all patches and move each fragment's values to the mean of its members.
@@ -73,11 +78,11 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         The length of the sample's code after each merge.
     n_fragments_ : int
     code_ : FragmentCode
-        The code of the fitted patches. It is lazy unless they were a NumPy array.
+        The code of the fitted patches. It is lazy unless they were a NumPy array. A pickle leaves it out.
     code_length_ : int
         In symbols: the codebook's, and ``code_.length``.
     distortion_ : float
-        The mean squared error per value of `code_`. In pack mode it is at most `alpha_`. In tiling mode it is
+        The mean squared error per value of `code_`. It is at most `alpha_`, but in tiling mode, where it is
         an upper bound on that of the best tilings.
     history_ : ndarray of shape (refine + 1,)
         The loss per value before each round of refinement, and of `code_`.
@@ -105,7 +110,7 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         *,
         support_weight: float | None = None,
         shard: bool | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.distortion = distortion
         self.alpha = alpha
@@ -120,7 +125,7 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.shard = shard
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         """Learn a codebook and code X.
 
         X is a NumPy, Dask, Zarr or xarray array, or a patch store's path or URL, of shape (n, d), (n, y, x)
@@ -130,13 +135,13 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         seed, shard = options.pop("random_state"), options.pop("shard")
         settings, rows = check_settings(**options, seed=seed), as_rows(X)
         model = learn(rows, settings, shard=shard)
-        coder = model.own_coder(rows.n_rows)
+        coder = model.own_coder()
         if rows.in_memory:
             return self._adopt(model, *held_code(coder, rows))
         totals = measure(coder, rows)
         return self._adopt(model, lazy_code(coder, rows, totals.length), totals)
 
-    def _adopt(self, model: Model, code: FragmentCode, totals: Totals) -> Self:
+    def _adopt(self, model: Model, code: FragmentCode | None, totals: Totals) -> Self:
         codebook, n_values = model.codebook, totals.n_patches * model.codebook.n_values
         self._model, self._totals, self._n_features_out = model, totals, len(codebook)
         self.alpha_, self.sigma_ = codebook.alpha, model.sigma
@@ -146,7 +151,7 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             model.lengths,
         )
         self.n_fragments_, self.n_features_in_ = len(codebook), codebook.n_values
-        self.code_, self.code_length_ = code, whole_if_can(totals.length + codebook.length)
+        self._code, self.code_length_ = code, whole_if_can(totals.length + codebook.length)
         self.distortion_ = totals.squared_error / n_values
         self.history_ = np.array([*model.history, totals.loss / n_values])
         return self
@@ -155,7 +160,7 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         check_is_fitted(self)
         rows = as_rows(X)
         return Coder(
-            fitted_to(self._model.codebook, rows), mode or self._model.settings.mode, self.sigma_
+            fitted_to(self._model.codebook, rows), mode or self._model.settings.assignment, self.sigma_
         ), rows
 
     def encode(self, X: Any, mode: str = "pack") -> FragmentCode:
@@ -164,7 +169,7 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         In "pack" mode each patch's own mean squared error is at most `alpha_`. In "tiling" mode each gets
         the sample's label set of least loss, which bounds that of its best tiling from above.
         """
-        coder, rows = self._coder_for(X, one_of("mode", mode, MODES))
+        coder, rows = self._coder_for(X, one_of("mode", mode, ASSIGNMENTS))
         return held_code(coder, rows)[0] if rows.in_memory else lazy_code(coder, rows)
 
     def transform(self, X: Any) -> Any:
@@ -174,9 +179,9 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         otherwise a Dask array of them.
         """
         check_is_fitted(self)
-        return self.encode(X, self._model.settings.mode).label_matrix()
+        return self.encode(X, self._model.settings.assignment).label_matrix()
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: object = None) -> float:
         """Return minus the symbols per patch, or in tiling mode minus the loss per value.
 
         Compare scores at one alpha and one support weight, since a looser limit always shortens a code.
@@ -200,24 +205,25 @@ class Fragmenter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
         The patches are coded in `mode`, by default the fitted one.
         """
-        coder, rows = self._coder_for(X, None if mode is None else one_of("mode", mode, MODES))
+        coder, rows = self._coder_for(X, None if mode is None else one_of("mode", mode, ASSIGNMENTS))
         return risk.holdout_bound(coder, rows, delta)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write the model and `code_` as a fragments store, which `distfrag.load` and the commands read."""
         check_is_fitted(self)
-        save_model(path, self._model, self.code_, self._totals, overwrite)
+        save_model(path, self._model, self._code, self._totals, overwrite)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
 
 
 def load_model(store: Store) -> Fragmenter:
-    model = read_model(store)
+    model = Model.read(store)
     options = dataclasses.asdict(model.settings)
     options["random_state"] = options.pop("seed")
     if options["distortion"] is None:
         del options["distortion"]
-    return Fragmenter(**options)._adopt(model, stored_code(store, model), Totals(**store.notes["totals"]))
+    code = stored_code(store, model) if "code" in store else None
+    return Fragmenter(**options)._adopt(model, code, Totals(**store.notes["totals"]))

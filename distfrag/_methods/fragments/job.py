@@ -7,9 +7,10 @@ from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
 from distfrag._methods.fragments.coder import Coder, fitted_to
 from distfrag._methods.fragments.learn import hopeless_loop, learn, plan_learning, sample_size
+from distfrag._methods.fragments.model import Model
 from distfrag._methods.fragments.options import FragmentOptions
 from distfrag._methods.fragments.settings import Settings, check_settings
-from distfrag._methods.fragments.store import KIND, read_model, write_assignment
+from distfrag._methods.fragments.store import KIND, write_assignment
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.options import ApplyOptions, Summary
@@ -49,7 +50,7 @@ class FragmentJob(Job):
 
     def work(self, output: Output) -> Summary:
         model = learn(self._rows, self._settings, shard=self._shard, output=output)
-        summary = write_assignment(output, model, model.own_coder(self._rows.n_rows), self._rows)
+        summary = write_assignment(output, model, model.own_coder(), self._rows)
         return summary | made_from(self._rows, self.destination.place)
 
 
@@ -64,9 +65,9 @@ class ApplyJob(Job):
             saved, saved.notes["patch_shape"], options.input, options.stride
         )
         require_made_alike(saved, patches)
-        model = read_model(saved)
+        model = Model.read(saved)
         self._model = dataclasses.replace(model, codebook=fitted_to(model.codebook, self._rows))
-        self._coder = Coder(self._model.codebook, model.settings.mode, model.sigma)
+        self._coder = Coder(self._model.codebook, model.settings.assignment, model.sigma)
         self.destination = StoreDestination(
             options.output,
             KIND,

@@ -10,12 +10,11 @@ import numpy as np
 
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.fragments import compact
 from distfrag._methods.fragments.codebook import Codebook
 from distfrag._methods.fragments.coder import block_task_bytes, workable, working_type
 from distfrag._methods.fragments.kernels.variance import add_deviations
 from distfrag._methods.fragments.loop import Merged, loop_bytes, merge_patches
-from distfrag._methods.fragments.model import Model, unpack_model
+from distfrag._methods.fragments.model import Model
 from distfrag._methods.fragments.refine import refine_once
 from distfrag._methods.fragments.settings import Settings
 from distfrag._runtime.blocks import Block
@@ -190,19 +189,20 @@ def _merge_sample(rows: Rows, settings: Settings, shard: bool | None, output: Ou
 
 def _saved(model: Model, output: Output | None) -> Model:
     if output is not None:
-        output.note(**model.describe())
-        output.save_checkpoint(_CHECKPOINT, **compact.pack_fragments(model.codebook), **model.pack_learning())
+        form = model.disk_form()
+        output.note(**form.notes)
+        output.save_checkpoint(_CHECKPOINT, **form.records["codebook"], **form.records["learning"])
     return model
 
 
 def learn(rows: Rows, settings: Settings, *, shard: bool | None, output: Output | None = None) -> Model:
     """Learn a model. With an `output`, each step is kept there, and a step that it holds is skipped."""
     if output is not None and (arrays := output.load_checkpoint(_CHECKPOINT)) is not None:
-        model = unpack_model(settings, output.notes, arrays)
+        model = Model.unpack(settings, output.notes, arrays)
     else:
         model = _saved(_merge_sample(rows, settings, shard, output), output)
     while len(model.history) < settings.refine:
         title = f"refinement round {len(model.history) + 1} of {settings.refine}"
-        codebook, loss = refine_once(model.own_coder(rows.n_rows), rows, title)
+        codebook, loss = refine_once(model.own_coder(), rows, title)
         model = _saved(replace(model, codebook=codebook, history=(*model.history, loss)), output)
     return model

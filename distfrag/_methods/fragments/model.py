@@ -1,8 +1,8 @@
 """What a fit learns, and its form in a store or a checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from distfrag._methods.fragments.codebook import Codebook
 from distfrag._methods.fragments.coder import Coder
 from distfrag._methods.fragments.settings import Settings
 from distfrag._runtime.ragged import Arrays, from_planes, pack_sets, to_planes, unpack_sets
+from distfrag._runtime.stores.models import DiskForm, FittedModel
+from distfrag._runtime.stores.store import Store
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(FittedModel):
     """A codebook with the story of its making.
 
     `lengths` is the length of the sample's code after each merge, and `history` the loss per value that each
@@ -32,52 +34,58 @@ class Model:
     def sigma(self) -> float | None:
         return self.settings.sigma_for(self.codebook.alpha)
 
-    def own_coder(self, n_rows: int) -> Coder:
-        """Return the coder of the `n_rows` rows that were fitted.
+    def own_coder(self) -> Coder:
+        """Return the coder of the rows that were fitted.
 
-        The sample's own label sets bound only its mean error. So they are kept, until contents move, only
-        where no patch is promised more: in tiling mode, and in the published code of a whole collection.
+        The sample's own label sets bound only its mean error, so pack mode never keeps them. The other
+        modes do, until refinement moves the contents.
         """
-        promises_each = self.settings.mode == "pack" and n_rows > len(self.sample_rows)
-        kept = self.sample_rows[:0] if self.history or promises_each else self.sample_rows
-        return Coder(self.codebook, self.settings.mode, self.sigma, kept)
+        is_kept = self.settings.mode != "pack" and not self.history
+        return Coder(
+            self.codebook, self.settings.assignment, self.sigma, self.sample_rows[: None if is_kept else 0]
+        )
 
-    def describe(self) -> dict[str, Any]:
-        """Return the small facts, which go into a manifest."""
+    def disk_form(self) -> DiskForm:
         codebook = self.codebook
-        return {
+        notes = {
             "patch_shape": codebook.patch_shape,
             "dtype": codebook.dtype,
             "alpha": codebook.alpha,
             "support_weight": codebook.support_weight,
+            "sample": len(self.sample_rows),
         }
-
-    def pack_learning(self) -> Arrays:
-        """Return the arrays that decoding does not need."""
-        return {
-            **pack_sets("tiling", self.codebook.tiling_offsets, self.codebook.tiling_labels),
+        learning = {  # What decoding does not need.
+            **pack_sets("tiling", codebook.tiling_offsets, codebook.tiling_labels),
             "sample_gaps": to_planes(np.diff(self.sample_rows, prepend=0)),
             "merges": to_planes(self.merges.T.ravel()),
             "lengths": to_planes(self.lengths.view(np.uint64)),
             "history": np.array(self.history, np.float64),
         }
+        return DiskForm(notes, records={"codebook": compact.pack_fragments(codebook), "learning": learning})
 
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        settings = Settings(**{field.name: store.settings[field.name] for field in fields(Settings)})
+        return cls.unpack(
+            settings, store.notes, store["codebook"].read_record(0) | store["learning"].read_record(0)
+        )
 
-def unpack_model(settings: Settings, facts: Mapping[str, Any], arrays: Arrays) -> Model:
-    """Undo `describe`, `pack_learning` and `compact.pack_fragments`."""
-    codebook = Codebook(
-        tuple(facts["patch_shape"]),
-        facts["dtype"],
-        facts["alpha"],
-        facts["support_weight"],
-        *compact.unpack_fragments(arrays),
-        *unpack_sets("tiling", arrays),
-    )
-    return Model(
-        settings,
-        codebook,
-        np.cumsum(from_planes(arrays["sample_gaps"])),
-        np.ascontiguousarray(from_planes(arrays["merges"]).reshape(2, -1).T),
-        from_planes(arrays["lengths"], np.uint64).view(np.float64),
-        tuple(arrays["history"].tolist()),
-    )
+    @classmethod
+    def unpack(cls, settings: Settings, notes: Mapping[str, Any], arrays: Arrays) -> Self:
+        """Return the model of the notes and the joined records of a disk form."""
+        codebook = Codebook(
+            tuple(notes["patch_shape"]),
+            notes["dtype"],
+            notes["alpha"],
+            notes["support_weight"],
+            *compact.unpack_fragments(arrays),
+            *unpack_sets("tiling", arrays),
+        )
+        return cls(
+            settings,
+            codebook,
+            np.cumsum(from_planes(arrays["sample_gaps"])),
+            np.ascontiguousarray(from_planes(arrays["merges"]).reshape(2, -1).T),
+            from_planes(arrays["lengths"], np.uint64).view(np.float64),
+            tuple(arrays["history"].tolist()),
+        )

@@ -43,10 +43,9 @@ class FragmentOptions(Computing):
     mode: Annotated[
         str,
         Option(
-            "pack keeps every patch within the limit, unless the sample is the whole collection: the "
-            "published code then stands, which keeps only their mean within it. tiling, by the sample's "
-            "label sets, may exceed it.",
-            "pack|tiling",
+            "pack keeps every patch within the limit. published gives the sample the code of the merge loop, "
+            "which keeps only their mean within it. tiling, by the sample's label sets, may exceed it.",
+            "pack|published|tiling",
         ),
     ] = "pack"
     refine: Annotated[int, Option("Rounds that refit the fragments' values to all patches.", "N")] = 0

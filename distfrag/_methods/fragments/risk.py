@@ -43,7 +43,7 @@ def _mean_loss(coder: Coder, totals: Totals) -> float:
 
 def own_bound(model: Model, totals: Totals, delta: float) -> bounds.RiskBound:
     log_inverse(delta)  # Refuses a bad delta in either mode.
-    coder, codebook = model.own_coder(int(totals.n_patches)), model.codebook
+    coder, codebook = model.own_coder(), model.codebook
     width = _loss_range(coder, totals)[0]
     if coder.mode == "pack" or width == 0:
         # Rounded up, so that the sum is never a hair below the limit.

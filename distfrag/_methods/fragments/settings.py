@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import is_word, one_of, real_number, seed_from, whole_number
 
-MODES = ("pack", "tiling")
+ASSIGNMENTS = ("pack", "tiling")  # The ways to code a patch with a given codebook.
+MODES = (*ASSIGNMENTS, "published")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Settings:
     support_weight: float | None
     seed: int
 
+    @property
+    def assignment(self) -> str:
+        return "tiling" if self.mode == "tiling" else "pack"
+
     def sigma_for(self, alpha: float) -> float | None:
         """Return the scale of the weak loss, or None for the squared loss."""
         if self.loss == "squared":
@@ -39,17 +43,17 @@ class Settings:
 
 def check_settings(
     *,
-    distortion: Any,
-    alpha: Any,
-    max_merges: Any,
-    pairing: Any,
-    sample: Any,
-    mode: Any,
-    refine: Any,
-    loss: Any,
-    sigma: Any,
-    support_weight: Any,
-    seed: Any,
+    distortion: object,
+    alpha: object,
+    max_merges: object,
+    pairing: object,
+    sample: int | str | None,
+    mode: object,
+    refine: object,
+    loss: object,
+    sigma: float | str,
+    support_weight: object,
+    seed: object,
 ) -> Settings:
     if distortion is not None or alpha is None:
         distortion = real_number("distortion", distortion)

@@ -15,8 +15,7 @@ from distfrag._methods.fragments import compact
 from distfrag._methods.fragments.code import FragmentCode, whole_if_can
 from distfrag._methods.fragments.codebook import Codebook, Record
 from distfrag._methods.fragments.coder import Coder, Totals, add_totals
-from distfrag._methods.fragments.model import Model, unpack_model
-from distfrag._methods.fragments.settings import Settings
+from distfrag._methods.fragments.model import Model
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.job import save_store
@@ -35,6 +34,8 @@ KIND = "fragments"
 
 class StoredRecords(Source):
     def __init__(self, store: Store, codebook: Codebook) -> None:
+        if "code" not in store:
+            raise StoreError(f"{store} holds a codebook but no code; make one with `distfrag apply`")
         super().__init__(store.summary["n_patches"], store.notes["block_rows"])
         self._array, self._like = store["code"], (codebook.contents.dtype, codebook.channels)
         self._n_fragments = len(codebook)
@@ -52,13 +53,6 @@ class StoredRecords(Source):
         return record
 
 
-def read_model(store: Store) -> Model:
-    settings = Settings(**{field.name: store.settings[field.name] for field in dataclasses.fields(Settings)})
-    return unpack_model(
-        settings, store.notes, {**store["codebook"].read_record(0), **store["learning"].read_record(0)}
-    )
-
-
 def stored_code(store: Store, model: Model) -> FragmentCode:
     length = Totals(**store.notes["totals"]).length
     return FragmentCode(model.codebook, StoredRecords(store, model.codebook), length=length, origins=store)
@@ -67,7 +61,7 @@ def stored_code(store: Store, model: Model) -> FragmentCode:
 def open_code(path: Location) -> FragmentCode:
     """Open the code in a fragments store lazily."""
     store = open_store(path, KIND)
-    return stored_code(store, read_model(store))
+    return stored_code(store, Model.read(store))
 
 
 def _fragment_column(record: Record) -> Columns:
@@ -75,21 +69,13 @@ def _fragment_column(record: Record) -> Columns:
 
 
 def label_columns(store: Store) -> Source:
-    return Mapped(StoredRecords(store, read_model(store).codebook), _fragment_column)
+    return Mapped(StoredRecords(store, Model.read(store).codebook), _fragment_column)
 
 
 def _begin(output: Output, model: Model, blocks: Source, origins: Origins) -> tuple[StoredArray, CopyBlock]:
     """Write the model, and declare what the blocks will write."""
-    output.note(
-        **model.describe(),
-        sample=len(model.sample_rows),
-        block_rows=blocks.block_rows,
-        ingest=origins.reading,
-    )
-    output.declare("codebook", (1,), RECORD, ("model",)).write_record(
-        0, compact.pack_fragments(model.codebook)
-    )
-    output.declare("learning", (1,), RECORD, ("model",)).write_record(0, model.pack_learning())
+    model.write(output)
+    output.note(block_rows=blocks.block_rows, ingest=origins.reading)
     copy_origins = origins.carry(output)
     return output.declare("code", (blocks.n_blocks,), RECORD, ("block",)), copy_origins
 
@@ -120,7 +106,7 @@ def _summary(output: Output, model: Model, totals: Totals) -> dict[str, Any]:
         "labels_per_patch": totals.n_labels / n,
         "private_share": totals.n_private_pixels / (n * codebook.n_pixels),
         "bytes": _chunk_bytes(output, output.arrays),
-        "code_bytes": _chunk_bytes(output, ["codebook", "code"]),
+        "code_bytes": _chunk_bytes(output, {"codebook", "code"} & set(output.arrays)),
     }
 
 
@@ -156,21 +142,25 @@ def _copy_block(array: StoredArray, copy_origins: CopyBlock, block: Block) -> No
         array.write_record(block.index, compact.pack_code(block.data))
 
 
-def save_model(path: Location, model: Model, code: FragmentCode, totals: Totals, overwrite: bool) -> None:
+def save_model(
+    path: Location, model: Model, code: FragmentCode | None, totals: Totals, overwrite: bool
+) -> None:
     def write(output: Output) -> Summary:
-        work = functools.partial(
-            _copy_block, *_begin(output, model, code._records, Origins.of(code._origins))
-        )
-        run_pass(code._records, work, title="saving the code")
+        if code is None:
+            model.write(output)
+        else:
+            work = functools.partial(
+                _copy_block, *_begin(output, model, code.records, Origins.of(code.origins))
+            )
+            run_pass(code.records, work, title="saving the code")
         return _summary(output, model, totals)
 
-    arrays = {**compact.pack_fragments(model.codebook), **model.pack_learning()}
     destination = StoreDestination(
         path,
         KIND,
         settings=dataclasses.asdict(model.settings),
-        inputs={"fitted model": digest(model.describe(), totals, *arrays.values())},
+        inputs={"fitted model": digest(model.fingerprint(), totals, code is None)},
         overwrite=overwrite,
-        reads=[] if code._origins is None else [code._origins],
+        reads=[] if code is None or code.origins is None else [code.origins],
     )
     save_store(destination, write)

@@ -29,18 +29,22 @@ class SyntaxCode:
     """
 
     def __init__(self, grammar: Grammar, parses: Source, origins: Store | None = None) -> None:
-        self._grammar, self._parses, self._origins = grammar, parses, origins
+        self.grammar, self.parses, self.origins = grammar, parses, origins
         self._last_block: tuple[int, Sets, Sets] | None = None
 
     def __len__(self) -> int:
-        return self._parses.n_rows
+        return self.parses.n_rows
 
     def __repr__(self) -> str:
-        return f"<SyntaxCode of {len(self):,} sets, {self._grammar.n_levels} levels>"
+        return f"<SyntaxCode of {len(self):,} sets, {self.grammar.n_levels} levels>"
+
+    @property
+    def is_stored(self) -> bool:
+        return self.origins is not None and self.origins.kind == "syntax"
 
     def decode(self) -> list[set[int]]:
         """Return all the sets that were coded, in memory."""
-        return self._gather(self._grammar.decode)
+        return self._gather(self.grammar.decode)
 
     def top_sets(self) -> list[set[int]]:
         """Return the labels of each set after the last level, in memory."""
@@ -53,30 +57,30 @@ class SyntaxCode:
         an input symbol, at level 0. A "rule" has two children; its label is None if it lies within another
         rule of its level. A "group" holds the nodes that one level gave the same label, in order of rank.
         """
-        return trees.forest(self._grammar, *self._leaves_and_steps(i))
+        return trees.forest(self.grammar, *self._leaves_and_steps(i))
 
     def leaf_labels(self, i: int) -> np.ndarray:
         """Return the label over each symbol of set `i` after each level, as (n_levels + 1, n_symbols).
 
         Row 0 holds the symbols themselves, sorted.
         """
-        return trees.leaf_labels(self._grammar, *self._leaves_and_steps(i))
+        return trees.leaf_labels(self.grammar, *self._leaves_and_steps(i))
 
     def _gather(self, function: Callable[[Parse], Sets]) -> list[set[int]]:
-        parts = gather(self._parses, function, title="reading sets")
+        parts = gather(self.parses, function, title="reading sets")
         return [each for part in parts for each in part.to_python()]
 
     def _leaves_and_steps(self, i: int) -> tuple[np.ndarray, np.ndarray]:
         if not -len(self) <= operator.index(i) < len(self):
             raise InputError(f"there is no set {i}; give a number from 0 to {len(self) - 1}")
-        index, row = divmod(int(i) % len(self), self._parses.block_rows)
+        index, row = divmod(int(i) % len(self), self.parses.block_rows)
         block = self._last_block
         if block is None or block[0] != index:
-            if self._parses.in_memory:
-                parse = self._parses.read(index)
+            if self.parses.in_memory:
+                parse = self.parses.read(index)
             else:
-                (parse,) = gather(self._parses, copy.copy, blocks=[index], title="reading a set")
-            block = self._last_block = index, self._grammar.decode(parse), parse.step_sets
+                (parse,) = gather(self.parses, copy.copy, blocks=[index], title="reading a set")
+            block = self._last_block = index, self.grammar.decode(parse), parse.step_sets
         leaves, steps = (sets.symbols[sets.offsets[row] : sets.offsets[row + 1]] for sets in block[1:])
         return leaves, steps
 

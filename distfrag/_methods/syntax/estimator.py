@@ -9,17 +9,20 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from distfrag._methods.fitted_code import HasFittedCode
 from distfrag._methods.syntax.code import SyntaxCode, encode, lazy_code
 from distfrag._methods.syntax.grammar import Parse
-from distfrag._methods.syntax.learn import Model, checked_settings, learn_model
+from distfrag._methods.syntax.learn import learn_model
+from distfrag._methods.syntax.model import Model, checked_settings
 from distfrag._methods.syntax.sets import Collection, as_collection
-from distfrag._methods.syntax.store import read_model, save_model, stored_code
+from distfrag._methods.syntax.store import save_model, stored_code
 from distfrag._methods.syntax.trees import describe
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.parameters import whole_number
+from distfrag._runtime.parameters import RandomState, whole_number
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.ragged import offsets_of
 from distfrag._runtime.sources import Mapped, as_dask
@@ -27,7 +30,9 @@ from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import Store
 
 
-class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SyntaxAnalyzer(
+    HasFittedCode[SyntaxCode], ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Compress sets of labels, without loss, into a grammar of levels and a forest each (Appert 2020).
 
     A level replaces frequent pairs of symbols by rules, finds classes of symbols that have the same partners,
@@ -56,7 +61,7 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         Each has the dicts `rules`, `contexts`, `classes` and `labels`, and `members(symbol)` for a class.
     sample_indices_ : ndarray of shape (n_sample,)
     code_ : SyntaxCode
-        The code of all the fitted sets. It is lazy unless they were in memory.
+        The code of all the fitted sets. It is lazy unless they were in memory. A pickle leaves it out.
     n_features_in_ : int
         The number of fragments or columns, or for a list the largest symbol plus one.
 
@@ -77,7 +82,7 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         max_levels: int | None = None,
         *,
         sample: int | str | None = "auto",
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.max_rules = max_rules
         self.max_classes = max_classes
@@ -85,7 +90,7 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.sample = sample
         self.random_state = random_state
 
-    def fit(self, sets: Any, y: Any = None) -> Self:
+    def fit(self, sets: Any, y: object = None) -> Self:
         """Learn a grammar and code the sets. `y` is ignored."""
         settings = checked_settings(
             self.max_rules, self.max_classes, self.max_levels, self.sample, self.random_state
@@ -94,9 +99,9 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         model = learn_model(collection, settings)
         return self._adopt(model, encode(model.grammar, collection))
 
-    def _adopt(self, model: Model, code: SyntaxCode) -> Self:
+    def _adopt(self, model: Model, code: SyntaxCode | None) -> Self:
         self._model, self._n_features_out = model, model.n_symbols + model.grammar.n_created
-        self.levels_, self.sample_indices_, self.code_ = model.grammar.levels, model.sample_rows, code
+        self.levels_, self.sample_indices_, self._code = model.grammar.levels, model.sample_rows, code
         self.n_features_in_ = model.n_symbols
         return self
 
@@ -127,20 +132,20 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             message = f"symbols from {self.n_features_in_} on are new and have no column; `encode` keeps them"
             warnings.warn(message, stacklevel=2)
         as_matrix = functools.partial(_as_matrix, self.n_features_in_, self._n_features_out)
-        blocks = Mapped(encode(grammar, collection)._parses, as_matrix)
+        blocks = Mapped(encode(grammar, collection).parses, as_matrix)
         if not blocks.in_memory:
             return as_dask(blocks, (self._n_features_out,), scipy.sparse.csr_matrix((0, 0)))
         return scipy.sparse.vstack([blocks.read(index) for index in range(blocks.n_blocks)], format="csr")
 
-    def fit_transform(self, sets: Any, y: Any = None) -> Any:
+    def fit_transform(self, sets: Any, y: object = None) -> Any:
         """Fit, and return ``transform(sets)``."""
         collection = as_collection(sets)  # An iterator can be read only once.
         return self.fit(collection).transform(collection)
 
-    def score(self, sets: Any, y: Any = None) -> float:
+    def score(self, sets: Any, y: object = None) -> float:
         """Return minus the mean number of labels that a set has left after the last level."""
         collection = self._collection(sets)
-        parses = lazy_code(self._model.grammar, collection)._parses
+        parses = lazy_code(self._model.grammar, collection).parses
         return -run_pass(parses, _count_top, operator.add, title="scoring", minor=True) / len(collection)
 
     def tree(self, i: int) -> list[dict[str, Any]]:
@@ -156,9 +161,9 @@ class SyntaxAnalyzer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write the grammar and `code_` as a syntax store, which `distfrag.load` and the commands read."""
         check_is_fitted(self)
-        save_model(path, self._model, self.code_, overwrite)
+        save_model(path, self._model, self._code, overwrite)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.input_tags.two_d_array = True, False
         return tags
@@ -178,7 +183,7 @@ def _as_matrix(n_symbols: int, width: int, parse: Parse) -> Any:
 
 
 def load_model(store: Store) -> SyntaxAnalyzer:
-    model = read_model(store)
+    model = Model.read(store)
     options = dataclasses.asdict(model.settings)
     options["random_state"] = options.pop("seed")
-    return SyntaxAnalyzer(**options)._adopt(model, stored_code(store, model))
+    return SyntaxAnalyzer(**options)._adopt(model, stored_code(store, model) if "code" in store else None)

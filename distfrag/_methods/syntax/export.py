@@ -45,7 +45,7 @@ class TreesJob(PatchExport):
         self._code = self._results.analyzer.code_
 
     def _lines(self) -> Iterator[str]:
-        grammar, parses = self._code._grammar, self._code._parses
+        grammar, parses = self._code.grammar, self._code.parses
         read = functools.partial(_read_parses, parses, self._results.origins, self._span)
         for columns, parse in blocks_in_turn(
             Computed(read, len(blocks_of(self._span, parses.block_rows)), 1)

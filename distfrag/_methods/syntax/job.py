@@ -3,10 +3,11 @@
 import dataclasses
 
 from distfrag._methods.syntax.code import lazy_code, plan_parsing
-from distfrag._methods.syntax.learn import Settings, checked_settings, learn_model, plan_learning
+from distfrag._methods.syntax.learn import learn_model, plan_learning
+from distfrag._methods.syntax.model import Model, Settings, checked_settings
 from distfrag._methods.syntax.options import SyntaxOptions
 from distfrag._methods.syntax.sets import as_collection
-from distfrag._methods.syntax.store import KIND, model_arrays, model_of, read_model, write_store
+from distfrag._methods.syntax.store import KIND, write_code
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ApplyOptions, Summary
@@ -39,12 +40,12 @@ class SyntaxJob(Job):
         plan_learning(self._sets, self._settings)
 
     def work(self, output: Output) -> Summary:
-        if (saved := output.load_checkpoint("grammar")) is not None:
-            model = model_of(saved, self._settings, self._sets.n_symbols, self._sets.codebook)
+        if "n_symbols" in output.notes:  # An earlier attempt wrote the whole model.
+            model = Model.read(output)
         else:
             model = learn_model(self._sets, self._settings)
-            output.save_checkpoint("grammar", **model_arrays(model))
-        return write_store(output, model, lazy_code(model.grammar, self._sets))
+            model.write(output)
+        return write_code(output, model, lazy_code(model.grammar, self._sets))
 
 
 class ApplyJob(Job):
@@ -52,7 +53,7 @@ class ApplyJob(Job):
 
     def __init__(self, options: ApplyOptions) -> None:
         saved, fragments = open_store(options.model, KIND), open_store(options.input, "fragments")
-        model, sets = self._model, self._sets = read_model(saved), as_collection(options.input)
+        model, sets = self._model, self._sets = Model.read(saved), as_collection(options.input)
         model.check(sets)
         if model.codebook is None and model.n_symbols != sets.n_symbols:
             raise InputError(
@@ -72,4 +73,5 @@ class ApplyJob(Job):
         plan_parsing(len(self._model.grammar.rules), self._sets.blocks, self._sets.origins)
 
     def work(self, output: Output) -> Summary:
-        return write_store(output, self._model, lazy_code(self._model.grammar, self._sets))
+        self._model.write(output)
+        return write_code(output, self._model, lazy_code(self._model.grammar, self._sets))

@@ -6,8 +6,6 @@ Here symbols are numbered without gaps in order of rank: the sample's own first,
 import heapq
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -15,61 +13,15 @@ import scipy.sparse
 from distfrag._data.arrays import sample_indices
 from distfrag._methods.syntax.grammar import Grammar
 from distfrag._methods.syntax.kernels import COUNT_UNIT, LEAST_COUNT, pair_symbols
+from distfrag._methods.syntax.model import Model, Settings
 from distfrag._methods.syntax.sets import Collection, Sets, sets_of_lists
-from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import plan_memory
-from distfrag._runtime.parameters import seed_from, whole_number
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.ragged import offsets_of
 
-AUTO_SAMPLE = 5000
 _BYTES_PER_SYMBOL = 100
 
 _log = logging.getLogger("distfrag")
-
-
-@dataclass(frozen=True)
-class Settings:
-    max_rules: int
-    max_classes: int
-    max_levels: int | None
-    sample: int | str | None
-    seed: int
-
-    def sample_size(self, n_sets: int) -> int:
-        if self.sample is None:
-            return n_sets
-        return min(n_sets, AUTO_SAMPLE if self.sample == "auto" else int(self.sample))
-
-
-@dataclass(frozen=True)
-class Model:
-    """A grammar, and what it was learned on: these rows of a collection with this width and codebook."""
-
-    settings: Settings
-    grammar: Grammar
-    sample_rows: np.ndarray
-    n_symbols: int
-    codebook: str | None
-
-    def check(self, collection: Collection) -> None:
-        if self.codebook and collection.codebook and self.codebook != collection.codebook:
-            raise InputError(
-                "this code was made with another codebook than the grammar was learned on, so its labels "
-                "mean other fragments; code the patches with that one (`distfrag apply`, or `encode`)"
-            )
-
-
-def checked_settings(max_rules: Any, max_classes: Any, max_levels: Any, sample: Any, seed: Any) -> Settings:
-    if isinstance(sample, str) and sample != "auto":
-        raise InputError(f"`sample` must be 'auto', a number of sets, or None for all, not {sample!r}")
-    return Settings(
-        whole_number("max_rules", max_rules, least=0),
-        whole_number("max_classes", max_classes, least=0),
-        None if max_levels is None else whole_number("max_levels", max_levels, least=0),
-        sample if sample is None or isinstance(sample, str) else whole_number("sample", sample),
-        seed_from(seed),
-    )
 
 
 def _pair(sets: Sets, n_symbols: int, most: int) -> tuple[np.ndarray, Sets]:

@@ -155,7 +155,7 @@ def as_collection(sets: Any) -> Collection:
     if isinstance(sets, str | os.PathLike):
         sets = open_code(sets)
     if isinstance(sets, FragmentCode):
-        found = Collection(sets._label_sets(), sets.n_fragments, sets._codebook_id, sets._origins)
+        found = Collection(sets.label_sets(), sets.n_fragments, sets.codebook_id, sets.origins)
     elif scipy.sparse.issparse(sets):
         found = Collection(_SetsInMemory(_sparse_sets(sets)), sets.shape[1])
     elif scipy.sparse.issparse(getattr(sets, "_meta", None)):

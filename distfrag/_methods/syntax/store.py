@@ -3,18 +3,17 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from distfrag._data.rows.origins import CopyBlock, Origins
 from distfrag._methods.syntax.code import SyntaxCode, plan_parsing
-from distfrag._methods.syntax.grammar import Grammar, Parse
-from distfrag._methods.syntax.learn import Model, Settings
+from distfrag._methods.syntax.grammar import Parse
+from distfrag._methods.syntax.model import Model
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.job import save_store
+from distfrag._runtime.options import Summary
 from distfrag._runtime.passes import add_each, run_pass
 from distfrag._runtime.ragged import from_planes, offsets_of, pack_sets, to_planes, unpack_sets
 from distfrag._runtime.sources import Mapped
@@ -26,30 +25,6 @@ from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import Columns, Lists
 
 KIND = "syntax"
-
-_GRAMMAR_DIMS = {
-    "rules": ("rule", "pair"),
-    "labels": ("rule",),
-    "classes": ("class", "pair"),
-    "rules_per_level": ("level",),
-    "classes_per_level": ("level",),
-}
-
-
-def model_arrays(model: Model) -> dict[str, np.ndarray]:
-    return {**model.grammar.arrays(), "sample_indices": model.sample_rows}
-
-
-def model_of(
-    arrays: Mapping[str, np.ndarray], settings: Settings, n_symbols: int, codebook: str | None
-) -> Model:
-    grammar = Grammar(**{name: arrays[name] for name in _GRAMMAR_DIMS})
-    return Model(settings, grammar, arrays["sample_indices"], n_symbols, codebook)
-
-
-def read_model(store: Store) -> Model:
-    arrays = {name: store[name].read() for name in [*_GRAMMAR_DIMS, "sample_indices"]}
-    return model_of(arrays, Settings(**store.settings), store.notes["n_symbols"], store.notes["codebook"])
 
 
 def _pack(parse: Parse) -> Record:
@@ -69,6 +44,8 @@ def _unpack(record: Record) -> Parse:
 
 class _StoredParses(Source):
     def __init__(self, store: Store) -> None:
+        if "code" not in store:
+            raise StoreError(f"{store} holds a grammar but no code; make one with `distfrag apply`")
         super().__init__(store.summary["n_patches"], store.notes["block_rows"])
         self._array, self._n_rules = store["code"], store["rules"].shape[0]
         self._n_created = self._n_rules + store["classes"].shape[0]
@@ -116,28 +93,28 @@ def _write_block(
     return totals
 
 
-def write_store(output: Output, model: Model, code: SyntaxCode) -> dict[str, Any]:
-    """Write the model and the blocks of the code that the store lacks. Return its summary."""
-    grammar, parses = model.grammar, code._parses
-    plan = plan_parsing(len(grammar.rules), parses, code._origins)
-    output.note(
-        sample=len(model.sample_rows),
-        n_symbols=model.n_symbols,
-        codebook=model.codebook,
-        block_rows=parses.block_rows,
-    )
-    for name, values in model_arrays(model).items():
-        output.put(name, values, _GRAMMAR_DIMS.get(name, ("sample",)))
-    copy_origins = Origins.of(code._origins).carry(output)
+def _model_summary(model: Model) -> Summary:
+    grammar = model.grammar
+    return {
+        "sample": len(model.sample_rows),
+        "n_levels": grammar.n_levels,
+        "n_rules": len(grammar.rules),
+        "n_classes": len(grammar.classes),
+    }
+
+
+def write_code(output: Output, model: Model, code: SyntaxCode) -> Summary:
+    """Write the blocks of the code that the store lacks, after its model. Return its summary."""
+    grammar, parses = model.grammar, code.parses
+    plan = plan_parsing(len(grammar.rules), parses, code.origins)
+    output.note(block_rows=parses.block_rows)
+    copy_origins = Origins.of(code.origins).carry(output)
     array = output.declare("code", (parses.n_blocks,), RECORD, ("block",))
     work = functools.partial(_write_block, np.diff(grammar.covers.offsets) - 1, array, copy_origins)
     n_labels, n_top, n_steps = run_pass(parses, work, add_each, title="applying the grammar", plan=plan)
     return {
         "n_patches": len(code),
-        "sample": len(model.sample_rows),
-        "n_levels": grammar.n_levels,
-        "n_rules": len(grammar.rules),
-        "n_classes": len(grammar.classes),
+        **_model_summary(model),
         "labels_per_patch": n_labels / len(code),
         "top_labels_per_patch": n_top / len(code),
         "ranks_per_patch": n_steps / len(code),
@@ -149,15 +126,22 @@ def _digest_block(block: Block) -> str:
     return digest(*block.data)
 
 
-def save_model(path: Location, model: Model, code: SyntaxCode, overwrite: bool) -> None:
-    coded = run_pass(code._parses, _digest_block, digest, title="checking the code", minor=True)
-    fitted = digest(model.n_symbols, model.codebook, coded, *model_arrays(model).values())
+def save_model(path: Location, model: Model, code: SyntaxCode | None, overwrite: bool) -> None:
+    def write(output: Output) -> Summary:
+        model.write(output)
+        return _model_summary(model) if code is None else write_code(output, model, code)
+
+    coded = (
+        None
+        if code is None
+        else run_pass(code.parses, _digest_block, digest, title="checking the code", minor=True)
+    )
     destination = StoreDestination(
         path,
         KIND,
         settings=dataclasses.asdict(model.settings),
-        inputs={"fitted model": fitted},
+        inputs={"fitted model": digest(model.fingerprint(), coded)},
         overwrite=overwrite,
-        reads=[] if code._origins is None else [code._origins],
+        reads=[] if code is None or code.origins is None else [code.origins],
     )
-    save_store(destination, functools.partial(write_store, model=model, code=code))
+    save_store(destination, write)

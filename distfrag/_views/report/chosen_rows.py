@@ -121,8 +121,8 @@ def read_rows(
     shape, sources = image_shape(results.patch_shape), [results.rows] if results.rows else []
     code = results.fragmenter.code_ if "fragments" in results and (coded or not sources) else None
     columns = patch_columns(results)
-    reader = _Reader(shape, thinning(shape, side), columns, bool(sources), code and code._codebook)
-    blocks: list[Source] = [*sources, *([code._records] if code else [])]
+    reader = _Reader(shape, thinning(shape, side), columns, bool(sources), code and code.codebook)
+    blocks: list[Source] = [*sources, *([code.records] if code else [])]
     blocks = blocks or [Source(results.n_patches, columns["cluster"].chunk_rows)]
     wanted, places = np.unique(patches, return_inverse=True)
     parts = gather_pass(
@@ -132,7 +132,7 @@ def read_rows(
         blocks=np.unique(wanted // blocks[0].block_rows).tolist(),
         title="reading the patches to show",
         minor=True,
-        plan=plan_views(math.prod(shape), code._codebook.contents.size if code else 0),
+        plan=plan_views(math.prod(shape), code.codebook.contents.size if code else 0),
     )
     found = [each for part in parts for each in part]
     return [found[place] for place in places]

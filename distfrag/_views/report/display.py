@@ -132,7 +132,7 @@ def choose_tone(results: Results, bands: Bands = None) -> Tone:
             plan=plan_memory("the report", task_bytes=4 * rows.block_bytes),
         )
         return tone_of(np.concatenate(parts), rows.dtype, bands)
-    if "fragments" in results and len(contents := results.fragmenter.code_._codebook.contents):
+    if "fragments" in results and len(contents := results.fragmenter.code_.codebook.contents):
         return tone_of(contents[:: -(-len(contents) // 500_000)], contents.dtype, bands)
     return centre_tone(results["kmeans"]["centers"].read_chunk(0), bands)
 
