@@ -34,12 +34,13 @@ def command(
         from distfrag._runtime.clusters.resources import resources
         from distfrag._runtime.job import run_job
         from distfrag._runtime.parameters import whole_number
+        from distfrag._runtime.stores.destination import sparing_inputs
 
         signature.bind(*arguments, **keywords)  # A mistake is then reported without a private name.
         given = options(*arguments, **keywords)
         if isinstance(seed := getattr(given, "seed", None), int | float | str):
             whole_number("seed", seed, least=0)  # The estimators would call it `random_state`.
-        with resources(**{each: getattr(given, each, None) for each in RESOURCES}):
+        with resources(**{each: getattr(given, each, None) for each in RESOURCES}), sparing_inputs():
             return run_job(job()(given))
 
     described: Any = function

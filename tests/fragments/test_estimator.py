@@ -58,6 +58,15 @@ def test_pack_mode_keeps_each_patch_within_the_limit_where_the_sample_is_all(n_p
     assert plain.errors(model.code_.decode(), patches).max() <= model.alpha_
 
 
+def test_the_published_mode_limits_only_the_mean():
+    patches = np.random.default_rng(0).laplace(size=(200, 8)) * np.geomspace(1, 3, 200)[:, None]
+    for mode, is_each_within in (("published", False), ("pack", True)):
+        model = Fragmenter(distortion=0.5, mode=mode).fit(patches)
+        errors = ((model.code_.decode() - patches) ** 2).mean(axis=1)
+        assert errors.mean() <= model.alpha_
+        assert (errors.max() <= model.alpha_) == is_each_within
+
+
 def test_only_the_published_mode_keeps_the_loops_code(model, patches):
     sample = patches[model.sample_indices_]
     merged = merge_patches(sample.reshape(20, -1, 1), model.alpha_)
@@ -68,7 +77,6 @@ def test_only_the_published_mode_keeps_the_loops_code(model, patches):
     alone = Fragmenter(alpha=model.alpha_, mode="published").fit(sample)
     np.testing.assert_array_equal(alone.code_.label_matrix().indices, merged.labels)
     assert (alone.code_length_, alone.distortion_) == (merged.code_length, pytest.approx(merged.distortion))
-    assert alone.distortion_ <= alone.alpha_ < plain.errors(alone.code_.decode(), sample).max()
     assert plain.errors(alone.encode(sample).decode(), sample).max() <= alone.alpha_
 
 

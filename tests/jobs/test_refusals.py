@@ -8,22 +8,12 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.commands import CASES, contents, make_inputs
+from benchmarks.commands import CASES, contents
 from distfrag import InputError, jobs
 from distfrag._cli.app import app
 from distfrag._runtime.stores.destination import claimed
 from distfrag._runtime.stores.folder import Folder, Room, folder_at
 from tests.jobs.harness import distfrag_here
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    make_inputs(folder, 64)
-    with contextlib.chdir(folder):
-        for case in CASES.values():
-            distfrag_here(*case.arguments())
-    return folder
 
 
 def refused(error, case, *more):

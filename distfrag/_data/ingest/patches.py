@@ -27,6 +27,7 @@ from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.stores.arrays import packed_share
+from distfrag._runtime.stores.destination import spare
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.output import ABANDONED, Output
 from distfrag._runtime.stores.store import is_store, open_store
@@ -94,6 +95,7 @@ class IngestJob(Job):
             raise InputError("ingest needs an `output`, such as patches.zarr")
         self._names = input_names(options.inputs)
         listing = self._listing = _listing(options, self._names)
+        spare(entry.path for entry in listing.entries)
         stamps = {printable(entry.name): entry.version for entry in listing.entries}
         self.destination = _PatchStore(
             options.output,

@@ -1,8 +1,11 @@
 """Where a job writes: what it may resume or replace there, and how its result appears."""
 
 import contextlib
+import itertools
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from distfrag._runtime.errors import InputError, StoreError
@@ -14,6 +17,24 @@ from distfrag._runtime.stores.store import Store
 DRAFT = f"{WORK}/next"  # Where a replacement is made, while what it replaces still stands.
 OVERWRITING = f"{WORK}/overwriting"  # Names work that an overwrite began, and may therefore resume.
 LITTER = {WORK, ".DS_Store"}
+
+
+_files_read: ContextVar[set[str]] = ContextVar("distfrag_files_read")
+
+
+@contextlib.contextmanager
+def sparing_inputs() -> Iterator[None]:
+    """Enclose one command. None of its jobs may then replace a file that any of them reads."""
+    token = _files_read.set(set())
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+
+
+def spare(paths: Iterable[str]) -> None:
+    """Say that the command reads these files, which it found through folders, patterns or lists."""
+    _files_read.get(set()).update(paths)
 
 
 def _source_files(store: Store) -> Iterator[str]:
@@ -37,6 +58,7 @@ class Destination(ABC):
         self.place, self.overwrite, self.keeps_same = folder_at(location), overwrite, False
         self._stores = [each for each in reads if isinstance(each, Store)]
         self._reads = [each.folder if isinstance(each, Store) else folder_at(each) for each in reads]
+        spare(os.fspath(each) for each in reads if not isinstance(each, Store))
 
     def __str__(self) -> str:
         return str(self.place)
@@ -54,15 +76,16 @@ class Destination(ABC):
         """Whether `check` found this same work, unfinished."""
         return False
 
-    def _refuse_own_input(self) -> None:
-        for source in self._reads:
+    def _refuse_own_input(self, more: Iterable[str] = ()) -> None:
+        for source in itertools.chain(self._reads, map(folder_at, more)):
             if self.place.holds(source):
                 raise StoreError(
                     f"the output {self} would replace its own input {source}; choose another output"
                 )
 
     def _refuse_source_files(self) -> None:
-        """Never replace a file that the job's stores were made from."""
+        """Never replace a file that the command reads, or that the job's stores were made from."""
+        self._refuse_own_input(_files_read.get(()))
         for store in self._stores:
             if source := next(
                 (name for name in _source_files(store) if self.place.holds(folder_at(name))), ""

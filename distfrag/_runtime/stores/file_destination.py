@@ -44,7 +44,6 @@ class FileDestination(Destination):
         if os.path.exists(place.location) and not place.is_file():
             raise InputError(f"the output {self} is not a regular file; choose another output")
         if place.is_file():
-            self._refuse_own_input()
             self._refuse_source_files()
         if _FORMATS.fullmatch(self._ending) and self._ending not in self._suffixes:
             raise InputError(
