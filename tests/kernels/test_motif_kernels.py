@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from scipy.spatial.distance import cdist
 
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
 from distfrag._answers.motifs.kernels.keys import FARTHEST_KEY, KEY, PROPOSALS, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
-from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors, nearest_descriptors
+from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import Shape
 from distfrag._answers.motifs.units import Units
@@ -47,27 +46,20 @@ def test_anchors_are_the_extrema_of_differences_of_blurs(scale):
     assert abs(anchors.descriptors - samples.clip(-LARGEST_VALUE, LARGEST_VALUE))[inside].max() < 0.51
 
 
-def test_nearest_descriptors_are_exact():
-    rows = np.random.default_rng(0).integers(-LARGEST_VALUE, LARGEST_VALUE, (1500, 32)).astype(np.int16)
-    expected = np.argsort(cdist(rows[:40], rows, "sqeuclidean"), axis=1, kind="stable")[:, :5]
-    np.testing.assert_array_equal(nearest_descriptors(rows, rows[:40], 5), expected)
-    assert nearest_descriptors(rows[:1], rows[:1], 2).tolist() == [[0, -1]]
-
-
 def test_an_anchor_gets_its_nearest_allowed_key_and_the_rivals():
     rng = np.random.default_rng(0)
     samples, descriptors = (rng.normal(size=(n, 1)) + 0.2 * rng.normal(size=(n, 32)) for n in (256, 200))
     weights, keys, allowed = rng.random((256, 32)) / 16, np.zeros(256, KEY), rng.random(256) < 0.3
-    keys["motif"], levels, lowest = np.arange(256), rng.random(200), rng.random(16) - 0.3
+    keys["motif"], tags, lowest = np.arange(256), rng.random(200), rng.random(16) - 0.3
     packs = (
         np.ascontiguousarray(each.reshape(16, 16, 32).transpose(0, 2, 1), np.float32)
         for each in (samples, weights)
     )
     bank = KeyBank(keys, *packs, np.float32(lowest), np.float32(lowest + 0.3))
     matches = Matches(np.empty((200, PROPOSALS), np.int32), np.empty((200, PROPOSALS), np.float32))
-    match_keys(bank, np.float32(descriptors), np.float32(levels), allowed, matches)
-    for descriptor, level, found in zip(descriptors, levels, matches.keys, strict=True):
-        is_tried = allowed & np.repeat((lowest <= level) & (level <= lowest + 0.3), 16)
+    match_keys(bank, np.float32(descriptors), np.float32(tags), allowed, matches)
+    for descriptor, tag, found in zip(descriptors, tags, matches.keys, strict=True):
+        is_tried = allowed & np.repeat((lowest <= tag) & (tag <= lowest + 0.3), 16)
         distances = np.where(is_tried, (weights * np.square(samples - descriptor)).sum(axis=1), np.inf)
         best = np.argsort(distances)[:PROPOSALS]
         best = best[distances[best] < min(FARTHEST_KEY, 1.5 * distances.min() + 0.04)]

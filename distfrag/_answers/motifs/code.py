@@ -14,6 +14,7 @@ from distfrag._answers.motifs.shape import overlap_at
 from distfrag._answers.motifs.squares import Canvas, Squares, draw_squares, fit_squares
 from distfrag._answers.motifs.units import as_type
 from distfrag._data.images.collection import Images
+from distfrag._data.images.method import Maps
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
 from distfrag._runtime.blocks import Block, Source
@@ -134,7 +135,7 @@ class MotifCode:
             self._blocks, _block_length, operator.add, title="code length", minor=True, plan=self._plan
         )
 
-    def decode(self) -> Any:
+    def decode(self) -> Maps:
         """Return the images that the code describes, in the form and type of the originals.
 
         The mean squared error of each, over the pixels that have data, is at most `alpha_`.

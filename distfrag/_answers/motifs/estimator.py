@@ -1,10 +1,11 @@
 """The scikit-learn face of motifs."""
 
 import dataclasses
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from distfrag._answers.motifs.code import MotifCode, codebook_length
@@ -19,6 +20,7 @@ from distfrag._answers.motifs.table import Sheets, occurrence_table
 from distfrag._data.images.collection import Images
 from distfrag._data.images.images import as_images
 from distfrag._data.images.maps import map_pixels
+from distfrag._data.images.method import ImagesLike, Maps
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import single_threaded_blas
@@ -28,6 +30,10 @@ from distfrag._runtime.sources import Mapped
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import lazy_frame
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
 
 
 class MotifFinder(BaseEstimator):
@@ -101,7 +107,7 @@ class MotifFinder(BaseEstimator):
         self.alpha = alpha
         self.random_state = random_state
 
-    def fit(self, images: object, y: object = None) -> Self:
+    def fit(self, images: ImagesLike, y: object = None) -> Self:
         """Learn motifs and their grammar. `y` is ignored."""
         options = self.get_params(deep=False)
         settings, collection = check_settings(seed=options.pop("random_state"), **options), as_images(images)
@@ -116,7 +122,7 @@ class MotifFinder(BaseEstimator):
         self.sample_pixels_, self.n_channels_ = model.sample_pixels, model.n_channels
         return self
 
-    def _images(self, images: object) -> Images:
+    def _images(self, images: ImagesLike) -> Images:
         check_is_fitted(self)
         collection = as_images(images)
         self._model.check(collection)
@@ -127,17 +133,17 @@ class MotifFinder(BaseEstimator):
         tiles, plan = images.tiles(model.finder.halo), model.plan(images)
         return gather_pass(tiles, model.finder.in_block, title="finding motifs", minor=True, plan=plan)
 
-    def predict(self, images: object) -> Any:
+    def predict(self, images: ImagesLike) -> Maps:
         """Return the motif at each pixel as int32 (n, y, x), or a list for a list. -1 is none."""
         collection, model = self._images(images), self._model
         tiles, plan = collection.tiles(model.finder.halo), model.plan(collection)
         return map_pixels(tiles, model.finder.labels, np.int32, title="finding motifs", plan=plan)
 
-    def fit_predict(self, images: object, y: object = None) -> Any:
+    def fit_predict(self, images: ImagesLike, y: object = None) -> Maps:
         """Fit, and return ``predict(images)``."""
         return self.fit(images).predict(images)
 
-    def occurrences(self, images: object) -> Any:
+    def occurrences(self, images: ImagesLike) -> "pd.DataFrame | dd.DataFrame":
         """Return a data frame with a row for each occurrence: pandas for NumPy images, else Dask.
 
         `motif` lies with its corner at `top` and `left` of `image`, which is `page` of `file`; the corner
@@ -151,7 +157,7 @@ class MotifFinder(BaseEstimator):
         sheets = Sheets(collection.tiling, Mapped(collection.tiles(finder.halo), finder.occurrences).read)
         return lazy_frame(occurrence_table(sheets, self._model.grammar, collection.store))
 
-    def forests(self, images: object) -> list[list[Tree]]:
+    def forests(self, images: ImagesLike) -> list[list[Tree]]:
         """Return the trees of each image, in memory. A node has `symbol`, `top`, `left` and `children`.
 
         The leaves are exactly the image's occurrences. A rule lies where its first leaf does.
@@ -165,7 +171,7 @@ class MotifFinder(BaseEstimator):
                 forests[image].append(tree)
         return forests
 
-    def overlaps(self, images: object) -> Any:
+    def overlaps(self, images: ImagesLike) -> "pd.DataFrame":
         """Return a pandas data frame of the images that are the same where they overlap, as crops are.
 
         The corner of `other_image` lies at `top` and `left` of `image`. They share `height` by `width`
@@ -179,7 +185,7 @@ class MotifFinder(BaseEstimator):
         )
         return _frame(overlap_table(overlaps, collection.store))
 
-    def encode(self, images: object) -> MotifCode:
+    def encode(self, images: ImagesLike) -> MotifCode:
         """Return a code, whose `decode` keeps the mean squared error of each image within `alpha_`."""
         collection = self._images(images)
         n_axes = np.ndim(images[0]) + 1 if isinstance(images, list | tuple) else getattr(images, "ndim", 0)
@@ -197,13 +203,13 @@ class MotifFinder(BaseEstimator):
         check_is_fitted(self)
         save_model(path, self._model, overwrite)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
 
 
-def _frame(table: Source) -> Any:
+def _frame(table: Source) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.concat([pd.DataFrame(table.read(index)) for index in range(table.n_blocks)], ignore_index=True)

@@ -14,11 +14,12 @@ from distfrag._answers.motifs.settings import Settings
 from distfrag._answers.motifs.shape import Shape, pack_shapes, sizes_of, unpack_shapes
 from distfrag._answers.motifs.units import SPAN, Units, as_type
 from distfrag._data.images.collection import Images
+from distfrag._data.images.method import ImageModel
 from distfrag._data.images.sampling import sample_windows
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
-from distfrag._runtime.stores.models import DiskForm, FittedModel
+from distfrag._runtime.stores.models import DiskForm
 from distfrag._runtime.stores.store import Store
 
 NOTHING_RECURS = (
@@ -74,7 +75,7 @@ class Rule(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model(FittedModel):
+class Model(ImageModel):
     """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample."""
 
     settings: Settings

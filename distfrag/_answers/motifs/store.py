@@ -27,10 +27,7 @@ from distfrag._runtime.stores.store_destination import StoreDestination
 KIND = "motifs"
 
 
-read_model = Model.read
-
-
-def write_model(output: Output, model: Model) -> Summary:
+def _write_model(output: Output, model: Model) -> Summary:
     model.write(output)
     return model.summary()
 
@@ -38,7 +35,7 @@ def write_model(output: Output, model: Model) -> Summary:
 def save_model(path: Location, model: Model, overwrite: bool) -> None:
     settings, inputs = dataclasses.asdict(model.settings), {"fitted model": model.fingerprint()}
     destination = StoreDestination(path, KIND, settings=settings, inputs=inputs, overwrite=overwrite)
-    save_store(destination, functools.partial(write_model, model=model))
+    save_store(destination, functools.partial(_write_model, model=model))
 
 
 def read_occurrences(array: StoredArray, block: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Anchors: points that move with the picture, their descriptors, and the search among descriptors."""
+"""Anchors: points that move with the picture, and their descriptors."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _GRID_POINTS = np.indices((GRID, GRID)).reshape(2, -1).T
 SAMPLES = _GRID_POINTS[
     np.argsort(np.square(2 * _GRID_POINTS - GRID + 1).sum(axis=1), kind="stable")[:DESCRIPTOR]
 ]
-LARGEST_VALUE = 350  # Of a descriptor. Whole numbers this small multiply and add exactly in float32.
+LARGEST_VALUE = 350  # Of a descriptor, so that a wild pixel does not rule it.
 
 
 @inline
@@ -112,28 +112,3 @@ def describe(
             lower = plane[y + one, x] + across * (plane[y + one, x + one] - plane[y + one, x])
             value = np.rint(upper + down * (lower - upper))
             descriptors[i, place] = min(max(value, np.float32(-LARGEST_VALUE)), np.float32(LARGEST_VALUE))
-
-
-@lean_kernel
-def keep_least(
-    products: np.ndarray, offsets: np.ndarray, first: int, values: np.ndarray, columns: np.ndarray
-) -> None:
-    """Merge each row's least products + offsets into its rising `values` and their `columns`.
-
-    Rows of `products` are whole vectors long, and its columns are numbered from `first`.
-    """
-    width, last = products.shape[1], values.shape[1] - 1
-    for i in range(len(products)):
-        for start in range(0, width, LANES):
-            sums = load(products, i * width + start, LANES) + load(offsets, start, LANES)
-            lanes = at_most(sums, splat(values[i, last], LANES))
-            while lanes:
-                column = start + lowest_bit(lanes)
-                lanes &= lanes - np.uint64(1)
-                value, place = products[i, column] + offsets[column], last
-                if value >= values[i, last]:
-                    continue
-                while place and values[i, place - 1] > value:
-                    values[i, place], columns[i, place] = values[i, place - 1], columns[i, place - 1]
-                    place -= 1
-                values[i, place], columns[i, place] = value, first + column

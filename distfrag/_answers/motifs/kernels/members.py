@@ -39,7 +39,7 @@ def cut(atlas: Atlas, spots: np.ndarray, windows: np.ndarray) -> None:
 @inline
 def _difference(
     atlas: Atlas, seed: np.record, other: np.record, down: int, across: int, radius: int
-) -> float:
+) -> float | np.float32:
     """Return the mean squared difference of two windows, or infinity if they share too few pixels."""
     height, width = atlas.heights[seed.piece], atlas.widths[seed.piece]
     other_height, other_width = atlas.heights[other.piece], atlas.widths[other.piece]

@@ -8,7 +8,8 @@ import numpy as np
 
 from distfrag._answers.motifs.kernels.members import SPOT, align
 from distfrag._answers.motifs.learning.sample import Sample
-from distfrag._answers.motifs.searching.anchors import nearest_descriptors, reach
+from distfrag._answers.motifs.searching.anchors import reach
+from distfrag._neighbours.queries import Queries
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import gather_pass
 
@@ -37,7 +38,8 @@ class Seed:
 
 
 def _nearest(descriptors: np.ndarray, block: Block) -> np.ndarray:
-    return nearest_descriptors(descriptors, descriptors[block.start : block.stop], _NEIGHBOURS)
+    queries = Queries(descriptors[block.start : block.stop], min(_NEIGHBOURS, len(descriptors)))
+    return queries.among(descriptors).indices
 
 
 def _likeness(sample: Sample, pairs: np.ndarray, scale: int) -> np.ndarray:
@@ -60,17 +62,14 @@ def _likeness(sample: Sample, pairs: np.ndarray, scale: int) -> np.ndarray:
 def _seeds_of(sample: Sample, pool: Pool, most: int, rng: np.random.Generator) -> Iterator[Seed]:
     order = rng.permutation(len(pool.spots))[:_LARGEST_POOL]
     spots, radius = pool.spots[order], reach(pool.scale)
-    queries, work = (
-        Source(min(len(order), _TRIED * most), 320),
-        functools.partial(_nearest, pool.descriptors[order]),
-    )
+    queries = Source(min(len(order), _TRIED * most), 320)
+    work = functools.partial(_nearest, pool.descriptors[order].astype(np.float32))
     found = np.concatenate(gather_pass(queries, work, title="pairing anchors", minor=True))
     groups = spots[np.column_stack([np.arange(len(found)), found])]
     # Of windows that overlap, only the first is a member.
     apart = np.maximum(*(abs(groups[axis][:, :, None] - groups[axis][:, None]) for axis in "yx"))
     overlaps = (apart < radius) & (groups["piece"][:, :, None] == groups["piece"][:, None])
     unusable = np.tril(overlaps, -1).any(axis=2)
-    unusable[:, 1:] |= found < 0
     groups["piece"][unusable] = -1
     errors = np.empty(groups.shape, np.float32)
     align(sample.atlas, groups, radius, errors)

@@ -16,7 +16,6 @@ from distfrag._answers.motifs.kernels.anchors import (
     blur,
     describe,
     find_extrema,
-    keep_least,
 )
 from distfrag._answers.motifs.kernels.places import Picture
 from distfrag._answers.motifs.units import Units
@@ -27,7 +26,6 @@ RESPONSE_NOISE = (0.2, 0.075, 0.036)  # What white noise of 1 leaves in each sca
 BLURRED_NOISE = (0.273, 0.123, 0.06)  # And in the plane that its descriptors sample.
 CENTRE = 4  # The first samples of a descriptor, which surround its anchor.
 _NOISE_MULTIPLE = 4
-_COLUMNS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -146,18 +144,3 @@ def find_anchors(picture: Picture, mix: np.ndarray, least: np.ndarray) -> Anchor
             )
         fine, coarse = coarse, fine
     return join_anchors(parts)
-
-
-def nearest_descriptors(descriptors: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    """Return the rows of each query's nearest, best first, and -1 for none.
-
-    The products are of small whole numbers, so they are exact on any BLAS.
-    """
-    values = np.full((len(queries), count), np.finfo(np.float32).max)
-    found, queries = np.full(values.shape, -1, np.int32), queries.astype(np.float32) * -2
-    for first in range(0, len(descriptors), _COLUMNS_AT_ONCE):
-        some = descriptors[first : first + _COLUMNS_AT_ONCE].astype(np.float32)
-        extra = 0, whole_vectors(len(some)) - len(some)
-        squares = np.pad(np.einsum("ij,ij->i", some, some), extra, constant_values=np.inf)
-        keep_least(queries @ np.pad(some, [extra, (0, 0)]).T, squares, first, values, found)
-    return found
