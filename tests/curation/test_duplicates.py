@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from distfrag import InputError, jobs
-from distfrag._answers.curation import pairs, plan, search, shuffle
+from distfrag._answers.curation import pairs, plan, search
+from distfrag._runtime import shuffle
 from distfrag._runtime.stores import arrays
 from tests.curation.making import assert_rule, kept_in_order, stored, topics
 
@@ -131,10 +132,10 @@ def test_an_interrupted_search_resumes_with_the_same_bytes_on_other_threads(tmp_
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(search.Search, "_link", _link)
+        patch.setattr(search.CopySearch, "_link", _link)
         with pytest.raises(KeyboardInterrupt):
             jobs.duplicates(store, tmp_path / "resumed.csv", 2, threads=1)
-    monkeypatch.delattr(search.Search, "_entries_of")
+    monkeypatch.delattr(search.CopySearch, "_entries_of")
     jobs.duplicates(store, tmp_path / "resumed.csv", 2, threads=1)
     assert (tmp_path / "resumed.csv").read_bytes() == (tmp_path / "straight.csv").read_bytes()
 

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from distfrag._answers.curation.sketches import EPS, Sketches, squared_lengths
+from distfrag._neighbours.basis import Sketches
+from distfrag._neighbours.kernels.projection import EPS
+from distfrag._neighbours.search import Search
 
 _STEPS = 5
 _TABLE_VALUES = 1 << 18  # Of scores at a time, which should stay in cache.
@@ -29,7 +31,7 @@ class Visits(NamedTuple):
 
 def _distances_among(points: np.ndarray) -> np.ndarray:
     points = points.astype(np.float64)
-    squares = squared_lengths(points)
+    squares = np.vecdot(points, points)
     table = points @ (-2 * points.T)
     table += squares * (1 + 1e-12)
     table += squares[:, None] * (1 + 1e-12)
@@ -44,7 +46,7 @@ class Cells:
     def fit(cls, sample: np.ndarray, count: int, within: float) -> "Cells":
         """Take a few steps of k-means from the first rows of a shuffled sample."""
         seeds = sample[:count]
-        least = np.maximum(within, _LEAST_GAP * np.sqrt(squared_lengths(seeds)))
+        least = np.maximum(within, _LEAST_GAP * np.linalg.norm(seeds, axis=1))
         # A crowd of copies gets one cell. Split into many, each of its rows would visit them all.
         is_close, is_kept = _distances_among(seeds) <= least, np.ones(len(seeds), bool)
         for index in range(1, len(seeds)):
@@ -66,7 +68,7 @@ class Cells:
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        return squared_lengths(self.centers)
+        return np.vecdot(self.centers, self.centers)
 
     @property
     def batch_rows(self) -> int:
@@ -79,10 +81,7 @@ class Cells:
         return scores
 
     def homes(self, values: np.ndarray) -> np.ndarray:
-        batches = (
-            values[first : first + self.batch_rows] for first in range(0, len(values), self.batch_rows)
-        )
-        return np.concatenate([self._scores(batch).argmin(axis=1) for batch in batches])
+        return Search(self.centers).labels(values)
 
     def border_distances(self, values: np.ndarray) -> np.ndarray:
         """Return each row's distance to the border between its home and every cell: 0 for its home."""
@@ -91,16 +90,15 @@ class Cells:
         return (scores - scores.min(axis=1, keepdims=True)) / (2 * gaps)
 
     def visits(self, sketches: Sketches, reach: float) -> Visits:
-        """Return the rows' homes, and every cell whose border may be within `reach`, rounding allowed for."""
+        """Return the rows' homes, and every cell whose border may be within `reach`, despite rounding."""
         scores = self._scores(sketches.values)
         homes = scores.argmin(axis=1)
         rounding = 2 * (self.centers.shape[1] + 8) * EPS
         home_scores = scores[np.arange(len(homes)), homes]
         limits = self._gaps[homes]
         limits *= 2 * (reach + sketches.errors[:, None])
-        limits += (home_scores + rounding * (squared_lengths(sketches.values) + self._squares[homes]))[
-            :, None
-        ]
+        home_squares = np.vecdot(sketches.values, sketches.values) + self._squares[homes]
+        limits += (home_scores + rounding * home_squares)[:, None]
         limits += rounding * self._squares
         places, cells = np.divmod(np.flatnonzero(scores <= limits), len(self))
         return Visits(places, cells, cells == homes[places])

@@ -13,11 +13,12 @@ from distfrag._answers.curation.groups import BYTES_PER_COPY, Groups
 from distfrag._answers.curation.options import DuplicatesOptions
 from distfrag._answers.curation.pairs import entry_dtype
 from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search
-from distfrag._answers.curation.search import Found, Search, task_bytes
+from distfrag._answers.curation.search import CopySearch, Found, task_bytes
 from distfrag._answers.curation.store import KIND, copy_table, crowd_warning, declare_groups, write_groups
 from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.relatives import made_from
 from distfrag._data.rows.store import ZeroVectorError
+from distfrag._neighbours.reading import METRICS, directed_rows
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, run_job
@@ -67,7 +68,7 @@ class SearchJob(Job):
             options.force,
         )
         of_model = results["kmeans"].settings.get("metric") if "kmeans" in results else None
-        self._metric = one_of("metric", options.metric or of_model or "euclidean", ("euclidean", "cosine"))
+        self._metric = one_of("metric", options.metric or of_model or "euclidean", METRICS)
         if self._metric == "cosine" and self._within >= 2:
             raise InputError(
                 f"no two unit vectors are more than 2 apart; lower `within` from {self._within:g}"
@@ -90,7 +91,7 @@ class SearchJob(Job):
         if saved := begun and begun.load_checkpoint("plan"):
             self._plan = Plan.from_record(saved)
         else:
-            self._plan = plan_search(rows, self._within, unit=self._metric == "cosine", exact=self._exact)
+            self._plan = plan_search(rows, self._within, cosine=self._metric == "cosine", exact=self._exact)
         comparisons, hours, hopeless = self._plan.comparisons, self._plan.seconds / 3600, ""
         cure = "lower `within`, or leave out `exact`" if self._exact else "lower `within`"
         if hours > _HOPELESS_HOURS:
@@ -102,7 +103,9 @@ class SearchJob(Job):
         rows, plan, scratch = self._rows, self._plan, output.folder / CHECKPOINTS / "search"
         output.save_checkpoint("plan", **plan.record())
         with naming_zero_vectors(self._rows, output):
-            links = Search(rows, self._within, plan, scratch, self._memory).find_links()
+            links = CopySearch(
+                directed_rows(rows) if plan.cosine else rows, self._within, plan, scratch, self._memory
+            ).find_links()
         needed = task_bytes(rows) + BYTES_PER_COPY * links.n_linked
         plan_memory("grouping the copies", task_bytes=needed, cure="lower `within`")
         work = functools.partial(_group, links, declare_groups(output, rows.n_rows, rows.block_rows))

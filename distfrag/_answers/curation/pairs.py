@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from distfrag._answers.curation.groups import LINK, ranks_of
-from distfrag._answers.curation.kernels import FullRows, claim_near
-from distfrag._answers.curation.sketches import EPS, Sketches, factors_of, squared_lengths, widened
+from distfrag._answers.curation.kernels import Contenders, claim_near
+from distfrag._neighbours.basis import Sketches
+from distfrag._neighbours.kernels.projection import EPS
+from distfrag._neighbours.reading import full_rows
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
 _PROBED_CELL, _PROBE_COLUMNS = 3000, 32  # A large cell may be a crowd, which a few columns show.
@@ -30,7 +32,7 @@ def as_entries(sketches: Sketches, width: int, within: float) -> np.ndarray:
     entries = np.zeros(len(sketches.values), entry_dtype(width))
     values = np.clip(sketches.values[:, :width], -_LARGEST_HALF, _LARGEST_HALF)  # Moves no two apart.
     entries["sketch"] = values
-    rounding = _HALF_ERROR * np.sqrt(squared_lengths(values)) + _HALF_FLOOR
+    rounding = _HALF_ERROR * np.linalg.norm(values, axis=1) + _HALF_FLOOR
     entries["radius"] = within / 2 * (1 + 8 * EPS) + sketches.errors + rounding
     return entries
 
@@ -65,7 +67,7 @@ class _Side:
         np.subtract(entries["sketch"], origin, out=sketches)
         rounding = 4 * (len(origin) + 8) * EPS
         balls[:, -3] = radii
-        balls[:, -2] = (radii**2 * (1 + rounding) - squared_lengths(sketches) * (1 - rounding)) / 2
+        balls[:, -2] = (radii**2 * (1 + rounding) - np.vecdot(sketches, sketches) * (1 - rounding)) / 2
         return cls(piece, places, balls)
 
     def on_the_right(self) -> "_Side":
@@ -150,16 +152,16 @@ class Turn:
     number: int
     undecided: np.ndarray | None
     within: float
-    unit: bool
+    cosine: bool
 
-    def _full_rows(self, piece: Piece) -> FullRows:
-        values, ranks = widened(piece.entries["values"]), ranks_of(piece.entries["row"], self.number)
-        return FullRows(piece.nodes, ranks, values, factors_of(values, self.unit))
+    def _contenders(self, piece: Piece) -> Contenders:
+        ranks = ranks_of(piece.entries["row"], self.number)
+        return Contenders(piece.nodes, ranks, full_rows(piece.entries["values"], self.cosine))
 
     def _claim(
-        self, left: Piece, own: FullRows, right: Piece, is_claimed: np.ndarray
+        self, left: Piece, own: Contenders, right: Piece, is_claimed: np.ndarray
     ) -> Iterator[np.ndarray]:
-        theirs = own if right is left else self._full_rows(right)
+        theirs = own if right is left else self._contenders(right)
         for cell in sorted(left.cells.keys() & right.cells.keys()):
             places = left.cells[cell][~is_claimed[left.nodes[left.cells[cell]]]]
             claimants, others = _sides(left, places[own.ranks[places].argsort()], right, right.cells[cell])
@@ -183,7 +185,7 @@ class Turn:
                 if self.undecided is not None:
                     part |= ~np.isin(piece.entries["row"], self.undecided)
             if not part.all():
-                own = self._full_rows(piece)
+                own = self._contenders(piece)
                 for other in np.roll(range(len(counts)), -number):
                     right = piece if other == number else Piece(read(other), starts[other])
                     yield from self._claim(piece, own, right, is_claimed)

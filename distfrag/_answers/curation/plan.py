@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._answers.curation.cells import Cells
-from distfrag._answers.curation.sketches import Sketcher, squared_lengths
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows
+from distfrag._neighbours.basis import Basis, Sketches
+from distfrag._neighbours.kernels.projection import RADIUS
+from distfrag._neighbours.reading import unit_rows
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.stores.arrays import Record
 
@@ -25,14 +27,18 @@ _TRIALS, _COPIES = 4000, 5
 _WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192)
 _FALSE_SUSPECTS = 0.05
 _NEIGHBOURS = 128
+_MOST_AXES, _AXIS_ROWS, _AXIS_VALUES = 256, 2048, 4 << 20
+_FARTHEST = 1e15  # Lengths are cut to this, so that their squares fit in float32.
 
 
 @dataclass(frozen=True)
 class Plan:
     """Lengths are in the sketches' units. `recall` is 1 only if no pair can be missed."""
 
-    sketcher: Sketcher
+    basis: Basis
+    cosine: bool
     cells: Cells
+    within: float
     reach: float
     width: int
     recall: float
@@ -43,16 +49,19 @@ class Plan:
     def seconds(self) -> float:
         return _seconds(self.comparisons, float(self.entries.sum()), self.width)
 
+    def sketch(self, rows: np.ndarray) -> Sketches:
+        values, errors = self.basis.project(rows, self.cosine)
+        return Sketches(values, np.minimum(errors, _FARTHEST))
+
     def record(self) -> Record:
-        return {**vars(self.sketcher), **dataclasses.asdict(self.cells)} | {
-            name: value for name, value in vars(self).items() if name not in ("sketcher", "cells")
-        }
+        own = {name: value for name, value in vars(self).items() if name not in ("basis", "cells")}
+        return {**vars(self.basis), "centers": self.cells.centers, **own}
 
     @classmethod
     def from_record(cls, record: Record) -> "Plan":
         fields = {name: each if each.ndim else each.item() for name, each in record.items()}
-        sketcher = Sketcher(**{field.name: fields.pop(field.name) for field in dataclasses.fields(Sketcher)})
-        return cls(sketcher, Cells(fields.pop("centers")), **fields)
+        basis = Basis(fields.pop("origin"), fields.pop("scale"), fields.pop("axes"))
+        return cls(basis, cells=Cells(fields.pop("centers")), **fields)
 
 
 def _seconds(comparisons: float, entries: float, width: int) -> float:
@@ -96,12 +105,11 @@ def _try_cells(cells: Cells, fitted: np.ndarray, rows: np.ndarray, steps: np.nda
     return _Trial(borders, np.concatenate(needed), shares)
 
 
-def _unit_steps(sketcher: Sketcher, rows: np.ndarray) -> np.ndarray:
+def _unit_steps(basis: Basis, rows: np.ndarray) -> np.ndarray:
     """Return the sketches of unit steps from row to row: copies differ as the data does, only less."""
-    centered = sketcher.centered(rows)
-    steps = centered - np.roll(centered, 1, axis=0)
-    steps /= np.maximum(np.sqrt(squared_lengths(steps)), 1e-20)[:, None]
-    return steps @ sketcher.axes
+    steps = np.subtract(rows, np.roll(rows, 1, axis=0), dtype=np.float64)
+    steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-300)
+    return steps.astype(np.float32) @ basis.axes.T
 
 
 def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) -> int:
@@ -114,26 +122,31 @@ def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) ->
         n_pairs += len(some) ** 2
         for number, width in enumerate(widths):
             part = some[:, :width]
-            squares = squared_lengths(part) * (1 - 1e-9)
+            squares = np.vecdot(part, part) * (1 - 1e-9)
             close[number] += np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2)
     false, true = close - close[-1], close[-1] - len(sketches)
     is_enough = (false <= true) | (false / n_pairs * comparisons_per_entry <= _FALSE_SUSPECTS)
     return widths[int(np.argmax(is_enough | (false == 0)))]
 
 
-def plan_search(rows: Rows, within: float, *, unit: bool, exact: bool) -> Plan:
+def plan_search(rows: Rows, within: float, *, cosine: bool, exact: bool) -> Plan:
     n_rows, rng = rows.n_rows, np.random.default_rng([0, 14])
     n_cells = 1 if n_rows <= _ONE_CELL_ROWS else min(_MOST_CELLS, math.isqrt(n_rows) // 2)
     size = min(_ROWS_PER_CELL * n_cells + _TRIALS, SAMPLE_BYTES // (rows.n_values * rows.dtype.itemsize))
     sample = rng.permutation(rows.take(sample_indices(n_rows, max(16, size), rng)))
-    n_trials = max(1, min(_TRIALS, len(sample) // 3, (4 << 20) // rows.n_values))
+    if cosine:
+        sample[~sample.any(axis=1)] = 1  # The search itself refuses a zero vector, and says where it is.
+    n_trials = max(1, min(_TRIALS, len(sample) // 3, _AXIS_VALUES // rows.n_values))
+    n_examples = max(16, min(_TRIALS, _AXIS_VALUES // rows.n_values))
     with single_threaded_blas:
-        sketcher = Sketcher.fit(sample, unit)
-        sketches = np.concatenate([sketcher(part).values for part in np.array_split(sample, 16)])
-        radius = min(within * sketcher.scale, 1e15)
+        examples = unit_rows(sample[:n_examples]) if cosine else sample[:n_examples]
+        basis = Basis.fit(examples[:_AXIS_ROWS], _MOST_AXES)
+        basis = dataclasses.replace(basis, scale=basis.scale / RADIUS)  # Sketches travel as float16.
+        sketches = np.concatenate([basis.project(part, cosine).values for part in np.array_split(sample, 16)])
+        radius = min(within * basis.scale, _FARTHEST)
         points = np.ascontiguousarray(sketches[:, :_CELL_AXES])
         tried, fitted = points[:n_trials], points[min(n_trials, len(points) - 1) :]
-        steps = radius * _unit_steps(sketcher, sample[:n_trials])[:, :_CELL_AXES]
+        steps = radius * _unit_steps(basis, examples[:n_trials])[:, :_CELL_AXES]
         n_cells = max(1, min(n_cells, len(fitted) // 8))
         while True:
             cells = Cells.fit(fitted, n_cells, radius)
@@ -147,7 +160,7 @@ def plan_search(rows: Rows, within: float, *, unit: bool, exact: bool) -> Plan:
                 break
             n_cells = len(cells) // 3
         entries, comparisons = trial.visits(reach) * n_rows, trial.comparisons(reach, n_rows)
-    axes = np.ascontiguousarray(sketcher.axes[:, : max(width, points.shape[1])])
+    basis = dataclasses.replace(basis, axes=basis.axes[: max(width, points.shape[1])])
     found = np.count_nonzero(trial.needed <= reach) / (len(trial.needed) + 1)
     recall = 1.0 if reach == radius / 2 or len(cells) == 1 else float(found)
-    return Plan(dataclasses.replace(sketcher, axes=axes), cells, reach, width, recall, entries, comparisons)
+    return Plan(basis, cosine, cells, radius, reach, width, recall, entries, comparisons)

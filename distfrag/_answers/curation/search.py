@@ -4,15 +4,12 @@
 2. Each cell finds its suspects: entries whose sketch is near another's.
 3. The suspects' rows are fetched, and go to their cells.
 4. Each cell measures pairs exactly, and writes links. This is repeated until every row is kept or dropped.
-
-A task that has finished leaves a receipt, so a resumed search skips it.
 """
 
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,30 +17,16 @@ import numpy as np
 from distfrag._answers.curation.groups import BYTES_PER_ROW, LINK, UNDECIDED, Links, verdicts
 from distfrag._answers.curation.pairs import Turn, as_entries, entry_dtype, find_suspects
 from distfrag._answers.curation.plan import Plan
-from distfrag._answers.curation.shuffle import PIECE_BYTES, Shuffle, even_buckets
-from distfrag._answers.curation.sketches import Sketches
 from distfrag._data.rows.arrays import Rows
-from distfrag._data.rows.store import ZeroVectorError
-from distfrag._runtime.blocks import Block, Source
+from distfrag._neighbours.basis import Sketches
+from distfrag._runtime.blocks import Source
 from distfrag._runtime.limits import stop_if_abandoned
 from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.passes import run_pass
+from distfrag._runtime.shuffle import PIECE_BYTES, Receipt, Shuffle, even_buckets, pass_once
 from distfrag._runtime.stores.arrays import read_sealed, seal
 from distfrag._runtime.stores.folder import Folder
 
 _LEAST_RUNS, _MOST_RUNS, _BLOCKS_PER_RUN = 16, 2048, 32
-
-
-@dataclass
-class Receipt:
-    """The `files` that a pass wrote for the next, those of `repeats`, and `counts` of what it found."""
-
-    files: list[str] = field(default_factory=list)
-    repeats: list[str] = field(default_factory=list)
-    counts: dict[str, int] = field(default_factory=dict)
-
-    def merged(self, other: "Receipt") -> "Receipt":
-        return Receipt(self.files + other.files, self.repeats + other.repeats, self.counts | other.counts)
 
 
 class Found(NamedTuple):
@@ -54,13 +37,6 @@ class Found(NamedTuple):
     n_linked: int
 
 
-def _once(folder: Folder, name: str, work: Callable[[int], Receipt], block: Block) -> Receipt:
-    file = f"receipts/{name}.{block.index}"
-    if folder.read(file) is None:
-        folder.write(file, seal(json.dumps(vars(work(block.index))).encode()))
-    return Receipt(**json.loads(bytes(read_sealed(folder, file))))
-
-
 def _first_equals(rows: np.ndarray) -> np.ndarray:
     """Return for each row the place of the first that has the same bytes."""
     keys = rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
@@ -69,7 +45,7 @@ def _first_equals(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Search:
+class CopySearch:
     rows: Rows
     within: float
     plan: Plan
@@ -106,11 +82,8 @@ class Search:
         places = np.flatnonzero(is_first)
         for first in range(0, len(places), plan.cells.batch_rows):
             some = places[first : first + plan.cells.batch_rows]
-            rows = block[some]
-            if plan.sketcher.unit:
-                _require_directions(self.rows.name, rows, start + some)
-            sketches = plan.sketcher(rows)
-            entries = as_entries(sketches, plan.width, min(self.within * plan.sketcher.scale, 1e15))
+            sketches = plan.sketch(block[some])
+            entries = as_entries(sketches, plan.width, plan.within)
             entries["row"] = start + some
             points = Sketches(sketches.values[:, : plan.cells.centers.shape[1]], sketches.errors)
             visits = plan.cells.visits(points, plan.reach)
@@ -161,7 +134,7 @@ class Search:
     def _link(self, fetched: Shuffle, files: list[str], number: int, bucket: int) -> Receipt:
         pieces = fetched.pieces(files, bucket)
         undecided = np.frombuffer(read_sealed(self.folder, f"undecided.{number}"), int) if number else None
-        turn = Turn(number, undecided, self.within, self.plan.sketcher.unit)
+        turn = Turn(number, undecided, self.within, self.plan.cosine)
         links = turn.links(list(map(fetched.count, pieces)), lambda piece: fetched.read(pieces[piece]))
         return Receipt(self._links(f"links.{number}").write(bucket, links))
 
@@ -171,8 +144,7 @@ class Search:
         return Receipt([file] if len(rows) else [])
 
     def _pass(self, title: str, source: Source, work: Callable[..., Receipt], *arguments: object) -> Receipt:
-        once = functools.partial(_once, self.folder, title, functools.partial(work, *arguments))
-        return run_pass(source, once, Receipt.merged, title=title, plan=self.memory, blocks_per_task=1)
+        return pass_once(self.folder, title, source, functools.partial(work, *arguments), self.memory)
 
     def find_links(self) -> Found:
         runs, dtype = self._runs, entry_dtype(self.plan.width)
@@ -198,7 +170,7 @@ class Search:
             if not self._pass(f"deciding, turn {turn + 1}", Source(1, 1), self._list_undecided, turns).files:
                 break
         n_linked = int(counts.sum()) + 2 * sum(sent.counts.values())
-        return Found(turns, self._reader(sent.repeats), min(self.rows.n_rows, n_linked))
+        return Found(turns, self._reader(sent.side_files), min(self.rows.n_rows, n_linked))
 
     def _shares(self, shuffle: Shuffle) -> Source:
         """Return a block for each bucket, which stands for its share of the rows when progress is shown."""
@@ -206,13 +178,6 @@ class Search:
         return Source(max(self.rows.n_rows, share * (shuffle.n_buckets - 1) + 1), share)
 
 
-def _require_directions(name: str, rows: np.ndarray, numbers: np.ndarray) -> None:
-    starts_with_zero = rows[:, 0] == 0
-    if len(zeros := numbers[starts_with_zero][~rows[starts_with_zero].any(axis=1)]):
-        raise ZeroVectorError(int(zeros[0]), name)
-
-
 def task_bytes(rows: Rows) -> int:
-    """Return what a task holds: two pieces, as read and as floats, a few blocks, and the verdicts."""
-    widening = max(4, rows.dtype.itemsize) // rows.dtype.itemsize
-    return (4 + 2 * widening) * PIECE_BYTES + 4 * rows.block_bytes + BYTES_PER_ROW * rows.n_rows
+    """Return what a task holds: two pieces with their copies, a few blocks, and the verdicts."""
+    return 6 * PIECE_BYTES + 4 * rows.block_bytes + BYTES_PER_ROW * rows.n_rows

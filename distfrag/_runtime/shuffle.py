@@ -1,14 +1,19 @@
 """Regrouping records through scratch files: each task writes for all buckets, and a later one reads one."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
-from distfrag._runtime.stores.arrays import seal
+from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.arrays import read_sealed, seal
 from distfrag._runtime.stores.folder import Folder
 
 PIECE_BYTES = 16 << 20  # What a task holds of a shuffle at once, be it writing or reading.
@@ -108,6 +113,35 @@ class Shuffle:
 
     def read_bucket(self, files: Sequence[str], bucket: int) -> Iterator[np.ndarray]:
         return map(self.read, self.pieces(files, bucket))
+
+
+@dataclass
+class Receipt:
+    """The `files` that tasks wrote for the next pass, `side_files`, and `counts` under each task's keys."""
+
+    files: list[str] = field(default_factory=list)
+    side_files: list[str] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def merged(self, other: "Receipt") -> "Receipt":
+        return Receipt(
+            self.files + other.files, self.side_files + other.side_files, self.counts | other.counts
+        )
+
+
+def _once(folder: Folder, title: str, work: Callable[[int], Receipt], block: Block) -> Receipt:
+    file = f"receipts/{title}.{block.index}"
+    if folder.read(file) is None:
+        folder.write(file, seal(json.dumps(vars(work(block.index))).encode()))
+    return Receipt(**json.loads(bytes(read_sealed(folder, file))))
+
+
+def pass_once(
+    folder: Folder, title: str, source: Source, work: Callable[[int], Receipt], plan: MemoryPlan
+) -> Receipt:
+    """Run ``work(index)`` for each block. Its receipt is filed under the title, so a resumed job skips it."""
+    once = functools.partial(_once, folder, title, work)
+    return run_pass(source, once, Receipt.merged, title=title, plan=plan, blocks_per_task=1)
 
 
 def even_buckets(sizes: np.ndarray) -> np.ndarray:
