@@ -7,6 +7,8 @@ what it replaces stands until the new result is complete.
 import contextlib
 import functools
 import logging
+import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -104,6 +106,29 @@ def _gather_checksums(arrays: Sequence[StoredArray]) -> list[bytes]:
     return [b"".join(column) for column in zip(*parts, strict=True)]
 
 
+def _work_keeping_warnings(job: Job, output: Output) -> Summary:
+    """A method's warnings join its summary, and so the report. The runtime's are only about this attempt."""
+    warnings: list[str] = []
+    thread, runtime = threading.get_ident(), os.path.dirname(__file__)
+
+    def keep(record: logging.LogRecord) -> bool:
+        if (
+            record.levelno >= logging.WARNING
+            and record.thread == thread
+            and not record.pathname.startswith(runtime)
+        ):
+            warnings.append(record.getMessage())
+        return True
+
+    _log.addFilter(keep)  # A handler would silence the one that prints when the user has set up none.
+    try:
+        summary = job.work(output)
+    finally:
+        _log.removeFilter(keep)
+    warnings = list(dict.fromkeys([*summary.get("warnings", []), *warnings]))
+    return {**summary, "warnings": warnings} if warnings else summary
+
+
 def run_job(job: Job) -> Summary:
     """Take a checked job through its other steps, and return its summary."""
     if job.destination is not None and (summary := job.destination.check()) is not None:
@@ -119,7 +144,7 @@ def run_job(job: Job) -> Summary:
         elif output.complete:
             summary = output.summary
         else:
-            summary = output.finish(job.work(output), _gather_checksums)
+            summary = output.finish(_work_keeping_warnings(job, output), _gather_checksums)
     return job.conclude({**summary, "restarted": note} if note else summary)
 
 

@@ -70,3 +70,11 @@ def is_in_sight(page, selector):
         const box = node.getBoundingClientRect();
         return node.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
     }""")
+
+
+def searched(page, query):
+    """Return what the search box answers."""
+    page.fill("#query", "")
+    page.wait_for_selector("#hits", state="hidden")
+    page.fill("#query", query)
+    return page.wait_for_selector("#hits").inner_text().strip()
