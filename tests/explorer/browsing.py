@@ -78,3 +78,23 @@ def searched(page, query):
     page.wait_for_selector("#hits", state="hidden")
     page.fill("#query", query)
     return page.wait_for_selector("#hits").inner_text().strip()
+
+
+def camera(page):
+    """Return the viewer's middle row and column and its span, as the address has them, or "whole"."""
+    zoom = settled(page).evaluate("() => (writeAddress(), new URLSearchParams(location.hash).get('zoom'))")
+    return zoom if zoom in (None, "whole") else np.array(zoom.split("_"), float)
+
+
+def pinch(page, start, stop):
+    """Move two fingers, one each side of the viewer's middle, from one distance to another."""
+    box, session = page.locator(STAGE).bounding_box(), page.context.new_cdp_session(page)
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    for kind, gap in [
+        ("touchStart", start),
+        *(("touchMove", each) for each in np.linspace(start, stop, 5)[1:]),
+    ]:
+        fingers = [{"x": x + side * gap / 2, "y": y} for side in (-1, 1)]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    session.detach()

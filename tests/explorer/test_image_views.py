@@ -7,6 +7,8 @@ import pytest
 
 import distfrag
 from distfrag._answers.segments.view import segment_colours
+from distfrag._views.report.display import cut_out_uri
+from distfrag._views.report.entries import to_json
 from tests.explorer.browsing import (
     ORANGE,
     PHONE,
@@ -24,6 +26,7 @@ from tests.explorer.browsing import (
 )
 from tests.explorer.folders import APART, FLAW, FLAWED, stamps
 from tests.motifs.making import SIDE, things_of
+from tests.report.runs import data_of
 
 STAMPS, HALVES, SURFACE = (64, 80), (96, 128), (64, 80)
 
@@ -54,6 +57,36 @@ def test_a_motif_and_its_rule_are_outlined_where_they_were_pasted(visit, picture
     assert page.evaluate("document.activeElement.closest('.details') !== null")
     page.go_back()
     page.wait_for_selector(f".details >> text=Motif {second}")
+
+
+def test_a_click_goes_by_the_support_and_not_by_the_box(visit, pictured, tmp_path):
+    """A small motif is made to lie in the hole of a ring, with the ring's rim inside its box."""
+    rows, columns = np.indices((21, 21)) - 10
+    ring, cross = (
+        (np.hypot(rows, columns) > 5) & (np.hypot(rows, columns) < 10),
+        ((rows == 0) | (columns == 0))[5:16, 5:16],
+    )
+    content = (pictured / "report.html").read_text("utf-8")
+    data = data_of(pictured / "report.html")
+    original, result = to_json(data), data["results"][0]
+    for motif, support in zip(result["motifs"], (ring, cross), strict=True):
+        picture = cut_out_uri(np.repeat(255 * support[..., None], 4, axis=2).astype(np.uint8))
+        motif.update(picture=picture, height=len(support), width=len(support))
+    result["areas"] = [{**result["areas"][0], "places": {0: [[20, 20]], 1: [[25, 25]]}}]
+    (tmp_path / "r.html").write_text(content.replace(original, to_json(data)), "utf-8")
+    page = visit(tmp_path / "r.html", "motifs")
+    for (row, column), motif in [((30, 30), 1), ((25, 25), 0), ((31, 31), 1), ((35, 25), 0)]:
+        assert pressed(click_pixel(page, STAMPS, row, column), "Motifs").startswith(f"Motif {motif},")
+
+
+def test_each_segment_is_measured_in_each_image(visit, pictured):
+    labels = np.asarray(distfrag.load(pictured / "segments.zarr").predict(pictured / "halves.zarr"))
+    page = click(visit(pictured / "report.html", "segments"), ".segment .head >> nth=1")
+    for image, own in enumerate(labels):
+        remark = text(click(page, f".details [title='halves.npy, page {image}']"), ".viewer .note")
+        assert float(re.match(r"Segment 1 covers ([\d.]+)%", remark)[1]) == pytest.approx(
+            100 * np.mean(own == 1), abs=0.051
+        )
 
 
 def test_segments_lie_over_their_image_as_strongly_as_the_slider_says(visit, pictured):

@@ -22,6 +22,7 @@ from tests.explorer.browsing import (
     marked_box,
     pixels,
     pressed,
+    searched,
     settled,
     text,
 )
@@ -207,6 +208,39 @@ def test_every_member_of_a_cluster_opens_in_its_image(visit, report, finished):
         corner = np.array([top, left], int)
         np.testing.assert_allclose(marked_box(page, SCENE, YELLOW), [*corner, *corner + SIZE], atol=0.6)
         assert is_in_sight(page, STAGE)
+
+
+def test_what_the_page_says_of_clusters_is_true(visit, report, finished):
+    labels = np.asarray(distfrag.load(finished / "kmeans.zarr").labels_)
+    page, sizes = visit(report, "clusters"), np.bincount(labels)
+    said = f"Sizes run from {sizes.max()} down to {sizes.min()}; the median is {np.median(sizes):g}."
+    assert said in text(page, ".gallery")
+    for cluster in np.flatnonzero(sizes > 1):
+        remark = text(click(page, f'[aria-label^="Cluster {cluster},"]'), ".viewer .note")
+        image = int(re.match(r"Patch (\d+)", remark)[1]) // 120
+        others = np.sum(labels[120 * image : 120 * (image + 1)] == cluster) - 1
+        assert f"holds {others} more of its cluster here" in remark
+
+
+def test_search_finds_fragments_and_labels(visit, report, truth):
+    page = visit(report)
+    fragment, label = (min({*truth[level].ravel()} - {None}) for level in (0, -1))
+    for query, number in [(f"fragment {fragment}", fragment), (f"label {label}", label)]:
+        searched(page, query)
+        assert assert_label_shown(click(page, ".hits button"), truth)[1] == number
+    assert searched(page, "fragment 99999").startswith("There is no fragment 99999")
+
+
+@pytest.mark.parametrize("size", [(1300, 640), (760, 1000)])
+def test_a_tree_opens_with_its_chosen_node_in_sight(visit, report, truth, size):
+    patch = max(range(240), key=lambda each: len({*truth[0, each].ravel()}))
+    fragments = {*truth[0, patch].ravel()} - {None}
+    for fragment in (min(fragments), max(fragments)):
+        page = visit(report, f"fragments?patch={patch}&level=0&label={fragment}", size=size)
+        assert is_in_sight(page, ".forest [aria-pressed=true]")
+    assert page.locator(".forest").evaluate(
+        "(node) => node.scrollHeight > node.clientHeight || node.scrollWidth > node.clientWidth"
+    )
 
 
 def test_the_filter_always_holds_the_chosen_patch(visit, report, finished):

@@ -1,6 +1,6 @@
 // Motifs: the gallery, the rules, and the chosen one outlined in its images.
 
-const LEAST_REACH = 2; // A click so many pixels from a motif still chooses it, and so does one in a hole of it.
+const REACH = 2; // A click so many pixels outside a motif's box can still choose it.
 
 /** The pixels [row, column] of a motif or a rule: the opaque part of its picture. */
 const supportOf = remembered(async ({ width, height, picture }) => {
@@ -60,16 +60,16 @@ function motifsView(result, view) {
     return boxOf(symbol, greatest(some, company));
   }
 
-  /** Choose the occurrence whose support is nearest to a pixel. Of several that hold it, the one that most surrounds it. */
+  /** Choose the occurrence whose support is nearest to a pixel. Of several that hold it, the one whose middle is nearest. */
   function chooseAt(image, row, column) {
     [row, column] = [row, column].map(Math.floor);
     const candidates = motifs.flatMap((motif) => {
       const corners = usesOf(motif).find((use) => use.image === image)?.corners ?? [];
-      const reached = corners.filter(([top, left]) => holds([top - LEAST_REACH, left - LEAST_REACH, motif.height + 2 * LEAST_REACH, motif.width + 2 * LEAST_REACH], row, column));
+      const reached = corners.filter(([top, left]) => holds([top - REACH, left - REACH, motif.height + 2 * REACH, motif.width + 2 * REACH], row, column));
       return reached.map(([top, left]) => {
-        const distances = supports.get(motif).map(([y, x]) => Math.hypot(top + y - row, left + x - column));
-        const around = distances.filter((distance) => distance <= LEAST_REACH).length;
-        return { motif, top, left, closeness: around / 100 - greatest(distances, (distance) => -distance) };
+        const away = ([y, x]) => Math.hypot(top + y - row, left + x - column);
+        const gap = supports.get(motif).reduce((least, pixel) => Math.min(least, away(pixel)), Infinity);
+        return { motif, top, left, closeness: -gap - away([motif.height >> 1, motif.width >> 1]) / 1000 };
       });
     });
     const best = greatest(candidates, ({ closeness }) => closeness);
@@ -82,7 +82,7 @@ function motifsView(result, view) {
     const overlay = (pen) => {
       if (pen.scale * side < 3) pen.stroke(dots(corners.map((corner) => middleOf(boxOf(symbol, corner)))), MARK, 2, 0);
       else if (pen.scale * side < 9) pen.boxes(corners.map((corner) => boxOf(symbol, corner)), MARK, 1, 3);
-      else pen.outlines(outline, corners, MARK, { width: pen.scale * side < 24 ? 1.2 : 2 });
+      else pen.outlines(outline, corners, MARK, { width: pen.scale * side < 40 ? 1.2 : 2, shadow: 0.8 });
     };
     const away = (corner) => Math.hypot(corner[0] - near[0], corner[1] - near[1]);
     const focus = near ? boxOf(symbol, greatest(corners, (corner) => -away(corner))) : focusOf(symbol, corners);
@@ -121,7 +121,7 @@ function motifsView(result, view) {
 
   const shown = { image: undefined };
   const details = pane("details");
-  const imageList = list("pictures", "Images that have it");
+  const imageList = list("pictures few", "Images that have it");
   const viewer = new Viewer();
   const changed = whenChanged();
   const lists = {};
@@ -183,7 +183,7 @@ function motifsView(result, view) {
     changed(symbol, describe);
     const use = isIn(symbol) ?? usesOf(symbol)[0];
     shown.image = image && use?.image;
-    press(imageList, (item) => item === use?.image);
+    press(imageList, (item) => item === use?.image, true);
     if (!use) {
       const remark = result.allImages ? `None of the images in this file has ${nameOf(symbol).toLowerCase()}.` : "This store holds motifs but no images.";
       return viewer.show({ remark }, isCurrent);

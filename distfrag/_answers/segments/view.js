@@ -31,7 +31,7 @@ function segmentsView(result, view) {
       if (segments[clicked]) go(view, { ...current, segment: clicked === segment?.id ? undefined : clicked, crop: undefined, image: image.id });
     };
     const closeUp = crop && squareAround(middleOf(crop.box), 384);
-    return { image, overlay, onclick, focus: crop?.box, closeUp, maps };
+    return { image, overlay, onclick, focus: crop?.box, closeUp };
   }
 
   function segmentRow(segment) {
@@ -68,7 +68,7 @@ function segmentsView(result, view) {
     ];
   }
 
-  const shareIn = (map, segment) => map.values.reduce((sum, value) => sum + (value === segment.id + 1), 0) / map.values.length;
+  const shareIn = (image, segment) => result.areas[image.id][segment.id] / (image.height * image.width);
 
   async function show(place, isCurrent) {
     current = place;
@@ -81,7 +81,7 @@ function segmentsView(result, view) {
     press(lists.images, (item) => item === image, true);
     const scene = await sceneOf(image, { segment, crop, opacity });
     scene.remark = segment
-      ? `Segment ${segment.id} covers ${percent(shareIn(scene.maps[0], segment))} of this image.${crop ? " The crop is in yellow." : ""}`
+      ? `Segment ${segment.id} covers ${percent(shareIn(image, segment))} of this image.${crop ? " The crop is in yellow." : ""}`
       : "Click a region to see its segment alone.";
     await viewer.show(scene, isCurrent);
   }

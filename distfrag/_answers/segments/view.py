@@ -150,7 +150,7 @@ class SegmentsView(ImagesView):
             "allSegments": len(shares),
             "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
             "toldBy": store.summary.get("told_by"),
-            "order": sorted(images),
+            "areas": dict(zip(images, store["area"].take(images)[:, :n_listed].tolist(), strict=True)),
             "maps": [map_entry(frame, cells, _MAP_SHARE * room / len(layers)) for frame, cells in layers],
         }
         return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}

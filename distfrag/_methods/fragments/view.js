@@ -75,7 +75,7 @@ class Levels {
 
 function forestNote() {
   const terms = "A black pixel of a map is private: it is in no fragment, and is stored exactly.";
-  if (rows.levels) return note("Leaves are fragments. Any other node bears the level that made it, and takes the label of one of its parts or, if negative, of a class.", terms);
+  if (rows.levels) return note("Leaves are fragments. Other nodes bear the level that made them. A label is a fragment's number or, if negative, new in the grammar.", terms);
   return note(rows.hasGrammar ? "Syntax analysis made no level," : "There is no syntax store,", "so each fragment stands alone.", terms);
 }
 

@@ -23,11 +23,11 @@ function addressOf(name, place = {}) {
   return `#${name}${String(query) && `?${query}`}`;
 }
 
-function currentAddress() {
-  const [name, query] = location.hash.slice(1).split("?");
+function placeAt(address) {
+  const [name, query] = address.slice(1).split("?");
   const parameters = [...new URLSearchParams(query)].filter(([, text]) => text !== "");
   const { zoom, ...place } = Object.fromEntries(parameters.map(([key, text]) => [key, Number.isFinite(+text) ? +text : text]));
-  return { view: views.find((view) => view.name === name) ?? views[0], place, zoom };
+  return { view: views.find((view) => view.name === name) ?? views[0], place, zoom, isFollowed: true };
 }
 
 /** Run something whose moves do not each become a step for Back, as those of sliders and arrow keys. */
@@ -100,5 +100,5 @@ async function showPlace(asked) {
 
 function followAddress() {
   unwritten.address = undefined;
-  showPlace({ ...currentAddress(), isFollowed: true });
+  showPlace(placeAt(location.hash));
 }
