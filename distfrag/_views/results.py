@@ -89,6 +89,20 @@ class Results:
             analyzer._collection(self.fragmenter.code_)  # Refuses the grammar of another codebook.
         return analyzer
 
+    @cached_property
+    def values(self) -> Rows | None:
+        """The rows or, if their store has gone, their decoding."""
+        if self.rows or "fragments" not in self:
+            return self.rows
+        code = self.fragmenter.code_
+        return Rows(code.decode(), block_rows=code.records.block_rows)
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """The height and width of what a placed row stands for. The vector of a tile has neither."""
+        height, width, *_ = self.patch_shape if len(self.patch_shape) > 1 else self.origins.reading["size"]
+        return height, width
+
     @property
     def n_levels(self) -> int:
         return int(self["syntax"].summary["n_levels"]) if "syntax" in self else 0

@@ -6,8 +6,9 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase, SubFigure
 
 from distfrag._views.report.backdrops import Backdrop, Backdrops
 from distfrag._views.report.frames import Frame
@@ -16,18 +17,18 @@ MARK = (1.0, 0.48, 0.1)
 PAPER = (138, 147, 165)
 
 
-def show(axes: Any, pixels: np.ndarray, title: str = "", **options: Any) -> Any:
+def show(axes: Axes, pixels: np.ndarray, title: str = "", **options: Any) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
     axes.set_title(title, fontsize=8, parse_math=False)  # A file name may hold dollar signs.
     aspect = "auto" if len(pixels) == 1 < pixels.shape[1] else "equal"  # A vector is a band of stripes.
-    return axes.imshow(pixels, **{"cmap": "gray", "vmin": 0, "vmax": 255, "aspect": aspect, **options})
+    axes.imshow(pixels, **{"cmap": "gray", "vmin": 0, "vmax": 255, "aspect": aspect, **options})
 
 
 def extent_of(frame: Frame) -> tuple[int, int, int, int]:
     return frame.left, frame.left + frame.width, frame.top + frame.height, frame.top
 
 
-def show_frame(axes: Any, frame: Frame, backdrop: Backdrop, title: str = "") -> None:
+def show_frame(axes: Axes, frame: Frame, backdrop: Backdrop, title: str = "") -> None:
     """Draw part of an image, with the image's pixels as the axes' units."""
     pixels, reason = backdrop
     title = f"{title}\n(not drawn, as {reason})" if reason else title
@@ -35,7 +36,7 @@ def show_frame(axes: Any, frame: Frame, backdrop: Backdrop, title: str = "") -> 
     axes.set(xlim=extent_of(frame)[:2], ylim=extent_of(frame)[2:])
 
 
-def show_frames(all_axes: Sequence[Any], backdrops: Backdrops, frames: Sequence[Frame]) -> None:
+def show_frames(all_axes: Sequence[Axes], backdrops: Backdrops, frames: Sequence[Frame]) -> None:
     """Draw frames under the names of their images."""
     origins = backdrops.origins([frame.image for frame in frames])
     for axes, frame, backdrop, origin in zip(all_axes, frames, backdrops.read(frames), origins, strict=True):
@@ -51,19 +52,21 @@ def edges_of(region: np.ndarray) -> np.ndarray:
     return np.concatenate(sides).astype(float)
 
 
-def outline(axes: Any, edges: np.ndarray, colour: Any = MARK, width: float = 1.0) -> None:
+def outline(axes: Axes, edges: np.ndarray, width: float = 1.0) -> None:
     """Draw a bright line on a dark one, which shows on any picture."""
-    for line_colour, line_width in (("black", width + 0.8), (colour, width)):
+    for line_colour, line_width in (("black", width + 0.8), (MARK, width)):
         lines = LineCollection(list(edges), colors=[line_colour], linewidths=line_width, zorder=3)
         lines.set_capstyle("projecting")
         axes.add_collection(lines, autolim=False)
 
 
-def grid_axes(figure: Any, count: int, columns: int) -> list[Any]:
+def grid_axes(figure: FigureBase, count: int, columns: int) -> list[Axes]:
     return [figure.add_subplot(math.ceil(count / columns), columns, place + 1) for place in range(count)]
 
 
-def fill_grid(figure: Any, pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int) -> list[Any]:
+def fill_grid(
+    figure: FigureBase, pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int
+) -> list[Axes]:
     all_axes = grid_axes(figure, len(pictures), columns)
     for axes, picture, title in zip(all_axes, pictures, titles, strict=True):
         show(axes, picture, title)
@@ -82,7 +85,7 @@ def draw_grid(
     return figure
 
 
-def stacked(title: str, width: float, heights: Sequence[float]) -> tuple[Figure, list[Any]]:
+def stacked(title: str, width: float, heights: Sequence[float]) -> tuple[Figure, list[SubFigure]]:
     """Return a figure and its parts, one above the other, with these sizes in inches."""
     figure = plt.figure(figsize=(width, sum(heights) + 0.4), layout="constrained")
     figure.suptitle(title)

@@ -3,15 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from distfrag._methods.fragments.view import PRIVATE_COLOUR, Node, labels_at
+from distfrag._methods.fragments.view import PRIVATE_COLOUR
+from distfrag._methods.fragments.view_patches import CodedPatch, Node, labels_at
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.chosen_rows import ChosenRow
 from distfrag._views.report.display import Tone, label_colours
@@ -43,12 +44,12 @@ def draw_curves(curves: Sequence[Curve]) -> Figure:
     return figure
 
 
-def images_of(backdrops: Backdrops, chosen: Sequence[ChosenRow]) -> list[int]:
+def images_of(backdrops: Backdrops, chosen: Sequence[ChosenRow | CodedPatch]) -> list[int]:
     files, pages = np.array([(patch.facts["source"], patch.facts["page"]) for patch in chosen], np.int64).T
     return list(backdrops.sources.numbers(files, pages).tolist())
 
 
-def mask(patch: ChosenRow, leaves: Collection[int]) -> np.ndarray:
+def mask(patch: CodedPatch, leaves: Collection[int]) -> np.ndarray:
     return np.array([False, *(leaf in leaves for leaf in patch.leaves)])[patch.regions]
 
 
@@ -58,27 +59,27 @@ def _faded(shown: np.ndarray, region: np.ndarray) -> np.ndarray:
     return np.where(region[..., None], colour, faded).round().astype(np.uint8)
 
 
-def _label_map(patch: ChosenRow, labels: dict[int, int]) -> np.ndarray:
+def _label_map(patch: CodedPatch, labels: dict[int, int]) -> np.ndarray:
     colours = label_colours([labels[leaf] for leaf in patch.leaves])
     return np.vstack([PRIVATE_COLOUR, colours]).astype(np.uint8)[patch.regions]
 
 
 def draw_patches(
-    chosen: Sequence[ChosenRow],
+    chosen: Sequence[CodedPatch],
     trees: Sequence[list[Node]],
     levels: Sequence[int],
     tone: Tone,
     largest_error: float,
 ) -> Figure:
-    columns = len(levels) + (1 if chosen[0].original is None else 3)
+    columns = len(levels) + (1 if chosen[0].error is None else 3)
     figure = plt.figure(figsize=(1.9 * columns + 0.2, 2.05 * len(chosen)), layout="constrained")
     for patch, nodes, row in zip(
         chosen, trees, figure.subplots(len(chosen), columns, squeeze=False), strict=True
     ):
         row[0].set_ylabel(f"patch {patch.number}", fontsize=8)
         cells = iter(row)
-        if patch.original is not None:
-            show(next(cells), tone(patch.original), "original")
+        if patch.error is not None:
+            show(next(cells), tone(patch.pixels), "original")
         show(next(cells), tone(patch.decoded), "decoding")
         if patch.error is not None:
             title = f"error (mse {brief(patch.facts['mse'])})"
@@ -114,7 +115,7 @@ def _lay_out(nodes: list[Node]) -> tuple[np.ndarray, np.ndarray, list[set[int]]]
     return x, y, leaves
 
 
-def draw_forest(patch: ChosenRow, nodes: list[Node], tone: Tone) -> Figure:
+def draw_forest(patch: CodedPatch, nodes: list[Node], tone: Tone) -> Figure:
     title, shown = f"Syntax forest of patch {patch.number}", tone(patch.pixels)
     if not nodes:
         return draw_grid([shown], ["all its pixels are private"], title, inches=2)
@@ -152,7 +153,7 @@ def draw_forest(patch: ChosenRow, nodes: list[Node], tone: Tone) -> Figure:
     return figure
 
 
-def _mark_regions(axes: Any, found: list[tuple[ChosenRow, np.ndarray]], shape: Sequence[int]) -> None:
+def _mark_regions(axes: Axes, found: list[tuple[CodedPatch, np.ndarray]], shape: Sequence[int]) -> None:
     height, width = shape[:2]
     for patch, region in found:
         top, left = patch.facts["top"], patch.facts["left"]
@@ -163,7 +164,7 @@ def _mark_regions(axes: Any, found: list[tuple[ChosenRow, np.ndarray]], shape: S
 
 
 def draw_label(
-    found: Sequence[tuple[ChosenRow, np.ndarray]],
+    found: Sequence[tuple[CodedPatch, np.ndarray]],
     backdrops: Backdrops | None,
     shape: Sequence[int],
     tone: Tone,

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from distfrag._answers.curation.view import choose_groups, copies_view
-from distfrag._methods.fragments.view import error_range, forests, labels_at
+from distfrag._methods.fragments.view import error_range
+from distfrag._methods.fragments.view_patches import CodedPatch, forests, labels_at, read_coded
 from distfrag._methods.kmeans.extremes import find_extremes
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import whole_number
@@ -15,12 +16,12 @@ from distfrag._runtime.stores.folder import Location
 from distfrag._views.report.chosen_rows import (
     ChosenRow,
     as_it_is,
-    checked_patches,
     read_rows,
 )
 from distfrag._views.report.display import centre_tone, choose_tone, image_shape
 from distfrag._views.report.found import Found, nearby_stores, open_found
-from distfrag._views.report.listing import are_vectors, row_backdrops
+from distfrag._views.report.frames import Frame
+from distfrag._views.report.listing import are_vectors, row_backdrops, row_nouns
 from distfrag._views.report.streams import patches_to_show
 from distfrag._views.report.wording import brief, shorten
 from distfrag._views.results import Results, open_results
@@ -59,28 +60,34 @@ def centers(results: Location, *, count: int = 256, bands: _Bands = None) -> Fig
 def _pictured(
     opened: Results, numbers: Sequence[int], bands: _Bands
 ) -> list[tuple[ChosenRow, np.ndarray, str]]:
-    """Return each patch with its picture and its place. The picture of an image's features is the image."""
-    if "fragments" not in opened:
+    """Return each row with its picture and its place. A vector's picture is its image or its tile."""
+    if opened.values is None:
         opened.require_rows()
-    chosen = read_rows(opened, numbers, as_it_is, side=_SIDE, coded=False)
+    chosen = read_rows(opened, numbers, as_it_is, side=_SIDE)
     backdrops = row_backdrops(opened, nearby_stores(opened), bands, None)
     tone = choose_tone(opened, None if are_vectors(opened) else bands)
-    pictures = [tone(patch.pixels) for patch in chosen]
+    pictures = [tone(row.pixels) for row in chosen if row.pixels is not None]
     if backdrops is None:
-        noun = "vector" if are_vectors(opened) else "patch"
-        places = [shorten(str(patch.facts.get("name", f"{noun} {patch.number}")), 24) for patch in chosen]
+        noun = row_nouns(opened)[0]
+        places = [shorten(str(row.facts.get("name", f"{noun} {row.number}")), 24) for row in chosen]
         return list(zip(chosen, pictures, places, strict=True))
     images = _drawing.images_of(backdrops, chosen)
-    places = [origin.short_name for origin in backdrops.origins(images)]
+    places, frames = (
+        [origin.short_name for origin in backdrops.origins(images)],
+        list(map(backdrops.whole, images)),
+    )
     if opened.origins.are_placed:
+        corners = [(row.facts["top"], row.facts["left"]) for row in chosen]
         places = [
-            f"{name}\ntop {patch.facts['top']}, left {patch.facts['left']}"
-            for name, patch in zip(places, chosen, strict=True)
+            f"{name}\ntop {top}, left {left}" for name, (top, left) in zip(places, corners, strict=True)
         ]
-    else:
-        wholes = backdrops.read([backdrops.whole(image).within(_SIDE // 4) for image in images])
+        frames = [
+            Frame(image, *corner, *opened.window) for image, corner in zip(images, corners, strict=True)
+        ]
+    if are_vectors(opened):
+        drawn = backdrops.read([frame.within(_SIDE // 4) for frame in frames])
         pictures = [
-            own if whole.pixels is None else whole.pixels for own, whole in zip(pictures, wholes, strict=True)
+            own if each.pixels is None else each.pixels for own, each in zip(pictures, drawn, strict=True)
         ]
     return list(zip(chosen, pictures, places, strict=True))
 
@@ -94,12 +101,14 @@ def _places(opened: Results, numbers: np.ndarray, title: str, bands: _Bands) -> 
 def copies(results: Location, *, count: int = 8, bands: _Bands = None) -> Figure:
     """Draw `count` groups of near copies, one to a row: the largest, and some of the others."""
     found = open_found(results)
-    if found.rows is None or (view := copies_view(found.rows, found.folder)) is None:
+    if found.results is None or (view := copies_view(found.results, found.folder)) is None:
         raise InputError(f"{found.folder} holds no near copies; write them there with `distfrag duplicates`")
-    groups = choose_groups(found.rows, view.location, whole_number("count", count)).groups
+    groups = choose_groups(found.results, view.location, whole_number("count", count)).groups
     if not groups:
         raise InputError(f"{view.location} lists no near copies; raise `within` to find some")
-    pictured = iter(_pictured(found.rows, [each.patch for group in groups for each in group.members], bands))
+    pictured = iter(
+        _pictured(found.results, [each.patch for group in groups for each in group.members], bands)
+    )
     columns = max(len(group.members) for group in groups)
     figure, (part,) = stacked("Near copies", max(4, 1.7 * columns), [2.0 * len(groups)])
     for row, group in enumerate(groups):
@@ -127,7 +136,7 @@ def outliers(results: Location, *, count: int = 24, bands: _Bands = None) -> Fig
     """Draw the `count` patches farthest from their centres, with their files and positions."""
     opened, count = open_results(results), whole_number("count", count)
     far = find_extremes(opened["kmeans"], np.arange(0), nearest=0, farthest=0, overall=count).overall
-    return _places(opened, far["patch"], "The least typical patches", bands)
+    return _places(opened, far["patch"], f"The least typical {row_nouns(opened)[1]}", bands)
 
 
 def _level(opened: Results, level: int | None) -> int:
@@ -136,9 +145,13 @@ def _level(opened: Results, level: int | None) -> int:
     return opened.n_levels if level is None else int(level)
 
 
-def _coded(opened: Results, numbers: int | Sequence[int]) -> list[ChosenRow]:
-    opened["fragments"]
-    return read_rows(opened, checked_patches(opened, numbers).tolist(), as_it_is, side=_SIDE)
+def _coded(opened: Results, given: int | Sequence[int]) -> list[CodedPatch]:
+    numbers, n = np.atleast_1d(given), opened["fragments"].summary["n_patches"]
+    if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iu":
+        raise InputError(f"give one or more patch numbers, not {given!r}")
+    if not 0 <= numbers.min() <= numbers.max() < n:
+        raise InputError(f"there are {n:,} patches; give numbers from 0 to {n - 1}")
+    return read_coded(opened, numbers.tolist(), as_it_is, side=_SIDE)
 
 
 def patches(
@@ -175,8 +188,8 @@ def tree(results: Location, index: int, *, bands: _Bands = None) -> Figure:
     return _drawing.draw_forest(patch, forests(opened, [patch.leaves])[0], choose_tone(opened, bands))
 
 
-def _areas(patch: ChosenRow) -> tuple[list[int], np.ndarray]:
-    return patch.leaves, np.bincount(patch.regions.ravel(), minlength=len(patch.leaves) + 1)[1:]
+def _areas(patch: CodedPatch) -> tuple[list[int], np.ndarray]:
+    return patch.leaves, patch.areas()[1:]
 
 
 def label(
@@ -203,10 +216,9 @@ def label(
         How many patches are searched, drawn at random with this seed.
     """
     opened, count = open_results(results), whole_number("count", count)
-    opened["fragments"]
     level, seed = _level(opened, level), whole_number("seed", seed, least=0)
     numbers = sorted(patches_to_show(opened.n_patches, whole_number("sample", sample), seed))
-    leaves, areas = zip(*read_rows(opened, numbers, _areas, side=_SIDE), strict=True)
+    leaves, areas = zip(*read_coded(opened, numbers, _areas, side=_SIDE), strict=True)
     labels = [labels_at(nodes, level) for nodes in forests(opened, leaves)]
     covered: dict[int, Counter[int]] = {}  # For each label, its pixels in each patch.
     for i, over in enumerate(labels):

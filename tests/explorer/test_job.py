@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import distfrag
 from distfrag import InputError, StoreError, jobs
 from distfrag._cli.app import app
-from distfrag._methods.fragments.view import flatten, labels_at
+from distfrag._methods.fragments.view_patches import flatten, labels_at
 from distfrag._methods.kmeans.extremes import find_extremes
 from distfrag._views.report import backdrops, page
 from distfrag._views.report.display import tone_of

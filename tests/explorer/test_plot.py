@@ -8,7 +8,7 @@ import xarray
 import distfrag
 from distfrag import InputError, plot
 from distfrag._answers.segments.view import segment_colours
-from distfrag._methods.fragments.view import flatten
+from distfrag._methods.fragments.view_patches import flatten
 from tests.explorer.folders import FLAWED
 
 

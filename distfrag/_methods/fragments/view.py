@@ -3,21 +3,18 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
-import numpy as np
-
+from distfrag._methods.fragments.view_patches import CodedPatch, forests, read_coded
 from distfrag._runtime.memory import format_bytes
-from distfrag._views.report.chosen_rows import ChosenRow, read_rows
 from distfrag._views.report.display import Tone, error_uri, picture_uri
 from distfrag._views.report.entries import Entry, deflated
 from distfrag._views.report.listing import Listing
-from distfrag._views.report.sample import SampleView, pictured
+from distfrag._views.report.sample import SampleView, contrast_of
 from distfrag._views.report.view import Curve, Figure, curve
 from distfrag._views.report.wording import brief
 from distfrag._views.results import Results
 
-NODE_KINDS = ("leaf", "rule", "group")
 PRIVATE_COLOUR = (24, 26, 32)
 
 _FORESTS_AT_ONCE = 32
@@ -28,55 +25,15 @@ def error_range(results: Results) -> float:
     return 4 * math.sqrt(results["fragments"].summary["distortion"]) or 1.0
 
 
-class Node(NamedTuple):
-    """A node of a forest that is listed parents first. `parent` is a place in that list, or -1."""
-
-    parent: int
-    kind: int
-    level: int
-    symbol: int
-    label: int | None
-
-
-def flatten(forest: list[dict[str, Any]]) -> list[Node]:
-    nodes: list[Node] = []
-    waiting = [(-1, root) for root in reversed(forest)]
-    while waiting:
-        parent, node = waiting.pop()
-        waiting.extend((len(nodes), child) for child in reversed(node["children"]))
-        nodes.append(
-            Node(parent, NODE_KINDS.index(node["kind"]), node["level"], node["symbol"], node["label"])
-        )
-    return nodes
-
-
-def forests(results: Results, leaves: Sequence[list[int]]) -> list[list[Node]]:
-    """Return the forest over each set of fragments. Without a grammar each fragment stands alone."""
-    if not results.n_levels or not leaves:
-        return [[Node(-1, 0, 0, leaf, leaf) for leaf in each] for each in leaves]
-    code = results.analyzer.encode(leaves)
-    return [flatten(code.tree(i)) for i in range(len(leaves))]
-
-
-def labels_at(nodes: list[Node], level: int) -> dict[int, int]:
-    """Return the label over each leaf after `level`: that of its highest ancestor by then."""
-    over: list[int | None] = []
-    for node in nodes:
-        inherited = over[node.parent] if node.parent >= 0 else None
-        over.append(node.label if inherited is None and node.level <= level else inherited)
-    leaves = zip(nodes, over, strict=True)
-    return {node.symbol: label for node, label in leaves if node.kind == 0 and label is not None}
-
-
-def _decoded(tone: Tone, largest_error: float, row: ChosenRow) -> Entry:
-    error = {} if row.error is None else {"error": error_uri(row.error / largest_error)}
-    return {
-        **pictured(tone, row),
-        **error,
-        "regions": deflated(row.regions),
-        "areas": np.bincount(row.regions.ravel(), minlength=len(row.leaves) + 1).tolist(),
-        "decoded": picture_uri(tone(row.decoded)),
-        "leaves": row.leaves,
+def _entry(tone: Tone, largest_error: float, patch: CodedPatch) -> Entry:
+    entry = {"id": patch.number, **patch.facts, "contrast": contrast_of(tone(patch.pixels))}
+    if patch.error is not None:
+        entry.update(original=picture_uri(tone(patch.pixels)), error=error_uri(patch.error / largest_error))
+    return entry | {
+        "regions": deflated(patch.regions),
+        "areas": patch.areas().tolist(),
+        "decoded": picture_uri(tone(patch.decoded)),
+        "leaves": patch.leaves,
     }
 
 
@@ -108,7 +65,7 @@ class FragmentsView(SampleView):
 
     def curves(self) -> list[Curve]:
         model = self._results.fragmenter
-        losses = model.history_ if len(model.history_) > 1 else []
+        losses = model.history_ if len(model.history_) > 1 else ()
         return [
             *curve("Sample's code length", "merge", model.merge_lengths_),
             *curve("Loss per value under refinement", "round", losses, first=0),
@@ -124,8 +81,8 @@ class FragmentsView(SampleView):
         }
 
     def _read(self, tone: Tone, listing: Listing, patches: Sequence[int], side: int) -> list[Entry]:
-        decoded = functools.partial(_decoded, tone, error_range(self._results))
-        return read_rows(self._results, patches, decoded, side=side)
+        entry = functools.partial(_entry, tone, error_range(self._results))
+        return read_coded(self._results, patches, entry, side=side)
 
     def _completed(self, entries: list[Entry]) -> Iterator[Entry]:
         """Parse a few patches at a time: a forest takes far more memory than its bytes in the page."""

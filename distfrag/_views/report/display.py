@@ -121,7 +121,7 @@ def _some_pixels(wanted: np.ndarray, shape: tuple[int, int, int], block: Block) 
 def choose_tone(results: Results, bands: Bands = None) -> Tone:
     """Return one tone for a whole collection, the same whichever patches are shown."""
     shape = image_shape(results.patch_shape)
-    if rows := results.rows:
+    if rows := results.values:
         wanted = sample_indices(rows.n_rows, _TONE_PATCHES, stream(0, "display range"))
         parts = gather_pass(
             rows,
@@ -132,8 +132,6 @@ def choose_tone(results: Results, bands: Bands = None) -> Tone:
             plan=plan_memory("the report", task_bytes=4 * rows.block_bytes),
         )
         return tone_of(np.concatenate(parts), rows.dtype, bands)
-    if "fragments" in results and len(contents := results.fragmenter.code_.codebook.contents):
-        return tone_of(contents[:: -(-len(contents) // 500_000)], contents.dtype, bands)
     return centre_tone(results["kmeans"]["centers"].read_chunk(0), bands)
 
 

@@ -56,31 +56,31 @@ def source_images(result: Store, nearby: Sequence[Store], role: str) -> Store | 
 
 @dataclass
 class Found:
-    """`rows` are the stores about patches or vectors, and `others` those that each have a view of their own.
+    """`results` are the stores about patches or vectors. The `standalone` ones each have their own view.
 
     `folder` holds them or, if one store was asked for, is that store. `nearby` is where their images may be.
     """
 
     folder: Folder
-    rows: Results | None = None
-    others: list[Store] = field(default_factory=list)
+    results: Results | None = None
+    standalone: list[Store] = field(default_factory=list)
     nearby: list[Store] = field(default_factory=list)
 
     @property
     def stores(self) -> list[Store]:
-        return [*(self.rows.reads if self.rows else ()), *self.others]
+        return [*(self.results.reads if self.results else ()), *self.standalone]
 
     @cached_property
     def views(self) -> list["View"]:
-        views = [make(store) for store in self.others if (make := KINDS[store.kind].view)]
-        if self.rows is not None:
-            made = (kind.rows_view(self.rows, self.folder) for kind in KINDS.values() if kind.rows_view)
+        views = [make(store) for store in self.standalone if (make := KINDS[store.kind].view)]
+        if self.results is not None:
+            made = (kind.rows_view(self.results, self.folder) for kind in KINDS.values() if kind.rows_view)
             views += filter(None, made)
         return views
 
     def one(self, kind: str) -> Store:
         """Return the store that is named after its kind, or the only one of that kind."""
-        stores = [store for store in self.others if store.kind == kind]
+        stores = [store for store in self.standalone if store.kind == kind]
         if not stores:
             raise InputError(
                 f"there is no {kind}.zarr in {self.folder}; give a folder that has one, "
@@ -116,11 +116,11 @@ def _open_store(location: Location) -> Found:
     store = open_store(location)
     found = Found(store.folder, nearby=stores_in(parent_of(store.folder)))
     if store.kind in _OWN_KINDS:
-        found.others.append(store)
+        found.standalone.append(store)
     elif store.kind in ROW_ARRAYS or KINDS[store.kind].rows_view:
-        found.rows = open_results(location)
+        found.results = open_results(location)
         if store.kind not in RUN_KINDS:
-            found.rows.require_rows()  # Refuses a result that has nothing to show once its rows have gone.
+            found.results.require_rows()  # Refuses a result that has nothing to show once its rows have gone.
     return found
 
 
@@ -133,14 +133,14 @@ def _open_folders(folders: list[Folder], lenient: bool) -> Found:
         found.nearby += stores
         by_name = {store_name(store): store for store in stores} | by_name
         with _left_out_if_bad(lenient):
-            found.rows = found.rows or _open_rows(folder, stores)
+            found.results = found.results or _open_rows(folder, stores)
         for kind in _OWN_KINDS:
             if (name := f"{kind}.zarr") not in by_name and name in folder.names():
                 with _left_out_if_bad(lenient):
                     open_store(folder.path(name), kind)  # It says what is wrong with the store.
     for kind in _OWN_KINDS:
         names = sorted(by_name, key=lambda name: (name != f"{kind}.zarr", name))
-        found.others += [by_name[name] for name in names if by_name[name].kind == kind]
+        found.standalone += [by_name[name] for name in names if by_name[name].kind == kind]
     return found
 
 

@@ -147,7 +147,7 @@ class Inputs:
             )
             for each in self._sets.values()
         ]
-        if (rows := self._found.rows) and "id" in rows.origins.columns:
+        if (rows := self._found.results) and "id" in rows.origins.columns:
             verdict = f"is a {row_nouns(rows)[0]} that this file does not hold."
             arrays.append((rows.origins.columns["id"], id_folder(rows.origins), verdict))
         share = room / (len(arrays) + 1)

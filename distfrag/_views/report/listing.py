@@ -26,13 +26,14 @@ _OF_THE_SAMPLE = 48  # At least so many images get a picture only because sample
 
 
 def _thumbnail(tone: Tone, row: ChosenRow) -> Entry:
-    drawn = row.original is not None or row.decoded is not None
-    picture = {"picture": picture_uri(tone(row.pixels), THUMBNAIL_SIDE, quality=80)} if drawn else {}
+    picture = (
+        {} if row.pixels is None else {"picture": picture_uri(tone(row.pixels), THUMBNAIL_SIDE, quality=80)}
+    )
     return {"id": row.number, **row.facts, **picture}
 
 
 def _point(plane: Plane | None, row: ChosenRow) -> Entry:
-    place = {} if plane is None or row.original is None else {"at": plane(row.original)}
+    place = {} if plane is None or row.pixels is None else {"at": plane(row.pixels)}
     return {"id": row.number, **row.facts, **place}
 
 
@@ -68,6 +69,7 @@ class Listing:
 
     def __init__(self, results: Results, nearby: Sequence[Store], choices: Choices, room: float) -> None:
         self.results, self.choices, self.shape = results, choices, image_shape(results.patch_shape)
+        self.window = results.window if results.origins.are_placed else self.shape[:2]
         self.tone = None if are_vectors(results) else choose_tone(results, choices.bands)
         self.plane = Plane.of(results) if self.tone is None else None
         self.backdrops = row_backdrops(results, nearby, choices.bands, self.tone)
@@ -96,8 +98,10 @@ class Listing:
 
     def _fill_their_images(self, backdrops: Backdrops) -> bool:
         """Say whether each patch is a whole image, so that it is its own backdrop."""
-        has_pixels = self.results.rows is not None or "fragments" in self.results
-        return has_pixels and self._n_source_pixels() == len(backdrops) * self.shape[0] * self.shape[1]
+        return (
+            self.results.values is not None
+            and self._n_source_pixels() == len(backdrops) * self.shape[0] * self.shape[1]
+        )
 
     def located(self, entries: list[Entry]) -> list[Entry]:
         """Replace each entry's source and page by its image or, for a vector, by its file and id."""
@@ -138,7 +142,7 @@ class Listing:
             reduce, side = functools.partial(_point, self.plane), self.shape[1]
         else:
             reduce, side = functools.partial(_thumbnail, self.tone), LARGEST_SIDE
-        return self.located(read_rows(self.results, patches, reduce, side=side, coded=False))
+        return self.located(read_rows(self.results, patches, reduce, side=side))
 
     def images(self) -> dict[int, Entry]:
         """Describe every image that is named. Those of listed patches get their pictures first."""
@@ -150,10 +154,9 @@ class Listing:
         if self._image_room:
             counts = Counter(entry["image"] for entry in self.sampled)
             most = max(min(_OF_THE_SAMPLE, int(room / LEAST_IMAGE_BYTES)), int(room / 4 / LEAST_IMAGE_BYTES))
-            drawn = list(dict.fromkeys(drawn + [image for image, _ in counts.most_common()]))[
-                : max(most, len(drawn))
-            ]
-        (height, width), side = self.shape[:2], max(_LEAST_CLOSE_UP_SIDE, 3 * max(self.shape[:2]))
+            most, sampled = max(most, len(drawn)), [image for image, _ in counts.most_common()]
+            drawn = list(dict.fromkeys(drawn + sampled))[:most]
+        (height, width), side = self.window, max(_LEAST_CLOSE_UP_SIDE, 3 * max(self.window))
         close_ups = [
             backdrops.whole(each["image"]).around(each["top"] + height / 2, each["left"] + width / 2, side)
             for each in listed
@@ -173,7 +176,7 @@ class Listing:
             "allPatches": self.results.n_patches,
             "allImages": 0 if self.backdrops is None else len(self.backdrops),
             "hasLabels": self.results.has_labels,
-            "patchHeight": self.shape[0],
-            "patchWidth": self.shape[1],
+            "patchHeight": self.window[0],
+            "patchWidth": self.window[1],
             "tone": tone_note(self.results.origins, self.tone, self.shape[2]),
         }

@@ -81,9 +81,9 @@ def _first_few(views: list[ImagesView]) -> list[ImagesView]:
 
 def make_page(found: Found, choices: Choices, room: float) -> tuple[bytes, Summary]:
     """Return a page of at most `room` bytes, and the facts that its summary states."""
-    rows, views = found.rows, found.views
+    results, views = found.results, found.views
     of_images = _first_few([view for view in views if isinstance(view, ImagesView)])
-    of_rows = [view for view in views if isinstance(view, RowsView) and rows and rows.patch_shape]
+    of_rows = [view for view in views if isinstance(view, RowsView) and results and results.patch_shape]
     of_rows.sort(key=lambda view: view.share)
     script = _script([*of_images, *of_rows])
     curves = [curve._asdict() for view in views for curve in view.curves()]
@@ -97,10 +97,10 @@ def make_page(found: Found, choices: Choices, room: float) -> tuple[bytes, Summa
             data["results"].append(entry)
             room -= size_of(entry)
     facts: Summary = {"stores": [store.kind for store in found.stores]}
-    if rows is not None:
-        facts = {"n_patches": rows.n_patches, **facts, "n_shown": 0, "sample": 0}
-    if rows is not None and of_rows:
-        listing = Listing(rows, found.nearby, choices, room)
+    if results is not None:
+        facts = {"n_patches": results.n_patches, **facts, "n_shown": 0, "sample": 0}
+    if results is not None and of_rows:
+        listing = Listing(results, found.nearby, choices, room)
         parts = {name: value for view in of_rows for name, value in view.entry(listing).items()}
         data["rows"] = parts | listing.entry()
         facts.update(n_shown=len(listing.sampled), sample=parts.get("random", 0))

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from distfrag._views.report.chosen_rows import ChosenRow, read_rows
 from distfrag._views.report.display import LOSSLESS_SIDE, Tone, picture_uri, thinning
 from distfrag._views.report.entries import Entry, size_of
@@ -26,9 +28,14 @@ def choose_side(shape: tuple[int, int, int], n_patches: int, n_bands: int, room:
     return -(-longest // step)
 
 
-def pictured(tone: Tone, row: ChosenRow) -> Entry:
-    entry = {"id": row.number, **row.facts, "contrast": round(tone(row.pixels).std(axis=(0, 1)).mean(), 1)}
-    return entry if row.original is None else entry | {"original": picture_uri(tone(row.original))}
+def contrast_of(shown: np.ndarray) -> float:
+    return round(float(shown.std(axis=(0, 1)).mean()), 1)
+
+
+def _pictured(tone: Tone, row: ChosenRow) -> Entry:
+    assert row.pixels is not None
+    shown = tone(row.pixels)
+    return {"id": row.number, **row.facts, "contrast": contrast_of(shown), "original": picture_uri(shown)}
 
 
 class SampleView(RowsView):
@@ -61,7 +68,7 @@ class SampleView(RowsView):
         }
 
     def _read(self, tone: Tone, listing: Listing, patches: Sequence[int], side: int) -> list[Entry]:
-        return read_rows(listing.results, patches, functools.partial(pictured, tone), side=side)
+        return read_rows(listing.results, patches, functools.partial(_pictured, tone), side=side)
 
     def _completed(self, entries: list[Entry]) -> Iterator[Entry]:
         """Yield the entries with whatever is best added only to those that fit."""

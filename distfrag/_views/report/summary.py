@@ -43,7 +43,7 @@ def _row_figure(results: Results) -> Figure:
 
 
 def _headline(found: Found, inputs: Inputs) -> list[Figure]:
-    figures = [_row_figure(found.rows)] if found.rows else []
+    figures = [_row_figure(found.results)] if found.results else []
     for view in found.views:
         for name, value, remark in view.figures():
             figures.append(Figure(_told_apart(name, view.store), value, inputs.shown(remark)))
@@ -52,7 +52,7 @@ def _headline(found: Found, inputs: Inputs) -> list[Figure]:
 
 
 def _sizes(found: Found, stores: list[Store]) -> list[Bar]:
-    rows = found.rows and found.rows.rows
+    rows = found.results and found.results.rows
     sizes = [("Raw rows", rows.n_rows * rows.n_values * rows.dtype.itemsize)] if rows else []
     for store in stores:
         sizes.append(
