@@ -2,20 +2,19 @@
 
 import asyncio
 import errno
-import glob
+import functools
 import os
-import re
 import time
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
-from urllib.parse import unquote
+from collections.abc import Callable
+from html.parser import HTMLParser
+from typing import IO, Any, TypeAlias, TypeVar
+from urllib.parse import unquote, urljoin, urlsplit
 
 import fsspec
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.spec import AbstractBufferedFile
-from fsspec.utils import glob_translate
-from zarr.abc.buffer import Buffer
-from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.storage import FsspecStore
 
 from distfrag._runtime.errors import InputError
@@ -23,6 +22,7 @@ from distfrag._runtime.errors import InputError
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _ZARR_METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata", "METADATA.ome.xml")
 RETRY_WAITS = (0.5, 2.0, 5.0)  # Seconds.
+Details: TypeAlias = dict[str, Any]  # What fsspec says of a file.
 _Result = TypeVar("_Result")
 
 
@@ -34,12 +34,28 @@ def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+@functools.cache
+def _has_aws_keys(*environment: tuple[str, str]) -> bool:
+    """The search may take seconds, so it is made again only if the environment has changed."""
+    import botocore.session
+
+    return botocore.session.Session().get_credentials() is not None
+
+
 def _options_for(url: str) -> dict[str, Any]:
-    # Otherwise s3fs asks for each chunk's size before it asks for the chunk.
-    return {"max_concurrency": 1} if url.startswith(("s3://", "s3a://")) else {}
+    configured = fsspec.config.conf.get(url.partition(":")[0], {})
+    if is_web(url):  # Otherwise aiohttp ignores `http_proxy`.
+        return {"client_kwargs": {"trust_env": True, **configured.get("client_kwargs", {})}}
+    if not url.startswith(("s3://", "s3a://")):
+        return {}
+    is_signed = configured.keys() & {"anon", "key", "profile"} or _has_aws_keys(
+        *(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    )
+    # With more concurrency, s3fs asks for each chunk's size before it asks for the chunk.
+    return {"max_concurrency": 1} | ({} if is_signed else {"anon": True})
 
 
-def system_of(url: str) -> tuple[Any, str]:
+def system_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """Return the fsspec file system of a URL, and the path within it."""
     try:
         return fsspec.url_to_fs(url, **_options_for(url))
@@ -55,6 +71,8 @@ def _wait_after(error: Exception, attempt: int, url: str) -> float:
     """
     if isinstance(error, FileNotFoundError) or getattr(error, "status", None) in (404, 410):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+    if isinstance(error, InputError):
+        raise error
     if attempt < len(RETRY_WAITS):
         return RETRY_WAITS[attempt]
     cause = " ".join(str(error).split()) or type(error).__name__
@@ -79,7 +97,7 @@ def read_url(url: str) -> bytes:
 
 def open_url(url: str, size: int | None, block_size: int) -> IO[bytes]:
     system, path = system_of(url)
-    size = retrying(url, lambda: _info(system, path))["size"] if size is None else size
+    size = details_of(url)["size"] if size is None else size
     return _RemoteFile(system, path, size=size, block_size=block_size, cache_type="readahead")
 
 
@@ -106,7 +124,9 @@ def _is_forbidden(error: BaseException) -> bool:
 
 
 class _RetryingStore(FsspecStore):
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
         attempt = 0
         while True:
             try:
@@ -115,7 +135,9 @@ class _RetryingStore(FsspecStore):
                 await asyncio.sleep(_wait_after(error, attempt, key))
             attempt += 1
 
-    async def _get_once(self, key: str, prototype: Any, byte_range: Any) -> Any:
+    async def _get_once(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
         """A bucket that may not be listed says "forbidden" of the metadata that zarr looks for in vain.
 
         That is taken for "absent" only if it is said again after the store's own marker was served.
@@ -132,14 +154,14 @@ class _RetryingStore(FsspecStore):
                     raise
         return None
 
-    async def _serves_marker(self, prototype: Any) -> bool:
+    async def _serves_marker(self, prototype: BufferPrototype) -> bool:
         requests = (FsspecStore.get(self, marker, prototype) for marker in ZARR_MARKERS)
         return any(
             isinstance(each, Buffer) for each in await asyncio.gather(*requests, return_exceptions=True)
         )
 
 
-def _cut_to(byte_range: Any, data: Any) -> Any:
+def _cut_to(byte_range: ByteRequest | None, data: Buffer | None) -> Buffer | None:
     """A web server that ignores ranges sends a whole shard."""
     if data is not None and isinstance(byte_range, SuffixByteRequest):
         return data[-byte_range.suffix :]
@@ -155,98 +177,76 @@ def zarr_store(url: str) -> FsspecStore:
     return _RetryingStore(AsyncFileSystemWrapper(system, asynchronous=True), read_only=True, path=path)
 
 
-def child_names(url: str) -> list[str]:
-    """List a folder. A web server that gives no listing gives no names."""
-    system, path = system_of(url)
+class _Links(HTMLParser):
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
+
+
+def web_listing(url: str) -> dict[str, bool]:
+    """Return the names that a folder's page links to, and which are folders. There may be no such page."""
+    system, folder = system_of(url)[0], url.rstrip("/") + "/"
     try:
-        names = _links(system, url) if is_web(url) else retrying(url, lambda: system.ls(path, detail=False))
-    except FileNotFoundError:
-        return []
-    bases = (name.rstrip("/").rpartition("/")[2] for name in names)
-    return sorted(map(unquote, bases) if is_web(url) else bases)
-
-
-def list_url(url: str) -> dict[str, dict[str, Any]]:
-    """Return fsspec's details of the files that a URL names, by their paths in its file system.
-
-    Of a Zarr store on a web server, only the file that marks it as one is given.
-    """
-    system, path = system_of(url)
-    try:
-        if is_web(url):
-            return {info["name"]: info for info in _web_files(system, url)}
-        system.invalidate_cache()
-        search = system.glob if glob.has_magic(path) else system.find
-        return retrying(url, lambda: search(path, detail=True))
+        page = retrying(url, lambda: _unless_forbidden(system.cat_file, folder))
     except FileNotFoundError:
         return {}
+    here, names = urlsplit(folder), {}
+    for target in _Links(page.decode(errors="surrogateescape")).targets:
+        link = urlsplit(urljoin(folder, target))
+        parent, _, name = unquote(link.path.removesuffix("/"), errors="surrogateescape").rpartition("/")
+        is_inside = link.netloc == here.netloc and f"{parent}/" == unquote(
+            here.path, errors="surrogateescape"
+        )
+        if is_inside and name and not link.query:
+            names[name] = link.path.endswith("/")
+    return names
 
 
-def probe(url: str) -> dict[str, Any] | None:
-    """Return the details of a file that may well not exist."""
+def child_names(url: str) -> list[str]:
+    """List a folder. A web server that gives no listing gives no names."""
+    if is_web(url):
+        return sorted(web_listing(url))
     system, path = system_of(url)
     try:
-        return retrying(url, lambda: _info(system, path, may_be_hidden=True))
+        names = retrying(url, lambda: system.ls(path, detail=False))
+    except FileNotFoundError:
+        return []
+    return sorted(name.rstrip("/").rpartition("/")[2] for name in names)
+
+
+def details_of(url: str) -> Details:
+    return retrying(url, functools.partial(_details, url))
+
+
+def probe(url: str) -> Details | None:
+    """Return the details of a file that may well not exist."""
+    try:
+        return retrying(url, functools.partial(_unless_forbidden, _details, url))
     except FileNotFoundError:
         return None
 
 
-def _info(system: Any, path: str, *, may_be_hidden: bool = False) -> dict[str, Any]:
-    """A server that gives no listings may say "forbidden" of what it lacks: `may_be_hidden` allows that."""
+def _unless_forbidden(request: Callable[[str], _Result], url: str) -> _Result:
+    """A server that gives no listings may say "forbidden" of what it lacks."""
     try:
-        info = system.info(path)
-    except (FileNotFoundError, PermissionError) as error:
+        return request(url)
+    except Exception as error:
+        raise FileNotFoundError(url) if _is_forbidden(error) else error from None
+
+
+def _details(url: str) -> Details:
+    system, path = system_of(url)
+    try:
+        details: Details = system.info(path)
+    except FileNotFoundError as error:
         # fsspec calls every failure of a web server "not found", and gives the true one as its cause.
-        cause = (error.__cause__ if is_web(path) else None) or error
-        if may_be_hidden and _is_forbidden(cause):
-            raise FileNotFoundError(path) from None
-        raise cause from None
-    if not is_web(path):
-        return info
-    size = len(system.cat_file(path)) if info["size"] is None else info["size"]
-    return {**info, "size": size, "mtime": info.get("Last-Modified")}
-
-
-def _links(system: Any, url: str) -> list[str]:
-    folder = url.rstrip("/") + "/"
-
-    def request() -> list[str]:
-        try:
-            return system.ls(folder, detail=False)
-        except Exception as error:
-            if _is_forbidden(error):  # The usual answer where listings are turned off.
-                return []
-            raise
-
-    names = {link.removeprefix(folder).removeprefix("./") for link in retrying(url, request)}
-    return [folder + name for name in sorted(names) if re.fullmatch(r"(?!\.\.?/?$)[^/?#:]+/?", name)]
-
-
-def _web_files(system: Any, url: str) -> Iterator[dict[str, Any]]:
-    """fsspec's own search cannot tell a file from a folder here, and leaves out folders that fail."""
-    if "*" in url.partition("?")[0]:
-        folder, pattern = url[: url.rindex("/", 0, url.index("*")) + 1], re.compile(glob_translate(url))
-        for info in _web_folder(system, folder):
-            folders = [info["name"][: slash.start()] for slash in re.finditer("/", info["name"])]
-            if any(map(pattern.match, [info["name"], *folders])):
-                yield info
-        return
-    file = None if url.endswith("/") else probe(url)
-    if file and file.get("mimetype") != "text/html":
-        yield file
-    elif found := list(_web_folder(system, url) if "?" not in url else ()):
-        yield from found
-    elif not url.endswith("/"):
-        yield retrying(url, lambda: _info(system, url))  # A page, or else the server's reason.
-
-
-def _web_folder(system: Any, url: str) -> Iterator[dict[str, Any]]:
-    for marker in ZARR_MARKERS:
-        if (info := probe(f"{url.rstrip('/')}/{marker}")) and info.get("mimetype") != "text/html":
-            yield info
-            return
-    for link in _links(system, url):
-        if link.endswith("/"):
-            yield from _web_folder(system, link)
-        else:
-            yield retrying(link, lambda link=link: _info(system, link))  # type: ignore[misc]
+        raise (error.__cause__ if is_web(url) else None) or error from None
+    if not is_web(url):
+        return details
+    size = len(system.cat_file(path)) if details["size"] is None else details["size"]
+    return {**details, "size": size, "mtime": details.get("Last-Modified")}

@@ -17,7 +17,7 @@ SIZES = (70, 0, 3, 500, 1, 130)
 def small_blocks(monkeypatch):
     """Blocks, reading steps and tasks then all end in the middle of files."""
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 64)
-    monkeypatch.setattr("distfrag._data.ingest.vectors.shards.STEP_BYTES", 1000)
+    monkeypatch.setattr("distfrag._data.ingest.vectors.tables.STEP_BYTES", 1000)
     monkeypatch.setattr("distfrag._data.ingest.vectors.parquet.STEP_BYTES", 1000)
     monkeypatch.setattr("distfrag._data.ingest.vectors.collection._LEAST_BLOCKS_PER_TASK", 2)
 
@@ -131,7 +131,7 @@ def rows_with(odd):
         (np.zeros((4, 6, 6)), {}, r"b.npy: its shape is \(4, 6, 6\)"),
         (np.array([[1], [1, 2]], object), {}, "b.npy: it holds Python objects"),
         (vectors(5, "complex64"), {}, "b.npy: its vectors are of type complex64"),
-        (vectors(5), {"id_column": "id"}, "a.npy: a .npy file has no columns"),
+        (vectors(5), {"id_column": "id"}, "a.npy: it is a single array, without columns"),
         (vectors(5), {"size": 8}, "`size` is for images"),
         (b"", {}, "cannot read .*b.npy"),
         (rows_with(None), {}, "b.parquet: the vector of row 257 is null"),

@@ -63,6 +63,8 @@ def split_member(name: str) -> tuple[str, str]:
     file, separator, member = name.partition(MEMBER_SEPARATOR)
     if not separator or is_url(member) or os.path.lexists(name):
         return name, ""
+    if os.path.lexists(longer := name.rpartition(MEMBER_SEPARATOR)[0]):
+        file, member = longer, name.removeprefix(longer + MEMBER_SEPARATOR)
     is_file = "." in os.path.basename(file) or os.path.lexists(file)
     return (file, member.strip("/")) if is_file else (name, "")
 

@@ -1,19 +1,23 @@
-"""From what the user named (files, folders, globs, lists, archives) to the list of inputs."""
+"""The one finder: from what the user named (files, folders, patterns, lists, archives, URLs) to inputs."""
 
 import contextlib
-import glob
-import hashlib
 import io
 import json
 import os
 import re
-import stat
-from collections.abc import Callable, Iterable, Sequence
-from typing import IO
+from collections.abc import Callable, Sequence
+from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from distfrag._data.files.access import Entry, archive_members, open_path, read_path, split_member
-from distfrag._data.files.failures import Failure, UnreadableError, damaged, reason_for, unsupported
+from distfrag._data.files.failures import (
+    Failure,
+    UnreadableError,
+    damaged,
+    printable,
+    reason_for,
+    unsupported,
+)
 from distfrag._data.files.formats.signatures import ARCHIVES, IMAGE_FORMATS, identify, why_unread
 from distfrag._data.files.listing import Collector, Listing
 from distfrag._data.files.names import (
@@ -21,221 +25,219 @@ from distfrag._data.files.names import (
     IMAGE_SUFFIXES,
     LIST_SUFFIXES,
     LOOKALIKE_SUFFIXES,
+    VECTOR_SUFFIXES,
     absolute,
-    expand,
     is_hidden,
     suffix_of,
 )
-from distfrag._data.files.pathlist import names_images, read_path_list
+from distfrag._data.files.pathlist import names_files, read_path_list
 from distfrag._data.files.sidecars import is_sidecar, names_beside
 from distfrag._data.files.tables import ImageColumn
+from distfrag._data.files.trees import Bucket, Disk, Node, Tree, Web
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web, list_url, probe, retrying, system_of
+from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web
 
 # In a folder of decoded images: what it holds, and the names that each task wrote.
 EXPORT_RECORDS = ".distfrag"
 
 
-def find_inputs(inputs: Sequence[str], *, output: str | None = None, keep_order: bool = False) -> Listing:
-    """List the image files under `inputs`, each once, leaving out `output`.
+class Wanted(NamedTuple):
+    """The files that a search is for: those with one of `suffixes`, or whose content has one of `formats`."""
+
+    suffixes: frozenset[str]
+    formats: frozenset[str]
+
+
+IMAGES = Wanted(IMAGE_SUFFIXES, IMAGE_FORMATS)
+VECTORS = Wanted(VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}))
+
+
+def find_inputs(
+    inputs: Sequence[str], wanted: Wanted = IMAGES, *, output: str | None = None, keep_order: bool = False
+) -> Listing:
+    """List the files under `inputs`, each once, leaving out `output`.
 
     They are sorted by name, or with `keep_order` only within each folder, pattern or archive.
     """
-    finder = _Finder(output, len(inputs) == 1, keep_order)
+    finder = _Finder(wanted, output, len(inputs) == 1, keep_order)
     for name in inputs:
         finder.add_named(name)
     return finder.finish()
 
 
 class _Finder(Collector):
-    def __init__(self, output: str | None, has_one_input: bool, keep_order: bool) -> None:
+    """A path is `named` if the user typed or listed it, and not if a folder or a pattern led to it."""
+
+    def __init__(self, wanted: Wanted, output: str | None, has_one_input: bool, keep_order: bool) -> None:
         super().__init__()
-        self._has_one_input, self._keep_order = has_one_input, keep_order
-        self._output = output and os.path.realpath(output)
+        self._wanted, self._has_one_input, self._keep_order = wanted, has_one_input, keep_order
+        self._output = output and (output.rstrip("/") if is_url(output) else os.path.realpath(output))
+        self._disk, self._bucket, self._web = Disk(), Bucket(), Web()
         self._folders: set[str] = set()
-        self._searched_for_sidecars: set[str] = set()
-        self._real_folders: dict[str, str] = {}
-        self._linked_folders: list[tuple[int, str]] = []
-        self._part = ""  # The array or column that the name in hand asks for, as in FILE::NAME.
+        self._linked_folders: list[tuple[int, Node]] = []
+        self._listed_for_sidecars: dict[str, bool] = {}  # Whether each folder gave a listing.
+        # Of the name in hand: the array or column that it asks for, as in FILE::NAME, and where it is listed.
+        self._part = self._listed_at = ""
         # By path and column, since a list may name thousands of one file's members.
         self._members: dict[tuple[str, str], dict[str, Entry]] = {}
 
+    def _tree(self, path: str) -> Tree:
+        return self._disk if not is_url(path) else self._web if is_web(path) else self._bucket
+
     def finish(self) -> Listing:
         # Links come last, so that a folder is known by its own name wherever it has one.
-        self._part = ""
+        self._part, self.pages = "", ()
         while self._linked_folders:
             links, self._linked_folders = sorted(self._linked_folders), []
             for self.rank, link in links:
-                self._add_folder(link)
+                self._add_folder(link, named=False)
         return super().finish()
 
-    def add_named(self, name: str, listed_at: str = "") -> None:
-        if self._keep_order:
-            self.rank += 1
+    def add_named(self, name: str, listed_at: str = "", pages: tuple[int, ...] = ()) -> None:
+        self.rank += self._keep_order
         if name.startswith("file://"):
             name = name.removeprefix("file://")
             name = name if os.path.lexists(name) else unquote(name)
-        path, self._part = split_member(name)
-        if is_url(path):
-            return self._add_url(path, listed_at)
-        path = path if os.path.lexists(path) else os.path.expanduser(path)
-        if os.path.lexists(path):
-            self._add_path(absolute(path), named=True, listed_at=listed_at)
-        elif glob.has_magic(path) and (matches := sorted(expand(path))):
-            for match in matches:
-                self._add_path(absolute(match), named=False)
-        else:
-            self._missing(name, listed_at)
-
-    def _missing(self, name: str, listed_at: str) -> None:
+        (path, self._part), self._listed_at, self.pages = split_member(name), listed_at, pages
+        if not is_url(path):
+            path = path if os.path.lexists(path) else os.path.expanduser(path)
+        is_pattern = self._tree(path).is_pattern(path)
+        matches = list(self._tree(path).matches(path)) if is_pattern else [path]
+        if any([self._add_match(match, named=not is_pattern) for match in matches]):  # noqa: C419
+            return
         if not listed_at:
             raise InputError(f"{name} does not exist and matches no file; check the path")
         reason = f"no such file ({listed_at}; a list has one path a line, or a column titled path)"
         self.listing.bad[name] = Failure("missing", reason)
 
-    def _add_path(self, path: str, *, named: bool, listed_at: str = "") -> None:
-        folder, base = os.path.split(path)
+    def _add_match(self, path: str, *, named: bool) -> bool:
+        """Add what a name or a pattern stands for, and say whether it exists."""
+        tree = self._tree(path)
+        if tree is self._disk and not tree.has(path):
+            return False
+        path = path if is_url(path) else absolute(path)
         try:
-            status = os.lstat(path)
-            if stat.S_ISLNK(status.st_mode):
-                status, real = os.stat(path), os.path.realpath(path)
-            else:
-                if folder not in self._real_folders:
-                    self._real_folders[folder] = os.path.realpath(folder)
-                real = os.path.join(self._real_folders[folder], base)
+            node = tree.node(path)
         except OSError as error:
-            kind = reason_for(error, path).kind
-            if named or suffix_of(base) in IMAGE_SUFFIXES:
-                self.listing.bad[path] = Failure(kind, f"broken link or no access ({error.strerror})")
-            else:
-                self.listing.passed_over["broken link"] += 1
-            return
-        if stat.S_ISDIR(status.st_mode):
-            self._add_folder(path, named=named)
-        elif stat.S_ISREG(status.st_mode):
-            self._find_sidecars(folder)
-            self._add_file(Entry(path, status.st_size, status.st_mtime_ns), real, named, listed_at)
-        elif named and not listed_at:
+            if is_url(path) and isinstance(error, FileNotFoundError):
+                return False
+            self._add_broken(path, error, named=named)
+            return True
+        if node.kind == "folder":
+            self._add_folder(node, named=named)
+        elif node.kind == "special" and named and not self._listed_at:
             self._add_list(path)  # A pipe, as in <(find ...).
         else:
-            self.listing.passed_over["special file"] += 1
+            self._find_sidecars(node.path, is_typed=named and not self._listed_at)
+            self._add_file(node, tree.base_name(node.path), named=named)
+        return True
 
-    def _find_sidecars(self, folder: str) -> None:
-        """One listing of a folder serves all the files in it that are named singly."""
-        if folder in self._searched_for_sidecars:
-            return
-        self._searched_for_sidecars.add(folder)
-        with contextlib.suppress(PermissionError), os.scandir(folder) as children:
-            for child in children:
-                if is_sidecar(child.name) and child.is_file():
-                    status = child.stat()
-                    self.sidecars[child.path.lower()] = Entry(child.path, status.st_size, status.st_mtime_ns)
-
-    def _add_folder(self, path: str, *, named: bool = False) -> None:
-        real = os.path.realpath(path)
-        if real == self._output and named:
-            raise InputError(f"{path} is both an input and the output; choose another output")
-        if real in self._folders or real == self._output:
-            return
-        self._folders.add(real)
-        try:
-            with os.scandir(path) as scan:
-                children = {child.name: child for child in scan}
-            if any(marker in children for marker in ZARR_MARKERS):
-                return self._add_zarr(path, real, named)
-            if EXPORT_RECORDS in children and not named:
-                self.listing.passed_over["folder of decoded images"] += 1
-                return
-        except OSError as error:
-            return self.fail(path, error)
-        for base, child in children.items():
-            if child.is_file(follow_symlinks=False) and suffix_of(base) in IMAGE_SUFFIXES and base[0] != ".":
-                try:
-                    status = child.stat()
-                except OSError as error:
-                    self.fail(child.path, error)
-                else:
-                    self._add_image(Entry(child.path, status.st_size, status.st_mtime_ns), f"{real}/{base}")
-            elif not os.path.isdir(child.path):
-                self._add_path(child.path, named=False)
-            elif is_hidden(base):
-                self.listing.passed_over["hidden folder"] += 1
-            elif child.is_symlink():
-                self._linked_folders.append((self.rank, child.path))
-            else:
-                self._add_folder(child.path)
-
-    def _add_url(self, url: str, listed_at: str) -> None:
-        (system, path), found = system_of(url), list_url(url)
-        if not found:
-            return self._missing(url, listed_at)
-        markers = [name for name in found if os.path.basename(name) in ZARR_MARKERS]
-        stores: tuple[str, ...] = ()
-        for marker in sorted(markers, key=os.path.dirname):
-            if not marker.startswith(stores):
-                folder = os.path.dirname(marker)
-                stores += (folder + "/",)
-                store = system.unstrip_protocol(folder)
-                self._add_zarr(store, store, folder == path.rstrip("/"), found[marker])
-        for name, info in found.items():
-            full = system.unstrip_protocol(name)
-            if info["type"] == "directory":
-                self._add_url(full, listed_at)
-            elif not name.startswith(stores):
-                is_alone = name == path or glob.has_magic(path)  # Then its folder was not listed.
-                is_typed = name == path and not listed_at
-                if (is_typed or (is_alone and name.lower().endswith((".tif", ".tiff")))) and "?" not in full:
-                    for beside in names_beside(full):
-                        if (details := probe(beside)) and details.get("mimetype") != "text/html":
-                            self.sidecars[beside.lower()] = Entry(beside, details["size"], _stamp([details]))
-                self._add_file(Entry(full, info["size"], _stamp([info])), full, name == path, listed_at)
-
-    def _add_zarr(self, path: str, real: str, named: bool, marker: dict | None = None) -> None:
-        if not named and _is_result(path):
-            self.listing.passed_over["distfrag store"] += 1
-            return
-        system, root = system_of(path)
-        if marker and is_web(path):  # Its chunks cannot be listed.
-            size, stamp = marker["size"], _stamp([marker])
-        elif marker:
-            size, stamp = retrying(
-                path, lambda: _measure_tree(system.walk(root, detail=True, on_error="raise"))
-            )
+    def _add_broken(self, path: str, error: OSError, *, named: bool) -> None:
+        kind = reason_for(error, path).kind
+        if named or suffix_of(path) in self._wanted.suffixes:
+            self.listing.bad[path] = Failure(kind, f"broken link or no access ({error.strerror})")
         else:
-            size, stamp = _measure_tree(system.walk(root, detail=True))
-        self._add_image(Entry(path, size, stamp, "zarr"), real)
+            self.listing.passed_over["broken link"] += 1
 
-    def _add_image(self, entry: Entry, real: str) -> None:
-        self.keep(entry._replace(member=self._part) if self._part else entry, real)
+    def _find_sidecars(self, path: str, *, is_typed: bool) -> None:
+        """One listing of a folder serves all its files. For a URL typed alone, asking by name is quicker."""
+        tree, folder = self._tree(path), path.rpartition("/")[0] or "/"
+        if self._wanted is VECTORS or (is_web(path) and "?" in path):
+            return
+        is_alone, paths = is_typed and is_url(path), []
+        if not is_alone and folder not in self._listed_for_sidecars:
+            children = {}
+            with contextlib.suppress(OSError):  # It may allow reading, but not listing.
+                children = tree.children(folder)
+            self._listed_for_sidecars[folder] = bool(children)
+            paths = [child for name, child in children.items() if is_sidecar(name)]
+        if is_alone or (not self._listed_for_sidecars[folder] and suffix_of(path) in ("tif", "tiff")):
+            paths = list(filter(tree.has, names_beside(path)))
+        for each in paths:
+            with contextlib.suppress(FileNotFoundError):
+                if (node := tree.node(each)).kind == "file":
+                    self.sidecars[each.lower()] = Entry(each, node.size, node.stamp)
 
-    def _add_file(self, entry: Entry, real: str, named: bool, listed_at: str) -> None:
-        base = os.path.basename(entry.path)
-        is_typed = named and not listed_at
-        kind = self._classify(entry, base, lambda: open_path(entry.path, entry.size))
-        if kind in ARCHIVES:
-            if is_typed or base.lower().endswith(ARCHIVE_SUFFIXES):
-                return self._add_archive(entry, real, kind)
-        elif kind == "Parquet":
-            if self._add_table(entry, real):
-                return
-        elif kind == "text" and is_typed and (suffix_of(base) in LIST_SUFFIXES or "." not in base):
-            if self._has_one_input or names_images(entry.path, IMAGE_SUFFIXES):  # A * names notes too.
-                return self._add_list(entry.path)
-        elif kind == "image" or kind in IMAGE_FORMATS:
-            return self._add_image(entry, real)
+    def _add_folder(self, folder: Node, *, named: bool) -> None:
+        if folder.real == self._output and named:
+            raise InputError(f"{folder.path} is both an input and the output; choose another output")
+        if folder.real in self._folders or folder.real == self._output:
+            return
+        self._folders.add(folder.real)
+        tree = self._tree(folder.path)
+        try:
+            children = tree.children(folder.path, deep=True)
+        except OSError as error:
+            return self.fail(folder.path, error)
+        is_zarr = not children.keys().isdisjoint(ZARR_MARKERS)
+        if is_zarr and not named and _is_result(folder.path):
+            self.listing.passed_over["distfrag store"] += 1
+        elif is_zarr:
+            store = tree.measured(folder)
+            self.keep(Entry(store.path, store.size, store.stamp, "zarr", self._part), store.real)
+        elif not named and EXPORT_RECORDS in children:
+            self.listing.passed_over["folder of decoded images"] += 1
+        else:
+            for base, path in children.items():
+                self._add_child(tree, base, path)
+
+    def _add_child(self, tree: Tree, base: str, path: str) -> None:
+        if is_hidden(base):
+            self.listing.passed_over["hidden folder" if tree.is_folder(path) else "hidden file"] += 1
+            return
+        try:
+            node = tree.node(path)
+        except OSError as error:
+            return self._add_broken(path, error, named=False)
+        if node.kind != "folder":
+            self._add_file(node, base, named=False)
+        elif node.is_link:
+            self._linked_folders.append((self.rank, node))
+        else:
+            self._add_folder(node, named=False)
+
+    def _add_file(self, file: Node, base: str, *, named: bool) -> None:
+        if file.kind == "special":
+            self.listing.passed_over["special file"] += 1
+            return
+        entry, is_typed = Entry(file.path, file.size, file.stamp), named and not self._listed_at
+        kind = self._classify(entry, base, lambda: open_path(entry.path, entry.size), named=named)
+        if kind == "wanted":
+            return self.keep(entry._replace(member=self._part) if self._part else entry, file.real)
+        if kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(ARCHIVE_SUFFIXES)):
+            return self._add_archive(entry, file.real, kind)
+        if kind == "Parquet" and self._add_table(entry, file.real):
+            return
+        is_list = kind == "Parquet" or (
+            kind == "text" and (suffix_of(base) in LIST_SUFFIXES or "." not in base)
+        )
+        if is_list and is_typed and self._names_files(entry.path, is_parquet=kind == "Parquet"):
+            return self._add_list(entry.path, is_parquet=kind == "Parquet")
         if entry.name not in self.listing.bad:
             self.pass_over(base)
 
-    def _classify(self, entry: Entry, base: str, open_file: Callable[[], IO[bytes]]) -> str | None:
-        """Return "image" if the suffix says so, or what `identify` says. None is for a file to leave."""
+    def _names_files(self, path: str, *, is_parquet: bool) -> bool:
+        """A text file that is given alone for images can only be a list. A shell's * also names notes."""
+        is_alone = self._has_one_input and self._wanted is IMAGES
+        if is_parquet:
+            return is_alone and path not in self.listing.bad and any(read_path_list(path, is_parquet=True))
+        return is_alone or names_files(path, self._wanted.suffixes)
+
+    def _classify(
+        self, entry: Entry, base: str, open_file: Callable[[], IO[bytes]], *, named: bool = False
+    ) -> str | None:
+        """Return "wanted", or what `identify` says of another file. None is for a file to leave."""
         suffix = suffix_of(base)
+        if is_hidden(base):
+            return None
+        if suffix in self._wanted.suffixes:
+            return "wanted"
         if is_sidecar(base):
             self.sidecars[entry.name.lower()] = entry
             return None
-        if is_hidden(base) or suffix in LOOKALIKE_SUFFIXES:
+        # Vectors often lie among the many files that they were made from, which need not be opened.
+        if suffix in LOOKALIKE_SUFFIXES or (self._wanted is VECTORS and suffix and not named):
             return None
-        if suffix in IMAGE_SUFFIXES:
-            return "image"
         try:
             with open_file() as file:
                 kind = identify(file, base)
@@ -247,15 +249,16 @@ class _Finder(Collector):
         if failure := why_unread(kind, is_member=bool(entry.container)):
             self.leave_unread(entry.name, failure)
             return None
-        return kind
+        return "wanted" if kind in self._wanted.formats else kind
 
-    def _add_list(self, path: str) -> None:
-        for name, line in read_path_list(path):
-            self.add_named(name, f"line {line} of {path}")
+    def _add_list(self, path: str, *, is_parquet: bool = False) -> None:
+        self.listing.lists.append(path)
+        for name, line, pages in read_path_list(path, is_parquet=is_parquet):
+            self.add_named(name, f"line {line} of {path}", pages)
 
     def _add_table(self, table: Entry, real: str) -> bool:
         """Add the rows of a Parquet file, and say whether it has images."""
-        one_cell = re.fullmatch(r"(.+)/\d+", self._part)
+        one_cell = re.fullmatch(r"(.+?)(/\d+)+", self._part)
         column = one_cell[1] if one_cell else self._part
         try:
             if (table.path, column) not in self._members:
@@ -290,40 +293,26 @@ class _Finder(Collector):
         self._keep_members(archive, real, self._members[archive.path, ""], self._part)
 
     def _archive_members(self, archive: Entry, container: str) -> dict[str, Entry]:
-        images = {}
+        found = {}
         with archive_members(archive.path, container, archive.stamp) as members:
             for entry, open_member in members:
                 *folders, base = entry.member.split("/")
                 if any(folder.endswith(".zarr") for folder in folders) or entry.member in ZARR_MARKERS:
                     raise unsupported("it holds a Zarr store", "unpack the archive first")
                 kind = None if any(map(is_hidden, folders)) else self._classify(entry, base, open_member)
-                if kind == "image" or kind in IMAGE_FORMATS:
-                    images[entry.member] = entry  # A later member replaces its namesake, as on unpacking.
+                if kind == "wanted":
+                    # A later member replaces its namesake, as on unpacking.
+                    found[printable(entry.member)] = entry
                 elif entry.name not in self.listing.bad:
                     self.pass_over(base)
-        return images
+        return found
 
     def _keep_members(self, holder: Entry, real: str, members: dict[str, Entry], wanted: str) -> None:
-        if wanted and wanted not in members:
+        if wanted and printable(wanted) not in members:
             self.listing.bad[holder._replace(member=wanted).name] = Failure("missing", "no such image in it")
             return
-        for entry in [members[wanted]] if wanted else members.values():
+        for entry in [members[printable(wanted)]] if wanted else members.values():
             self.keep(entry, real)
-
-
-def _measure_tree(walk: Iterable[tuple[str, dict, dict]]) -> tuple[int, int]:
-    """Return the size and the stamp of all files in fsspec's walk of a folder."""
-    size, stamp = 0, 0
-    for _, _, files in walk:
-        size += sum(info["size"] for info in files.values())
-        stamp ^= _stamp([files[name] for name in sorted(files)]) if files else 0
-    return size, stamp
-
-
-def _stamp(infos: list[dict]) -> int:
-    keys = ("name", "size", "mtime", "ETag", "etag", "updated")
-    text = repr([[info.get(key) for key in keys] for info in infos])
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
 
 
 def _is_result(store: str) -> bool:

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from distfrag._data.files.access import Entry
 from distfrag._data.files.failures import Failure, reason_for
-from distfrag._data.files.names import is_hidden, suffix_of
+from distfrag._data.files.names import is_hidden, natural_key, suffix_of
 from distfrag._data.files.sidecars import with_sidecars
+from distfrag._runtime.remote import is_web
 
 
 @dataclass
@@ -15,6 +17,17 @@ class Listing:
     bad: dict[str, Failure] = field(default_factory=dict)  # By name.
     passed_over: Counter[str] = field(default_factory=Counter)  # Suffix or kind -> number of files.
     notes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # Note -> names.
+    lists: list[str] = field(default_factory=list)  # Those that named some of the inputs.
+    pages: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of a file, if a list wants only these.
+
+
+def _order(found: tuple[int, Entry]) -> tuple[int, tuple[str, str], tuple[str, str]]:
+    rank, entry = found
+    return (
+        rank,
+        natural_key(unquote(entry.path) if is_web(entry.path) else entry.path),
+        natural_key(entry.member),
+    )
 
 
 class Collector:
@@ -23,6 +36,7 @@ class Collector:
     def __init__(self) -> None:
         self.listing = Listing()
         self.rank = 0
+        self.pages: tuple[int, ...] = ()  # Those wanted of the next file, or none for all.
         self.sidecars: dict[str, Entry] = {}  # By their names in lower case.
         self._found: dict[tuple[str, str], tuple[int, Entry]] = {}
         self._unread: dict[str, Failure] = {}
@@ -30,6 +44,8 @@ class Collector:
     def keep(self, entry: Entry, real: str) -> None:
         """`real` is the path without links."""
         rank, other = self._found.setdefault((real, entry.member), (self.rank, entry))
+        if self.pages:
+            self.listing.pages[entry.name] = self.listing.pages.get(entry.name, ()) + self.pages
         if other is not entry:
             self.listing.passed_over["named twice"] += 1
             self._found[real, entry.member] = rank, min(other, entry, key=lambda e: (e.path != real, e.path))
@@ -47,12 +63,14 @@ class Collector:
 
     def finish(self) -> Listing:
         listing = self.listing
-        found = sorted(self._found.values(), key=lambda item: (item[0], item[1].path, item[1].member))
+        found = sorted(self._found.values(), key=_order)
         listing.entries = [
             with_sidecars(entry, self.sidecars) if self.sidecars else entry for _, entry in found
         ]
         used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
         listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
+        for path in listing.lists:
+            self._unread.pop(path, None)
         if not listing.entries:
             listing.bad |= self._unread
         for name, failure in sorted(self._unread.items()):

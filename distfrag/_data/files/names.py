@@ -1,9 +1,8 @@
-"""What the name of a file says of it, and the paths that a pattern stands for."""
+"""What the name of a file says of it, and the order of names."""
 
-import fnmatch
-import glob
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.stores.folder import Location
@@ -13,11 +12,14 @@ IMAGE_SUFFIXES = frozenset(
     {"png", "apng", "jpg", "jpeg", "jpe", "jfif", "webp", "bmp", "gif", "tif", "tiff", "btf", "npy", "npz"}
     | {"jp2", "j2k", "avif", "pbm", "pgm", "ppm", "pnm", "svs", "ndpi", "qptiff"}
 )
+VECTOR_SUFFIXES = frozenset({"npy", "npz", "parquet", "pq", "h5", "hdf5", "hdf", "pt", "pth"})
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 LIST_SUFFIXES = frozenset({"txt", "text", "lst", "list", "csv", "tsv"})
 # Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
 LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
+_SPARK_FILES = frozenset({"_SUCCESS", "_metadata", "_common_metadata", "_temporary"})
+_DIGITS, _ESCAPE = re.compile("[0-9]+"), re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 def input_names(inputs: Location | Iterable[Location]) -> list[str]:
@@ -35,7 +37,9 @@ def suffix_of(base: str) -> str:
 
 
 def is_hidden(base: str) -> bool:
-    return (base.startswith(".") and base not in (".", "..")) or base in _SYSTEM_FOLDERS
+    return (
+        (base.startswith(".") and base not in (".", "..")) or base in _SYSTEM_FOLDERS or base in _SPARK_FILES
+    )
 
 
 def absolute(path: str) -> str:
@@ -45,21 +49,16 @@ def absolute(path: str) -> str:
     return os.path.abspath(path)
 
 
-def expand(pattern: str) -> Iterator[str]:
-    """Like glob, whose ** never ends on links that loop."""
-    before, stars, after = pattern.partition("**/")
-    if not stars:
-        yield from glob.iglob(pattern)
-        return
-    seen = set()
-    for root in glob.glob(before or "./"):
-        for folder, children, files in os.walk(root, followlinks=True):
-            real = os.path.realpath(folder)
-            children[:] = [] if real in seen else sorted(c for c in children if not is_hidden(c))
-            if real in seen:
-                continue
-            seen.add(real)
-            if "/" in after:
-                yield from expand(os.path.join(glob.escape(folder), after))
-            else:
-                yield from (os.path.join(folder, n) for n in fnmatch.filter(files + children, after or "*"))
+def _by_value(digits: re.Match[str]) -> str:
+    number = digits[0].lstrip("0")
+    return f"0{chr(len(number))}{number}"
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Return what sorts names as text, but the numbers in them by value: emb_2 before emb_10."""
+    return _DIGITS.sub(_by_value, name), name
+
+
+def unescaped(name: str) -> str:
+    """Undo `printable`, by which a store or a table names a file whose name is not UTF-8."""
+    return _ESCAPE.sub(lambda match: os.fsdecode(bytes.fromhex(match[1])), name)

@@ -1,6 +1,6 @@
 """Numbering every window of every image without listing them, and choosing among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,14 +41,27 @@ def is_small_picture(header: Header) -> bool:
     return is_plain and header.height * header.width <= CELL_PIXELS // 4
 
 
-def group_runs(contents: Sequence[Contents]) -> list[Run]:
+def _spans_of(header: Header, wanted: Sequence[int] | None) -> list[range]:
+    """Return the stretches of a stack's pages that are wanted. None stands for all."""
+    if wanted is None:
+        return [range(header.n_pages)]
+    pages = np.intersect1d(np.subtract(wanted, header.first_page), np.arange(header.n_pages))
+    stretches = np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1)
+    return [range(int(each[0]), int(each[-1]) + 1) for each in stretches if len(each)]
+
+
+def group_runs(
+    entries: Sequence[Entry], contents: Sequence[Contents], pages: Mapping[str, Sequence[int]]
+) -> list[Run]:
+    """`pages` holds those that are wanted of some files, by their names."""
     runs, start = [], 0
     while start < len(contents):
-        headers, stop = contents[start].headers, start + 1
+        headers, stop, wanted = contents[start].headers, start + 1, pages.get(entries[start].name)
         if is_small_picture(headers[0]):
+            wanted = None
             while stop < len(contents) and contents[stop].headers == headers:
                 stop += 1
-        runs += [Run(start, stop - start, header, range(header.n_pages)) for header in headers]
+        runs += [Run(start, stop - start, each, span) for each in headers for span in _spans_of(each, wanted)]
         start = stop
     return runs
 

@@ -49,7 +49,7 @@ def _listing(options: IngestOptions, names: list[str]) -> Listing:
             "give pictures (such as PNG, JPEG or TIFF) or arrays (NumPy, Zarr, HDF5), or folders of them"
         )
     first = listing.entries[:_FILES_TO_JUDGE]
-    if table := resemblance.first_with_vectors((entry.path, entry.size) for entry in first):
+    if table := resemblance.first_with_vectors(first):
         _log.warning("%s: %s", printable(table), resemblance.NOTE)
         listing.notes[resemblance.NOTE].append(table)
     return listing
@@ -97,11 +97,12 @@ class IngestJob(Job):
         listing = self._listing = _listing(options, self._names)
         spare(entry.path for entry in listing.entries)
         stamps = {printable(entry.name): entry.version for entry in listing.entries}
+        identity = (stamps, sorted(listing.bad), *listing.pages.items())
         self.destination = _PatchStore(
             options.output,
             "patches",
             settings=self._settings.recorded(),
-            inputs={"images": hashlib.sha256(repr((stamps, sorted(listing.bad))).encode()).hexdigest()[:32]},
+            inputs={"images": hashlib.sha256(repr(identity).encode()).hexdigest()[:32]},
             overwrite=options.overwrite,
             reads=[*self._names, *_folders(listing)],
         )
@@ -139,13 +140,7 @@ class IngestJob(Job):
         )
 
     def work(self, output: Output) -> Summary:
-        images = {entry.path for entry in self._listing.entries}
-        lists = [
-            path
-            for name in self._names
-            if os.path.isfile(path := os.path.abspath(name)) and path not in images
-        ]
-        if lists:  # So that no export replaces them.
+        if lists := list(filter(os.path.isfile, self._listing.lists)):  # So that no export replaces them.
             output.put("lists", np.array(list(map(printable, lists)), object), ["list"])
         try:
             _list_files(output, self._survey, self.destination.stamps)

@@ -44,7 +44,7 @@ class Survey:
 
     def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
         self.settings, self._passed_over = settings, Counter(listing.passed_over)
-        self._listing_notes = listing.notes
+        self._listing_notes, self._pages = listing.notes, listing.pages
         self.bad = dict(listing.bad)
         self.entries = listing.entries
         scanned = scan_headers(self.entries, settings, max_pixels)
@@ -58,6 +58,20 @@ class Survey:
         for note, names in listing.notes.items():
             if self.entries and note.startswith("passed over"):
                 _log.warning("%s (files: %d, such as %s)", note, len(names), printable(names[0]))
+        self.reject(self._lacking_pages())
+
+    def _lacking_pages(self) -> dict[str, Failure]:
+        lacking = {}
+        for entry, contents in zip(self.entries, self.contents, strict=True) if self._pages else ():
+            last, count = (
+                max(self._pages.get(entry.name, [0])),
+                sum(each.n_pages for each in contents.headers),
+            )
+            if last >= count:
+                lacking[entry.name] = Failure(
+                    "missing", f"a list asks for its page {last}, of 0 to {count - 1}"
+                )
+        return lacking
 
     def reject(self, reasons: Mapping[str, Failure]) -> None:
         self.bad.update(reasons)
@@ -87,7 +101,7 @@ class Survey:
             raise InputError(
                 f"no image can be read ({printable(name)}: {reason}); {cure or 'check the files'}"
             )
-        return Layout(self.entries, group_runs(self.contents), self.settings)
+        return Layout(self.entries, group_runs(self.entries, self.contents, self._pages), self.settings)
 
     def _needs(self) -> tuple[int, int, str]:
         """Return the bytes of the driver and of one task, and the file that needs most."""
@@ -137,8 +151,8 @@ class Survey:
 
     def image_table(self) -> dict[str, np.ndarray]:
         """Return a row for each stack of pages of one size, so that a stack of millions takes one."""
-        runs = group_runs(self.contents)
-        rows = [(run.file, run.header.first_page, run.header.n_pages, *run.header.shape) for run in runs]
+        runs = group_runs(self.entries, self.contents, self._pages)
+        rows = [(run.file, run.first_page, len(run.pages), *run.header.shape) for run in runs]
         repeats = np.array([run.n_files for run in runs])
         table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
         table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)

@@ -10,6 +10,7 @@ import numpy as np
 from distfrag._data.rows.arrays import Rows, SourcedRows
 from distfrag._data.rows.checks import require_same_words
 from distfrag._data.rows.origins import COLUMNS, Origins
+from distfrag._data.rows.store import block_rows_with_ids
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.sources import Concatenated, Mapped, chunks_of
 from distfrag._runtime.stores.arrays import TEXT, ChunkedArray, ComputedArray, rows_per_block
@@ -107,7 +108,8 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     for part, other in itertools.combinations(parts, 2):
         _require_alike(part, other)
     shape, dtype = parts[0].patch_shape, np.result_type(*(part.dtype for part in parts))
-    block_rows = min(rows_per_block(shape, dtype), sum(part.n_rows for part in parts))
+    id_bytes = max(store.notes.get("id_bytes", 0) for part in parts for store in part.stores)
+    block_rows = min(block_rows_with_ids(shape, dtype, id_bytes), sum(part.n_rows for part in parts))
     widened = [Mapped(part, functools.partial(_converted, dtype.name, 0)) for part in parts]
     rows = SourcedRows(Concatenated(widened, block_rows), shape, dtype)
     return rows.known_as(

@@ -17,13 +17,16 @@ def patch_dims(patch_shape: Sequence[int]) -> tuple[str, ...]:
     return ("value",) if len(patch_shape) == 1 else PATCH_DIMS[1 : 1 + len(patch_shape)]
 
 
+def block_rows_with_ids(patch_shape: tuple[int, ...], dtype: np.dtype, id_bytes: int) -> int:
+    """Return the rows in a block. Long ids make it smaller, since every pass and table holds a block's."""
+    return min(rows_per_block(patch_shape, dtype), rows_per_block((id_bytes,), np.uint8))
+
+
 def declare_patches(
-    output: Output, n_patches: int, patch_shape: Sequence[int], dtype: np.dtype
+    output: Output, n_patches: int, patch_shape: tuple[int, ...], dtype: np.dtype, id_bytes: int = 0
 ) -> StoredArray:
-    dims = ("patch", *patch_dims(patch_shape))
-    return output.declare(
-        "patches", (n_patches, *patch_shape), dtype, dims, rows_per_block(tuple(patch_shape), dtype)
-    )
+    dims, block_rows = ("patch", *patch_dims(patch_shape)), block_rows_with_ids(patch_shape, dtype, id_bytes)
+    return output.declare("patches", (n_patches, *patch_shape), dtype, dims, block_rows)
 
 
 def declare_origins(output: Output, n_patches: int, block_rows: int) -> dict[str, StoredArray]:

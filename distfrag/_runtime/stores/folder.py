@@ -205,6 +205,9 @@ class RemoteFolder(Folder):
         except NotImplementedError:
             raise PermissionError(errno.EROFS, "its file system is read-only", self.path(name)) from None
         except OSError as error:
+            if isinstance(error, PermissionError) and getattr(system, "anon", False):
+                cause = "no credentials were found, and it is not public"
+                raise InputError(f"cannot open {self}: {cause}; set them for every process") from None
             raise type(error)(
                 error.errno or errno.EIO, error.strerror or str(error), self.path(name)
             ) from None
@@ -338,14 +341,18 @@ class WebFolder(RemoteFolder):
         return child_names(self.location) or [name for name in usual if probe(self.path(f"{name}/zarr.json"))]
 
     def read(self, name: str) -> bytes | None:
+        from distfrag._runtime.remote import probe, read_url
+
+        if name == "zarr.json" and not probe(self.path(name)) and self.names():
+            return None  # It is a folder of stores.
+        with contextlib.suppress(FileNotFoundError):
+            return read_url(self.path(name))
+        return None
+
+    def has(self, name: str) -> bool:
         from distfrag._runtime.remote import probe
 
-        try:
-            return super().read(name)
-        except OSError:
-            if name == "zarr.json" and not probe(self.path(name)) and self.names():
-                return None  # It is a folder of stores.
-            raise
+        return probe(self.path(name)) is not None
 
     def size(self) -> int:
         """Without a listing, it is 0."""

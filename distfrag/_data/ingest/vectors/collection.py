@@ -4,172 +4,208 @@ import contextlib
 import functools
 import logging
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.ingest.vectors.files import VectorFile
-from distfrag._data.ingest.vectors.shards import TEXT_IDS, Columns, Header, Unusable
+from distfrag._data.files.access import Entry, Opener
+from distfrag._data.files.failures import damaged, printable
+from distfrag._data.ingest.scan import opening_bytes
+from distfrag._data.ingest.vectors.files import checked_rows, is_tensor_file, open_table
+from distfrag._data.ingest.vectors.tables import ID_ROWS, Columns, Role, TableHeader
+from distfrag._data.ingest.vectors.tensors import TORCH_BYTES, held_bytes
+from distfrag._data.rows.store import block_rows_with_ids
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.limits import stop_if_abandoned
-from distfrag._runtime.memory import MemoryPlan
+from distfrag._runtime.limits import has_workers, stop_if_abandoned
+from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.passes import gather_pass, run_pass
-from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, TEXT, StoredArray
 
 _FILES_PER_TASK = 16
 _LEAST_BLOCKS_PER_TASK, _MOST_TASKS = 8, 4096
+_BLOCK_COPIES = 6  # As a block is gathered, checked, padded and encoded.
+_STRING_BYTES = 60  # What Python needs for a string beside its letters.
 
 _log = logging.getLogger("distfrag")
 
 
-def _headers(files: Sequence[VectorFile], columns: Columns, block: Block) -> list[Header]:
-    headers = []
-    for file in files[block.start : block.stop]:
-        with file.open(columns) as shard:
-            headers.append(shard.header)
-    return headers
+class _File(NamedTuple):
+    """`id_bytes` is the mean length of its ids, over the stretch where that is greatest."""
+
+    header: TableHeader
+    id_types: frozenset[str]
+    id_bytes: int
 
 
-def _survey(files: Sequence[VectorFile], columns: Columns) -> list[Header]:
-    work = functools.partial(_headers, files, columns)
-    parts = gather_pass(Source(len(files), _FILES_PER_TASK), work, title="reading headers", minor=True)
-    return [header for part in parts for header in part]
+def _inspect(entries: Sequence[Entry], columns: Columns, block: Block) -> list[_File]:
+    files = []
+    with Opener(entries := entries[block.start : block.stop]) as opener:
+        for index in range(len(entries)):
+            types, length = set(), 0
+            with open_table(opener, entries, index, columns) as table:
+                for ids in checked_rows(table, "ids", 0) if columns.ids and table.header.n_rows else ():
+                    types.add(TEXT if ids.dtype == object else ids.dtype.name)
+                    for some in np.array_split(ids, -(-len(ids) // ID_ROWS)) if ids.dtype == object else ():
+                        length = max(length, len("".join(some).encode()) // len(some))
+                files.append(_File(table.header, frozenset(types), length))
+    return files
 
 
-def _require_finite(vectors: np.ndarray, first_row: int) -> None:
-    if vectors.dtype.kind == "f" and not (is_finite := np.isfinite(vectors)).all():
-        row = int(np.argmin(is_finite.all(axis=1)))
-        fault = "NaN" if np.isnan(vectors[row]).any() else "infinity"
-        raise Unusable(f"row {first_row + row} contains {fault}; remove or fill such rows")
+def _plan(entries: Sequence[Entry], task_bytes: int) -> MemoryPlan:
+    library = TORCH_BYTES if any(map(is_tensor_file, entries)) else 0
+    return plan_memory(
+        "reading vectors",
+        driver_bytes=0 if has_workers() else library,
+        task_bytes=task_bytes + 2 * opening_bytes(entries) + (library if has_workers() else 0),
+        cure="save them in smaller chunks",
+    )
+
+
+def _in_blocks(batches: Iterator[np.ndarray], sizes: Sequence[int], dtype: np.dtype) -> Iterator[np.ndarray]:
+    rest = np.empty(0)
+    for size in sizes:
+        parts = []
+        while size:
+            rest = rest if len(rest) else next(batches)
+            part, rest = rest[:size], rest[size:]
+            parts.append(part.astype(str) if dtype.hasobject and part.dtype != object else part)
+            size -= len(part)
+        yield np.concatenate(parts, dtype=dtype)
 
 
 @dataclass(frozen=True)
 class Collection:
-    files: list[VectorFile]
+    entries: list[Entry]
     columns: Columns
-    headers: list[Header]
+    files: list[_File]
 
     @classmethod
-    def survey(cls, files: list[VectorFile], columns: Columns) -> "Collection":
-        """Read every header, and refuse files that do not go together."""
-        headers = _survey(files, columns)
-        filled = [(file, header) for file, header in zip(files, headers, strict=True) if header.n_rows]
-        if not filled:
-            raise InputError(f"there are no rows in {files[0].name} or any other input; give some vectors")
-        if columns.ids is None and all("id" in header.names for _, header in filled):
+    def survey(cls, entries: list[Entry], columns: Columns) -> "Collection":
+        """Read every header and id, and refuse files that do not go together."""
+        plan = _plan(entries, max(map(held_bytes, filter(is_tensor_file, entries)), default=0))
+        work, source = functools.partial(_inspect, entries, columns), Source(len(entries), _FILES_PER_TASK)
+        parts = gather_pass(source, work, title="reading headers", plan=plan, minor=True)
+        collection = cls(entries, columns, [file for part in parts for file in part])
+        if not collection._filled:
+            name = printable(entries[0].name)
+            raise InputError(f"there are no rows in {name} or any other input; give some vectors")
+        if columns.ids is None and all(header.has_id_column for header in collection._filled.values()):
             _log.info("taking ids from the column 'id'")
-            return cls.survey(files, Columns(columns.vectors, "id"))
-        first, first_header = filled[0]
-        for file, header in filled:
-            if header.n_values != first_header.n_values:
-                raise InputError(
-                    f"row 0 of {file.name} has {header.n_values} values, but row 0 of {first.name} has "
-                    f"{first_header.n_values}; give vectors of one length"
-                )
-            if header.n_rows >= 2**31:
-                raise InputError(f"{file.name} has more than 2^31 rows; split it")
-        collection = cls(files, columns, headers)
-        if len(types := {str(header.dtype) for _, header in filled}) > 1:
-            _log.warning(
-                "the files hold %s; all are stored as %s", " and ".join(sorted(types)), collection.dtype
-            )
+            return cls.survey(entries, replace(columns, ids="id"))
+        collection._check()
         return collection
 
-    @property
-    def _filled(self) -> list[Header]:
-        return [header for header in self.headers if header.n_rows]
+    def _check(self) -> None:
+        first, n_values = next(iter(self._filled)), self.shape[1]
+        for name, header in self._filled.items():
+            if header.n_values != n_values:
+                raise InputError(
+                    f"row 0 of {name} has {header.n_values} values, but row 0 of {first} has {n_values}; "
+                    "give vectors of one length"
+                )
+            if header.n_rows >= 2**31:
+                raise InputError(f"{name} has more than 2^31 rows; split it")
+        if len(types := {str(header.dtype) for header in self._filled.values()}) > 1:
+            _log.warning("the files hold %s; all are stored as %s", " and ".join(sorted(types)), self.dtype)
+        unplaced = [name for name, header in self._filled.items() if not header.has_coords]
+        if 0 < len(unplaced) < len(self._filled):
+            _log.warning("the rows will have no places, since %s has no coords", unplaced[0])
 
     @functools.cached_property
-    def offsets(self) -> np.ndarray:
-        return np.cumsum([0, *(header.n_rows for header in self.headers)])
+    def _filled(self) -> dict[str, TableHeader]:
+        pairs = zip(self.entries, self.files, strict=True)
+        return {printable(entry.name): file.header for entry, file in pairs if file.header.n_rows}
+
+    @functools.cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.cumsum([0, *(file.header.n_rows for file in self.files)])
 
     @property
     def shape(self) -> tuple[int, int]:
-        return int(self.offsets[-1]), self._filled[0].n_values
+        return int(self._offsets[-1]), next(iter(self._filled.values())).n_values
 
     @property
     def dtype(self) -> np.dtype:
-        return np.result_type(*{header.dtype for header in self._filled})
+        return np.result_type(*{header.dtype for header in self._filled.values()})
 
     @property
-    def id_dtype(self) -> np.dtype:
-        types = {header.id_dtype or np.dtype(np.int64) for header in self._filled}
-        return types.pop() if len(types) == 1 else TEXT_IDS
+    def id_bytes(self) -> int:
+        return max(file.id_bytes for file in self.files)
 
     @property
-    def reading_bytes(self) -> int:
-        return max(header.reading_bytes for header in self.headers)
+    def block_rows(self) -> int:
+        return block_rows_with_ids(self.shape[1:], self.dtype, self.id_bytes)
 
-    def _read_from(self, start: int) -> Generator[dict[str, np.ndarray], None, None]:
-        """Yield the store's arrays for the rows from `start` on, in batches as the files give them."""
-        for source in range(int(np.searchsorted(self.offsets, start, side="right")) - 1, len(self.files)):
-            if not self.headers[source].n_rows:
-                continue
-            row = max(0, start - int(self.offsets[source]))
-            with self.files[source].open(self.columns) as shard:
-                if shard.header != self.headers[source]:
-                    raise Unusable("it changed while it was being read; run this again")
-                for vectors, ids in shard.batches(row):
-                    _require_finite(vectors, row)
-                    pages = np.arange(row, row := row + len(vectors))
-                    ids = pages + self.offsets[source] if ids is None else ids
-                    yield {
-                        "patches": vectors,
-                        "source": np.full(len(pages), source),
-                        "page": pages,
-                        "id": ids,
-                    }
+    @property
+    def origin_types(self) -> dict[str, str]:
+        """The type of each of the rows' origins."""
+        ids = set().union(*(file.id_types for file in self.files)) or {"int64"}
+        places = ("top", "left") if all(header.has_coords for header in self._filled.values()) else ()
+        return dict.fromkeys(("source", "page", *places), "int32") | {
+            "id": ids.pop() if len(ids) == 1 else TEXT
+        }
 
-    def _blocks_from(self, start: int, arrays: Mapping[str, StoredArray]) -> Iterator[dict[str, np.ndarray]]:
-        n_rows, block_rows = self.shape[0], arrays["patches"].chunk_rows
-        with contextlib.closing(self._read_from(start)) as batches:
-            batch: dict[str, np.ndarray] = {"page": np.empty(0)}
-            for first in range(start, n_rows, block_rows):
-                size, filled = min(block_rows, n_rows - first), 0
-                block = {name: np.empty((size, *a.shape[1:]), a.numpy_dtype) for name, a in arrays.items()}
-                while filled < size:
-                    batch = batch if len(batch["page"]) else next(batches)
-                    count = min(size - filled, len(batch["page"]))
-                    for name, values in batch.items():
-                        is_number_as_text = block[name].dtype == object and values.dtype != object
-                        block[name][filled : filled + count] = (
-                            values[:count].astype(str) if is_number_as_text else values[:count]
-                        )
-                    batch, filled = {name: values[count:] for name, values in batch.items()}, filled + count
-                yield block
+    def plan(self) -> MemoryPlan:
+        reading = max(
+            header.reading_bytes + 3 * header.id_rows * (id_bytes and id_bytes + _STRING_BYTES)
+            for header, _, id_bytes in self.files
+        )
+        block = max(BLOCK_BYTES, self.shape[1] * self.dtype.itemsize) + self.block_rows * self.id_bytes
+        return _plan(self.entries, reading + _BLOCK_COPIES * block)
+
+    def _read_from(self, role: Role, start: int) -> Generator[np.ndarray, None, None]:
+        """Yield a column's rows from `start` on, in batches as the files give them."""
+        with Opener(self.entries) as opener:
+            for source in range(
+                int(np.searchsorted(self._offsets, start, side="right")) - 1, len(self.files)
+            ):
+                if self.files[source].header.n_rows:
+                    with open_table(opener, self.entries, source, self.columns) as table:
+                        if table.header != self.files[source].header:
+                            raise damaged("it changed while it was being read")
+                        yield from checked_rows(table, role, max(0, start - int(self._offsets[source])))
+
+    def _copy_run(self, arrays: Mapping[str, StoredArray], starts: list[int], task: Block) -> None:
+        run, (n_rows, _), size = (
+            range(*starts[task.index : task.index + 2]),
+            self.shape,
+            arrays["id"].chunk_rows,
+        )
+        first = next((i for i in run if not all(array.has_chunk(i) for array in arrays.values())), run.stop)
+        sizes = [min(size, n_rows - index * size) for index in range(first, run.stop)]
+        with contextlib.ExitStack() as stack:
+
+            def blocks(role: Role, array: str) -> Iterator[np.ndarray]:
+                batches = stack.enter_context(contextlib.closing(self._read_from(role, first * size)))
+                return _in_blocks(batches, sizes, arrays[array].numpy_dtype)
+
+            vectors, ids, coords = blocks("vectors", "patches"), blocks("ids", "id"), blocks("coords", "page")
+            for index, count in enumerate(sizes, first):
+                stop_if_abandoned()
+                rows = index * size + np.arange(count)
+                source = np.searchsorted(self._offsets, rows, side="right") - 1
+                block = {"patches": next(vectors), "source": source, "page": rows - self._offsets[source]}
+                block["id"] = next(ids) if self.columns.ids else rows
+                if "top" in arrays:
+                    block["left"], block["top"] = next(coords).T
+                for name, values in block.items():
+                    arrays[name].write_chunk(index, values)
 
     def _task_starts(self, patches: StoredArray) -> list[int]:
         """Return the first block of each task. A task starts where its file can be entered cheaply."""
         least, starts = max(_LEAST_BLOCKS_PER_TASK, patches.n_chunks // _MOST_TASKS), [0]
-        for offset, header in zip(self.offsets.tolist(), self.headers, strict=False):
-            for row in header.starts:
-                if (
-                    starts[-1] + least
-                    <= (index := -(-(offset + row) // patches.chunk_rows))
-                    < patches.n_chunks
-                ):
+        for offset, file in zip(self._offsets.tolist(), self.files, strict=False):
+            for index in (-(-(offset + row) // patches.chunk_rows) for row in file.header.starts):
+                if starts[-1] + least <= index < patches.n_chunks:
                     starts.append(index)
         return [*starts, patches.n_chunks]
 
-    def _copy_run(self, arrays: Mapping[str, StoredArray], starts: list[int], task: Block) -> None:
-        run = range(starts[task.index], starts[task.index + 1])
-        first = next((i for i in run if not all(array.has_chunk(i) for array in arrays.values())), run.stop)
-        blocks = self._blocks_from(first * arrays["patches"].chunk_rows, arrays)
-        for index, block in zip(range(first, run.stop), blocks, strict=False):
-            stop_if_abandoned()
-            for name, values in block.items():
-                arrays[name].write_chunk(index, values)
-
     def copy_to(self, arrays: Mapping[str, StoredArray], plan: MemoryPlan) -> None:
-        """Fill `patches`, `source`, `page` and `id`, but for the blocks that an earlier run wrote."""
+        """Fill `patches` and the origins, but for the blocks that an earlier run wrote."""
         starts = self._task_starts(arrays["patches"])
         share = -(-self.shape[0] // (len(starts) - 1))  # Only for showing progress.
+        tasks = Source(max(self.shape[0], share * (len(starts) - 2) + 1), share)
         work = functools.partial(self._copy_run, arrays, starts)
-        run_pass(
-            Source(max(self.shape[0], share * (len(starts) - 2) + 1), share),
-            work,
-            title="copying vectors",
-            plan=plan,
-            blocks_per_task=1,
-        )
+        run_pass(tasks, work, title="copying vectors", plan=plan, blocks_per_task=1)
