@@ -1,6 +1,7 @@
 """What a file says that its values mean: fill values, packing, masks, display tables and side pictures."""
 
 import json
+import re
 
 import imagecodecs
 import numpy as np
@@ -13,6 +14,7 @@ import zarr
 from PIL import Image
 
 from distfrag import InputError, ingest
+from distfrag._data.images.images import as_images
 from tests.images.making import assert_same, noise, notes, pages, run, save
 
 GREY, COLOUR = noise(32, 32), noise(32, 32, 3)
@@ -145,7 +147,7 @@ def test_alpha_is_a_mask_once_nodata_has_a_rule(tmp_path, name):
     path = save(tmp_path / name, image)
     assert_right_half_is_kept(path, image)
     assert_same(pages(path, nodata=7)[0, 0, 0], np.uint8([7, 7, 7, 0]))
-    assert "`nodata='drop'` masks by it" in notes(run(path))
+    assert "`nodata='drop'` masks by it" in notes(run(path, transparency="ignore"))
     assert run(path, size=16, nodata="drop", transparency="white")["n_patches"] == 4
 
 
@@ -186,6 +188,23 @@ def test_nodata_that_was_stated_in_few_digits(tmp_path, byteorder, stated, store
     image = np.where(RIGHT_HALF, GREY, stored).astype("f4")
     tifffile.imwrite(tmp_path / "a.tif", image, byteorder=byteorder, extratags=[(42113, "s", 0, stated)])
     assert_right_half_is_kept(tmp_path / "a.tif", image)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("f4", -3.4028235e38), ("f4", 9.96921e36), ("f8", 3.4028235e38), ("f8", -1.797e308)]
+)
+def test_an_undeclared_fill_is_named_and_not_learned_from(tmp_path, dtype, fill):
+    image, named = np.where(RIGHT_HALF, GREY.astype(dtype), np.array(fill, dtype)), re.escape(f"{fill:g}")
+    np.save(path := tmp_path / "a.npy", image)
+    assert_right_half_is_kept(path, image)
+    with pytest.raises(InputError, match=rf"a\.npy: it has pixels of {named}.*`nodata"):
+        run(path)
+    summary = ingest(path, tmp_path / "i.zarr", images=True)
+    assert_same(as_images(tmp_path / "i.zarr").read(0).valid, [RIGHT_HALF])
+    for each in (summary, run(path, size=16, nodata="drop"), run(path, nodata=0)):
+        assert re.search(f"{named} were taken for nodata", notes(each))
+    with pytest.raises(InputError, match=f"image 0 contains {named}"):
+        as_images(image[None]).read(0)
 
 
 def test_a_colour_that_gdal_calls_nodata(tmp_path):

@@ -115,7 +115,7 @@ def test_a_file_whose_start_is_like_its_neighbours_is_still_read_for_itself(tmp_
         (tmp_path / f"{name}.png").write_bytes(png_bytes(pixels, 8, 0))
     (tmp_path / "e.png").write_bytes(png_bytes(pixels, 8, 0, after=turned))
     (tmp_path / "i.png").write_bytes(png_bytes(pixels, 8, 0, before=png_chunk(b"tRNS", b"\0\0")))
-    result = run(tmp_path)
+    result = run(tmp_path, transparency="ignore")
     assert_same(result["patches"], [pixels] * 4 + [pixels[::-1, ::-1]] + [pixels] * 4)
     assert "alpha was left out" in notes(result)
 

@@ -157,7 +157,7 @@ def test_alpha_rules(tmp_path):
     ]:
         assert pages(path, channels=channels, transparency=rule)[0, 0, 0].tolist() == expected
     save(path, np.full((2, 2, 2), (200, 51), np.uint8))
-    assert pages(path, channels="rgb")[0, 0, 0].tolist() == [200] * 3
+    assert pages(path, channels="rgb", transparency="ignore")[0, 0, 0].tolist() == [200] * 3
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from distfrag._data.files.failures import HOLES, UnreadableError
 from distfrag._data.files.formats.header import Header, Reader
-from distfrag._data.files.pixels import count_channels, prepare, stored_region, working_type
+from distfrag._data.files.pixels import count_channels, prepare, stored_region, unmarked_fill, working_type
 from distfrag._data.files.settings import Settings
 
 CELL_PIXELS = 1 << 20
@@ -58,6 +59,7 @@ class Cells:
         self._frame = framed(header, settings)
         self._kept: dict[tuple[int, int, int], np.ndarray] = {}
         self._position = (0, 0)
+        self.fill: float | None = None  # The first value near the largest float that was taken for nodata.
 
     def region(self, group: int, top: int, left: int, bottom: int, right: int) -> np.ndarray:
         """Return (page, y, x, channel) for the pages of one group. The region lies within the frame."""
@@ -100,8 +102,14 @@ class Cells:
     def _read(self, group: int, rows: slice, columns: slice) -> np.ndarray:
         header = self._header
         pages = slice(group * self.shape[0], min(header.n_pages, (group + 1) * self.shape[0]))
-        if header.resized:
-            stored = self._reader.read(header, pages, slice(0, header.height), slice(0, header.width))
-            return np.ascontiguousarray(prepare(stored, header, self._settings)[:, rows, columns])
-        stored = self._reader.read(header, pages, *stored_region(header, rows, columns))
-        return np.ascontiguousarray(prepare(stored, header, self._settings))
+        whole = slice(0, header.height), slice(0, header.width)
+        stored = self._reader.read(
+            header, pages, *(whole if header.resized else stored_region(header, rows, columns))
+        )
+        self.fill = self.fill or unmarked_fill(stored, header)
+        if self.fill and self._settings.nodata == "fail":
+            raise UnreadableError(
+                HOLES._replace(reason=f"it has pixels of {self.fill:g}, which stands for no value")
+            )
+        pixels = prepare(stored, header, self._settings)
+        return np.ascontiguousarray(pixels[:, rows, columns] if header.resized else pixels)

@@ -61,8 +61,13 @@ class Reading(Computing):
         ),
     ] = None
     transparency: Annotated[
-        str, _rule("Ignore alpha, or blend onto this background.", "ignore|black|white")
-    ] = "ignore"
+        str,
+        _rule(
+            "Take alpha for a band of data, ignore it but as a mask, or blend onto this ground. auto "
+            "judges by the pixels, and lays a drawing on a ground that it stands out from.",
+            "auto|band|ignore|black|white",
+        ),
+    ] = "auto"
     nodata: Annotated[
         str | float, _rule("For NaN and nodata pixels: stop, drop their patches, or fill.", "fail|drop|VALUE")
     ] = "fail"

@@ -5,8 +5,9 @@ import functools
 import numpy as np
 from PIL import Image
 
+from distfrag._data.files.alpha import grounds
 from distfrag._data.files.failures import needs_option
-from distfrag._data.files.formats.header import Header, are_fills, is_value, undeclared_fill
+from distfrag._data.files.formats.header import Header, are_fills, full_scale, is_value, undeclared_fill
 from distfrag._data.files.settings import Settings
 
 LOG_OFFSET = 0.01
@@ -49,9 +50,17 @@ def colour_channels(header: Header) -> list[int]:
     return [0, 1, 2] if header.is_rgb else [c for c in range(header.channels) if c != header.alpha]
 
 
+def blends(header: Header, settings: Settings) -> bool:
+    """Whether the colours are laid on a ground. Where alpha is stored with them, `auto` has no need to."""
+    is_asked = settings.transparency in ("black", "white")
+    return header.alpha is not None and (
+        is_asked or (settings.transparency == "auto" and settings.channels != "keep")
+    )
+
+
 def count_channels(header: Header, settings: Settings) -> int:
     if settings.channels == "keep":
-        return header.channels - (header.alpha is not None and settings.transparency != "ignore")
+        return header.channels - blends(header, settings)
     return 1 if settings.channels == "grey" else 3
 
 
@@ -79,8 +88,19 @@ def working_type(header: Header, settings: Settings) -> np.dtype:
     return np.promote_types(dtype, np.float32) if may_have_holes(header, settings) else dtype
 
 
-def full_scale(header: Header) -> int:
-    return {"u": 2**header.bits - 1, "i": 2 ** (header.bits - 1) - 1, "f": 1}[header.dtype[0]]
+def as_set(header: Header, settings: Settings) -> Header:
+    """Return a file's header without the orientation or the alpha that the settings overrule."""
+    header = header if settings.exif else header._replace(orientation=1)
+    return header._replace(alpha=None) if settings.transparency == "band" else header
+
+
+def unmarked_fill(stored: np.ndarray, header: Header) -> float | None:
+    """Return a value near the largest float that the file does not itself call nodata."""
+    values = np.ma.getdata(stored)
+    if undeclared_fill(values) is None:
+        return None
+    is_marked = np.ma.getmaskarray(stored) | (header.nodata is not None and is_value(values, header.nodata))
+    return undeclared_fill(values[~is_marked])
 
 
 def prepare(stored: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
@@ -110,20 +130,36 @@ def convert(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarra
     if is_plain and channels == header.channels and (settings.channels != "rgb" or header.alpha is None):
         return pixels
     flat = pixels.reshape(-1, header.channels)
-    result = np.empty((len(flat), channels), dtype)
+    result, page_pixels = np.empty((len(flat), channels), dtype), pixels.shape[1] * pixels.shape[2]
+    tones = _grounds(pixels, header, settings) if blends(header, settings) else None
     for start in range(0, len(flat), _PIXELS_AT_ONCE):
-        part = slice(start, start + _PIXELS_AT_ONCE)
-        _convert_into(result[part], flat[part], header, settings)
+        stop = min(start + _PIXELS_AT_ONCE, len(flat))
+        ground = None if tones is None else tones[np.arange(start, stop) // page_pixels, None]
+        _convert_into(result[start:stop], flat[start:stop], ground, header, settings)
     return result.reshape(*pixels.shape[:-1], channels)
 
 
-def _convert_into(out: np.ndarray, read: np.ndarray, header: Header, settings: Settings) -> None:
+def _grounds(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarray | None:
+    """Return the tone to lay each page on, or NaN to leave it as it is. None says that all are opaque."""
+    alpha = np.ma.getdata(pixels)[..., header.alpha]
+    if alpha.min() >= full_scale(header):
+        return None
+    if (tone := {"black": 0, "white": 1}.get(settings.transparency, header.ground)) is not None:
+        return np.full(len(pixels), tone, np.float32)
+    tones = grounds(pixels, header).astype(np.float32)
+    for page in np.flatnonzero(~alpha.any(axis=(1, 2))):  # Some programs leave alpha at 0 under a picture.
+        if (pixels[page] != pixels[page, 0, 0]).any():
+            tones[page] = np.nan
+    return tones
+
+
+def _convert_into(
+    out: np.ndarray, read: np.ndarray, ground: np.ndarray | None, header: Header, settings: Settings
+) -> None:
     stored = np.ma.getdata(read)
-    blends = header.alpha is not None and settings.transparency != "ignore"
-    if settings.channels == "keep":
-        wanted = [c for c in range(header.channels) if not blends or c != header.alpha]
-    else:
-        wanted = colour_channels(header)
+    keeps_alpha = settings.channels == "keep" and not blends(header, settings)
+    bands = [c for c in range(header.channels) if keeps_alpha or c != header.alpha]
+    wanted = colour_channels(header) if settings.channels == "rgb" else bands
     values = stored[:, : len(wanted)] if wanted[-1] == len(wanted) - 1 else stored[:, wanted]
     marks = _marks(values, header)
     if np.ma.is_masked(read):
@@ -135,10 +171,10 @@ def _convert_into(out: np.ndarray, read: np.ndarray, header: Header, settings: S
     if holes is not None:
         fill = 0 if isinstance(settings.nodata, str) else settings.nodata
         values = np.where(holes, values.dtype.type(fill), values)
-    if blends:
-        values = _blend(values, stored[:, header.alpha, None], header, settings.transparency)
+    if ground is not None:
+        values = _blend(values, stored[:, header.alpha, None], ground, header)
     if settings.channels == "grey" and len(wanted) > 1:
-        values = _grey(values, header.is_rgb)[:, None]
+        values = _grey(values, header.is_rgb and len(wanted) == 3)[:, None]
     out[:] = _rescale(values, header, settings)
     if holes is not None and isinstance(settings.nodata, str):
         out[holes.any(axis=1)] = np.nan
@@ -161,11 +197,10 @@ def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values if dtype.kind == "f" else np.floor(values + 0.5)).astype(dtype)
 
 
-def _blend(values: np.ndarray, alpha: np.ndarray, header: Header, background: str) -> np.ndarray:
-    opacity = np.nan_to_num(alpha / full_scale(header))
+def _blend(values: np.ndarray, alpha: np.ndarray, ground: np.ndarray, header: Header) -> np.ndarray:
+    opacity = np.where(np.isnan(ground), 1, np.clip(np.nan_to_num(alpha / full_scale(header)), 0, 1))
     blended = values * (1.0 if header.premultiplied else opacity)
-    if background == "white":
-        blended = blended + (1 - opacity) * full_scale(header)
+    blended += (1 - opacity) * (np.nan_to_num(ground) * np.float64(full_scale(header)))
     if values.dtype.kind != "f":
         blended = np.minimum(blended, full_scale(header))
     return _like(blended, values.dtype)

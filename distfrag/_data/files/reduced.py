@@ -10,7 +10,7 @@ from distfrag._data.files.cells import Cells
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import JpegReader
-from distfrag._data.files.pixels import convert, upright
+from distfrag._data.files.pixels import as_set, convert, upright
 from distfrag._data.files.settings import Settings
 
 
@@ -29,7 +29,7 @@ def read_reduced(
     """
     with open_reader(opener, entries, index, settings.axes, data) as reader:
         for header in reader.inspect().headers:
-            header = header if settings.exif else header._replace(orientation=1)
+            header = as_set(header, settings)
             if isinstance(reader, JpegReader) and (header.format, header.bits) == ("JPEG", 8):
                 is_grey = settings.channels == "grey" or not header.is_rgb
                 decoded = header._replace(channels=1, is_rgb=False) if is_grey else header

@@ -53,7 +53,9 @@ def check_settings(**given: Any) -> Settings:
         frame=_frame(given["frame"], size),
         log=bool(given["log"]),
         depth=None if given["depth"] is None else one_of("depth", given["depth"], DEPTHS),
-        transparency=one_of("transparency", given["transparency"], ("ignore", "black", "white")),
+        transparency=one_of(
+            "transparency", given["transparency"], ("auto", "band", "ignore", "black", "white")
+        ),
         nodata=_nodata(given["nodata"]),
         axes=_axes(given["axes"]),
         exif=bool(given["exif"]),

@@ -8,6 +8,7 @@ import numpy as np
 from dask.base import is_dask_collection
 from dask.task_spec import List, Task, TaskRef
 
+from distfrag._data.files.formats.header import are_fills, undeclared_fill
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling, tile_side
@@ -30,12 +31,13 @@ def _checked_tile(values: Any, dtype: np.dtype, core: Region, extent: Region) ->
     if np.ma.is_masked(values):
         valid = ~values.mask.reshape(shape).any(axis=3)
         pixels = np.where(valid[..., None], pixels, dtype.type(0))
-    if dtype.kind == "f" and not (np.isfinite(pixels.min()) and np.isfinite(pixels.max())):
-        first = int(np.argmin(np.isfinite(pixels).all(axis=(1, 2, 3))))
-        fault = "NaN" if np.isnan(pixels[first]).any() else "infinity"
+    fill = undeclared_fill(pixels)
+    if fill or (dtype.kind == "f" and not (np.isfinite(pixels.min()) and np.isfinite(pixels.max()))):
+        first = int(np.argmax((are_fills(pixels) if fill else ~np.isfinite(pixels)).any(axis=(1, 2, 3))))
+        fault = f"{fill:g}" if fill else "NaN" if np.isnan(pixels[first]).any() else "infinity"
         raise InputError(
             f"image {extent.first_image + first} contains {fault}; fill such pixels, "
-            "or mark them as nodata with numpy.ma.masked_invalid"
+            "or mark them as nodata in a masked array, as numpy.ma.masked_invalid does"
         )
     return Tile(pixels, valid, core, extent)
 

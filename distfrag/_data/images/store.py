@@ -134,7 +134,8 @@ def map_names(store: Store) -> list[str]:
 
 
 def reading_of(store: Store) -> dict[str, Any]:
-    """Return the settings that a store's images were read with, `channels` as it was decided."""
-    if store.kind != KIND:
-        return dict(store.settings if store.kind == "patches" else store.notes.get("ingest", {}))
-    return {**store.settings, "channels": store.notes["channels"]}
+    """Return the settings that a store's images were read with, as `auto` was decided."""
+    if store.kind not in (KIND, "patches"):
+        return dict(store.notes.get("ingest", {}))
+    facts = {**store.notes, **store.summary}
+    return {**store.settings, **{name: facts[name] for name in ("channels", "transparency") if name in facts}}

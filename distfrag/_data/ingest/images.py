@@ -58,6 +58,7 @@ class ImagesJob(IngestJob):
 
     def _lay_out(self) -> Layout:
         survey = self._survey
+        survey.settle_transparency(masks_drawings=survey.settings.nodata != "drop")
         if self._is_auto:
             headers = {header for contents in set(survey.contents) for header in contents.headers}
             survey.settings = replace(survey.settings, channels=_own_channels(headers))
@@ -126,7 +127,8 @@ class ImagesJob(IngestJob):
 
     def _write(self, output: Output) -> Summary:
         output.note(channels=self._layout.settings.channels)
-        missing = write_tiles(output, self._layout, self._tiling, self._plan)
+        missing, fills = write_tiles(output, self._layout, self._tiling, self._plan)
+        self._survey.name_fills(fills)
         return {**self.outlook(), "n_tiles": self._tiling.n_blocks, "nodata_pixels": missing}
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import numpy as np
 from distfrag._data.images.windows import Kept
 from distfrag._data.ingest.cutting import Cutter, Patches, join
 from distfrag._data.ingest.layout import Layout
+from distfrag._data.ingest.reading import Fills
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.limits import active_client
@@ -72,16 +74,17 @@ class _Writer:
     resumed: bool
     part_rows: int | None  # If blocks are first cut in parts.
 
-    def cut_part(self, part: Block) -> None:
+    def cut_part(self, part: Block) -> Fills:
         patches = self.arrays["patches"]
         blocks = range(part.start // patches.chunk_rows, (part.stop - 1) // patches.chunk_rows + 1)
         if all(map(self._is_written, blocks)) or self._has_part(part.index):
-            return
+            return {}
         with Cutter(self.layout) as cutter:
             record = self._cut_rows(cutter.cut, part.start, part.stop)._asdict()
         patches.folder.write(self._part_name(part.index), seal(pack_record(record)))
+        return cutter.fills
 
-    def write_run(self, run: Block) -> None:
+    def write_run(self, run: Block) -> Fills:
         rows = self.arrays["patches"].chunk_rows
         with Cutter(self.layout) as cutter:
             cut = cutter.cut if self.kept is None else functools.lru_cache(1)(cutter.cut)
@@ -93,6 +96,7 @@ class _Writer:
                     )
                     for name, values in block._asdict().items():
                         self.arrays[name].write_chunk(index, values)
+        return cutter.fills
 
     def _is_written(self, index: int) -> bool:
         return self.resumed and all(array.has_chunk(index) for array in self.arrays.values())
@@ -139,12 +143,27 @@ def write_patches(
     plan: MemoryPlan,
     *,
     resumed: bool,
-) -> None:
+) -> Fills:
     patches = arrays["patches"]
     part_rows = _part_rows(layout, patches, plan) if kept is None else None
     writer = _Writer(layout, arrays, None if kept is None else Kept(kept), resumed, part_rows)
+    fills: Fills = {}
     if part_rows:
-        run_pass(Source(patches.shape[0], part_rows), writer.cut_part, title="cutting patches", plan=plan)
+        fills = run_pass(
+            Source(patches.shape[0], part_rows),
+            writer.cut_part,
+            operator.or_,
+            title="cutting patches",
+            plan=plan,
+        )
     source = _runs_of_blocks(patches.shape[0], patches.chunk_rows, plan)
     title = "writing patches" if part_rows else "cutting patches"
-    run_pass(source, writer.write_run, title=title, plan=plan, blocks_per_task=1, minor=bool(part_rows))
+    return fills | run_pass(
+        source,
+        writer.write_run,
+        operator.or_,
+        title=title,
+        plan=plan,
+        blocks_per_task=1,
+        minor=bool(part_rows),
+    )

@@ -217,7 +217,7 @@ def _fill(store: Output, survey: Survey, layout: Layout, plan: MemoryPlan) -> Su
         )
     patches = declare_patches(store, n_patches, layout.patch_shape, layout.dtype)
     arrays = {"patches": patches, **declare_origins(store, n_patches, patches.chunk_rows)}
-    write_patches(layout, arrays, kept, plan, resumed=store.resumed)
+    survey.name_fills(write_patches(layout, arrays, kept, plan, resumed=store.resumed))
     return survey.summary(layout, n_patches)
 
 

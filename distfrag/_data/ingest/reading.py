@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from distfrag._data.files.pixels import prepare
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.tiling import Region
 from distfrag._data.ingest.layout import Layout, Run, is_small_picture
+
+Fills: TypeAlias = dict[int, float]  # The undeclared fill value of each file that was seen to have one.
 
 
 def span_shape(header: Header, side: int) -> tuple[int, int]:
@@ -40,6 +42,7 @@ class FileReader:
         self._opener, self._open_file = Opener(layout.entries), ExitStack()
         self._file = -1
         self._held: dict[tuple, Cells] = {}  # Those last asked for.
+        self._fills: Fills = {}
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +50,10 @@ class FileReader:
     def __exit__(self, *_: object) -> None:
         with self._opener:
             self._open_file.close()
+
+    @property
+    def fills(self) -> Fills:
+        return self._fills | {key[0]: cells.fill for key, cells in self._held.items() if cells.fill}
 
     def _blame(self, file: int, error: Exception) -> Exception:
         """Name the file in an error of its decoder, which may be of any kind."""
@@ -66,6 +73,7 @@ class FileReader:
 
     def _cells(self, run: Run, frame: tuple[int, ...] | None) -> Cells:
         if (key := (run.file, run.header, frame)) not in self._held:
+            self._fills = self.fills
             self._held.clear()  # Let go of the last pixels before decoding the next.
             if self._file != run.file:
                 self._open_file.close()

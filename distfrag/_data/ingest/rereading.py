@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from distfrag._data.files.access import Entry, Opener
+from distfrag._data.files.alpha import with_ground
 from distfrag._data.files.cells import Cells
 from distfrag._data.files.failures import printable, reason_for
 from distfrag._data.files.find import find_inputs
@@ -31,7 +32,7 @@ def read_source(origins: Origins, source: int, page: int = 0, *, max_side: int |
     try:
         with Opener([entry]) as opener, open_reader(opener, [entry], 0, settings.axes) as reader:
             header = [each for each in reader.inspect().headers if each.first_page <= page][-1]
-            header = as_read(header, settings)
+            header = with_ground(reader, as_read(header, settings))
             step = -(-max(header.shape) // max_side) if max_side else 1
             pixels = _read_page(reader, header, settings, page - header.first_page, step)
     except Exception as error:  # Decoders raise many kinds.

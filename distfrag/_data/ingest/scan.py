@@ -3,14 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from distfrag._data.files import alpha
 from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
 from distfrag._data.files.cells import Cells
 from distfrag._data.files.failures import HOLES, Failure, reason_for
 from distfrag._data.files.formats import HELD_MEMBER_BYTES, open_reader
-from distfrag._data.files.formats.header import Contents, Header
+from distfrag._data.files.formats.header import Contents, Header, Reader
 from distfrag._data.files.formats.pictures import decode_page, has_header, header_prefix
-from distfrag._data.files.pixels import to_stored
+from distfrag._data.files.pixels import as_set, to_stored
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import is_small_picture
 from distfrag._runtime.blocks import Block, Source
@@ -20,6 +22,7 @@ from distfrag._runtime.passes import gather_pass
 _MOST_FILES_PER_TASK = 4096
 _LEAST_TASKS = 64
 _ROWS_PER_PARQUET_PAGE = 1024  # Arrow's writer looks at the size of a page only so often.
+_Seen = TypeVar("_Seen")
 
 
 def opening_bytes(entries: Sequence[Entry]) -> int:
@@ -44,6 +47,38 @@ def try_decoding(
     """Return why each file's pixels cannot be used, or None if they can."""
     work = functools.partial(_decode_block, entries, contents, settings)
     return _over_files(entries, work, "checking files", plan)
+
+
+def look_at_alpha(
+    entries: Sequence[Entry],
+    contents: Sequence[Contents],
+    settings: Settings,
+    look: Callable[[Reader, Contents], _Seen],
+) -> list[_Seen | None]:
+    """Return what `look` sees in each file. A bad one gives None, and is reported when it is cut."""
+    headers = (header for each in contents for header in each.headers)
+    most = max((alpha.sample_bytes(header) for header in headers), default=0)
+    plan = plan_memory("looking at alpha", task_bytes=most + 2 * opening_bytes(entries))
+    work = functools.partial(_look_at_block, entries, contents, settings, look)
+    return _over_files(entries, work, "looking at alpha", plan)
+
+
+def _look_at_block(
+    entries: Sequence[Entry],
+    contents: Sequence[Contents],
+    settings: Settings,
+    look: Callable[[Reader, Contents], _Seen],
+    block: Block,
+) -> list[_Seen | None]:
+    seen: list[_Seen | None] = [None] * (block.stop - block.start)
+    with Opener(entries) as opener:
+        for index in range(block.start, block.stop):
+            try:
+                with open_reader(opener, entries, index, settings.axes) as reader:
+                    seen[index - block.start] = look(reader, contents[index])
+            except Exception as error:
+                reason_for(error, entries[index].name)  # It raises a fault of the machine or the network.
+    return seen
 
 
 def _over_files(
@@ -111,7 +146,7 @@ def _accept(contents: Contents, settings: Settings, max_pixels: int) -> Contents
 
 def as_read(header: Header, settings: Settings) -> Header:
     """Return a file's own header as the settings change it."""
-    header = header if settings.exif else header._replace(orientation=1)
+    header = as_set(header, settings)
     if settings.resize and settings.resize != header.upright_shape:
         header = header._replace(resized=settings.resize)
     if header.orientation == 1 and not header.resized:

@@ -4,17 +4,21 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
+from distfrag._data.files import alpha
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
-from distfrag._data.files.formats.header import Contents, Header
+from distfrag._data.files.formats.header import Contents, Header, Reader
 from distfrag._data.files.listing import Listing
 from distfrag._data.files.names import suffix_of
 from distfrag._data.files.pixels import (
+    as_set,
+    blends,
     colour_channels,
     count_channels,
     marks_holes,
@@ -23,7 +27,7 @@ from distfrag._data.files.pixels import (
 )
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import Layout, group_runs
-from distfrag._data.ingest.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._data.ingest.scan import look_at_alpha, opening_bytes, scan_headers, try_decoding
 from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
@@ -35,6 +39,9 @@ _BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
 _BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
 _OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
 _MOST_NOTES = 20
+_FILES_TO_JUDGE = 16
+_BAND = "the band that is marked as alpha holds data, and was read as a band (`transparency` decides that)"
+_Seen = TypeVar("_Seen")
 
 _log = logging.getLogger("distfrag")
 
@@ -45,6 +52,7 @@ class Survey:
     def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
         self.settings, self._passed_over = settings, Counter(listing.passed_over)
         self._listing_notes, self._pages = listing.notes, listing.pages
+        self._is_settled = False
         self.bad = dict(listing.bad)
         self.entries = listing.entries
         scanned = scan_headers(self.entries, settings, max_pixels)
@@ -95,7 +103,55 @@ class Survey:
         reasons = try_decoding(self.entries, self.contents, self.settings, self.plan_memory())
         return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
 
+    def settle_transparency(self, *, masks_drawings: bool) -> None:
+        """Decide `auto` once for the whole collection, by a sample of the files that have alpha."""
+        kinds = {each for each in set(self.contents) if any(h.alpha is not None for h in each.headers)}
+        if self._is_settled or self.settings.transparency != "auto" or not kinds:
+            return
+        self._is_settled = True
+        files = [index for index, contents in enumerate(self.contents) if contents in kinds]
+        judged = files[:: -(-len(files) // _FILES_TO_JUDGE)]
+        roles = dict(zip(judged, self._look_at(judged, alpha.role), strict=True))
+        counts = Counter(filter(None, roles.values()))
+        # A translucent picture among others is no reason to look for bands in them all, but a raster is.
+        formats = {self.contents[index].headers[0].format for index, role in roles.items() if role == "data"}
+        is_data = 2 * counts["data"] > counts.total() and len(files) == len(self.entries)
+        is_on_map = any(each.headers[0].placement.transform for each in kinds)
+        is_mask = not counts["drawing"] + counts["data"] and (
+            is_on_map or (counts["mask"] and self.settings.nodata != "fail")
+        )
+        if is_data or formats & {"TIFF", "JPEG2000"}:
+            self.settings = settings = replace(self.settings, transparency="band")
+            changed = {
+                each: Contents(
+                    tuple(as_set(header, settings) for header in each.headers), (*each.notes, _BAND)
+                )
+                for each in kinds
+            }
+            self.contents = [changed.get(each, each) for each in self.contents]
+        elif is_mask or masks_drawings:
+            self.settings = replace(self.settings, transparency="ignore")
+        else:
+            large = [
+                index for index in files if any(map(alpha.is_judged_in_part, self.contents[index].headers))
+            ]
+            for index, contents in zip(large, self._look_at(large, alpha.with_grounds), strict=True):
+                self.contents[index] = contents or self.contents[index]
+
+    def _look_at(self, files: list[int], look: Callable[[Reader, Contents], _Seen]) -> list[_Seen | None]:
+        entries, contents = [self.entries[i] for i in files], [self.contents[i] for i in files]
+        return look_at_alpha(entries, contents, self.settings, look)
+
+    def name_fills(self, fills: Mapping[int, float]) -> None:
+        """Note the values near the largest float that were found in these files."""
+        for file, fill in sorted(fills.items()):
+            note = f"pixels of {fill:g} were taken for nodata, though the file does not declare that value"
+            if note not in self._listing_notes:
+                _log.warning("%s: %s", printable(self.entries[file].name), note)
+            self._listing_notes.setdefault(note, []).append(self.entries[file].name)
+
     def lay_out(self) -> Layout:
+        self.settle_transparency(masks_drawings=self.settings.nodata != "fail")
         if not self.entries:
             name, (_, reason, cure) = min(self.bad.items())
             raise InputError(
@@ -187,6 +243,7 @@ class Survey:
             "patch_bytes": n_patches * math.prod(layout.patch_shape) * layout.dtype.itemsize,
             "formats": dict(sorted(formats.items())),
             "depths": dict(sorted(depths.items())),
+            **({"transparency": self.settings.transparency} if self._is_settled else {}),
             "too_small": layout.too_small,
             "nodata_patches": layout.n_chosen - n_patches,
             "passed_over": dict(sorted(self._passed_over.items())),
@@ -208,15 +265,17 @@ class Survey:
     def _notes(self, header: Header, has_integers: bool) -> Iterator[str]:
         settings, n_colours = self.settings, len(colour_channels(header))
         if header.alpha is not None:
-            if settings.transparency != "ignore":
-                yield f"transparent pixels were laid on {settings.transparency}"
+            if blends(header, settings):
+                ground = {"auto": "white, or on a tone that the outline lacks"}.get(settings.transparency)
+                yield f"transparent pixels were laid on {ground or settings.transparency}"
             elif masks_by_alpha(header, settings):
                 yield "wholly transparent pixels were taken for nodata"
             elif settings.channels != "keep":
                 yield "alpha was left out (`transparency` blends it, and `nodata='drop'` masks by it)"
-        if settings.channels != "keep" and header.channels > n_colours + (header.alpha is not None):
+        n_bands = header.channels - (header.alpha is not None)
+        if settings.channels == "rgb" and n_bands > n_colours:
             yield "bands beyond red, green and blue were left out (`channels='keep'` stores them)"
-        if settings.channels == "grey" and n_colours > 1 and not header.is_rgb:
+        if settings.channels == "grey" and n_bands > (3 if header.is_rgb else 1):
             yield "bands were averaged (`channels='keep'` stores them)"
         if header.orientation != 1:
             yield "turned upright by the orientation tag (`exif=False` ignores it)"

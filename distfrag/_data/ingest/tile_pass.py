@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from distfrag._data.images.store import TiledArray
 from distfrag._data.images.tiling import Tiling, tile_side
 from distfrag._data.ingest.layout import Layout, Run
 from distfrag._data.ingest.patch_passes import blocks_per_task
-from distfrag._data.ingest.reading import RegionReader, span_shape
+from distfrag._data.ingest.reading import Fills, RegionReader, span_shape
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
@@ -56,11 +55,11 @@ class _Writer:
     valid: TiledArray | None
     resumed: bool
 
-    def __call__(self, task: Block) -> int:
-        """Write a run of blocks, and return how many of their pixels have no data."""
+    def __call__(self, task: Block) -> tuple[int, Fills]:
+        """Write a run of blocks. Return how many of their pixels have no data, and the fills among them."""
         blocks = sorted(range(*self.edges[task.index : task.index + 2]), key=self.spans.first_block)
         with RegionReader(self.layout, self.tiling.side) as reader:
-            return sum(self._write_block(reader, index) for index in blocks)
+            return sum(self._write_block(reader, index) for index in blocks), reader.fills
 
     def _write_block(self, reader: RegionReader, index: int) -> int:
         regions = self.tiling.regions(index)
@@ -78,8 +77,12 @@ class _Writer:
         return sum(mask.size - int(np.count_nonzero(mask)) for mask in masks)
 
 
-def write_tiles(output: Output, layout: Layout, tiling: Tiling, plan: MemoryPlan) -> int:
-    """Write all pixels and their mask, and return the number that have no data."""
+def _add(first: tuple[int, Fills], second: tuple[int, Fills]) -> tuple[int, Fills]:
+    return first[0] + second[0], first[1] | second[1]
+
+
+def write_tiles(output: Output, layout: Layout, tiling: Tiling, plan: MemoryPlan) -> tuple[int, Fills]:
+    """Write all pixels and their mask. Return the number that have no data, and the fills among them."""
     pixels = TiledArray.declare(output, "pixels", tiling, layout.dtype, layout.n_channels)
     has_mask = any(may_have_holes(header, layout.settings) for header in layout.kinds)
     valid = TiledArray.declare(output, "valid", tiling, bool) if has_mask else None
@@ -87,4 +90,4 @@ def write_tiles(output: Output, layout: Layout, tiling: Tiling, plan: MemoryPlan
     edges = [*spans.runs(plan), tiling.n_blocks]
     writer = _Writer(layout, tiling, spans, edges, pixels, valid, output.resumed)
     tasks = Source(len(edges) - 1, 1)
-    return run_pass(tasks, writer, operator.add, title="writing tiles", plan=plan, blocks_per_task=1)
+    return run_pass(tasks, writer, _add, title="writing tiles", plan=plan, blocks_per_task=1)

@@ -94,6 +94,10 @@ def pixel_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize < 4 else dtype.newbyteorder("=")
 
 
+def full_scale(header: Header) -> int:
+    return {"u": 2**header.bits - 1, "i": 2 ** (header.bits - 1) - 1, "f": 1}[header.dtype[0]]
+
+
 def as_pixels(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "b":
         return values * np.uint8(255)

@@ -158,7 +158,9 @@ def _ome_axes(image: Mapping[str, Any]) -> list[dict[str, str]]:
     systems: dict[object, list] = {
         system["name"]: system["axes"] for system in image.get("coordinateSystems", ())
     }
-    target: object = [*image["datasets"][0].get("coordinateTransformations", ()), {}][0].get("output")
+    target = next(
+        (step.get("output") for step in image["datasets"][0].get("coordinateTransformations", ())), None
+    )
     name = target.get("name") if isinstance(target, Mapping) else target
     axes = systems.get(name) or next(iter(systems.values()), None) or image.get("axes", "tczyx")
     return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
