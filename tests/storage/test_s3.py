@@ -224,10 +224,11 @@ def test_a_missing_bucket_or_key_gets_one_line(s3, bucket, scene, monkeypatch):
     assert not s3.exists("absent")
     with pytest.raises(InputError, match="there is no store at"):
         distfrag.open_patches(f"{bucket}/p.zarr")
+    s3.pipe_file(f"{bucket}/p.zarr/zarr.json", b"{}", ACL="private")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     s3fs.S3FileSystem.clear_instance_cache()
-    with pytest.raises(InputError, match="Unable to locate credentials"):
+    with pytest.raises(InputError, match="no credentials were found, and it is not public"):
         distfrag.open_patches(f"{bucket}/p.zarr")
     s3fs.S3FileSystem.clear_instance_cache()
 

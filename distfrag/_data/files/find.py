@@ -276,12 +276,13 @@ class _Finder(Collector):
         with open_path(table.path, table.size) as file:
             cells = ImageColumn(file)
             column, others = cells.choose(wanted, lambda cell: identify(io.BytesIO(cell)) in IMAGE_FORMATS)
+            members = list(cells.members(column))
         if others:
             note = f"other columns of images were left out: {', '.join(others)} (FILE::NAME reads one)"
             self.listing.notes[note].append(table.name)
         return {
             member: Entry(table.path, size, table.version, "parquet", member, row)
-            for member, row, size in cells.members(column)
+            for member, row, size in members
         }
 
     def _add_archive(self, archive: Entry, real: str, container: str) -> None:
