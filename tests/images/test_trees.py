@@ -76,7 +76,7 @@ def test_folders_patterns_and_lists(root):
 
 def test_numbers_sort_by_value_and_all_else_as_text():
     names = ["a-1.png", "a.png", "a0.png", "a01.png", "a1.png", "a2/9", "a2/10", "a10/1", "a_1", "b"]
-    assert sorted(names[::-1], key=natural_key) == names
+    assert sorted(set(names), key=natural_key) == names
 
 
 def test_a_listing_is_read_as_html(server):  # noqa: F811

@@ -60,7 +60,7 @@ class PatchMaps:
     def __init__(self, store: Store, name: str) -> None:
         origins = Origins.of(store)
         self._grid = origins.reading
-        if not (name in store and origins.are_placed and origins.has_images) or "size" not in self._grid:
+        if not (name in store and origins.are_placed) or "size" not in self._grid:
             raise InputError(
                 f"{store} does not place its rows in images, so it has no maps; export its labels"
             )

@@ -52,8 +52,8 @@ class Origins:
 
     @property
     def are_placed(self) -> bool:
-        """Whether each row stands for a window, with a top and a left, and not for a whole image."""
-        return "top" in self.columns
+        """Whether each row stands for a window of one of those images, and not for a whole one."""
+        return self.has_images and "top" in self.columns
 
     @property
     def images(self) -> Sources:
