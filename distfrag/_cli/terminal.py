@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from distfrag._runtime.memory import format_bytes
+from distfrag._runtime.options import Summary
 from distfrag._runtime.progress import shown_on
 
 _LONGEST_LIST = 10
@@ -51,7 +52,7 @@ def showing_progress(spell: Callable[[str], str]) -> Iterator[None]:
         log.setLevel(level)
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     if isinstance(value, Mapping):
@@ -63,7 +64,7 @@ def _brief(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-def print_job_script(summary: Mapping[str, Any]) -> None:
+def print_job_script(summary: Summary) -> None:
     """Print the script alone on stdout, so that it can be saved."""
     print(
         f"{summary['jobs']} {summary['kind']} job(s) like this would start {summary['workers']} worker(s), "

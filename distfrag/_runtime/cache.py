@@ -15,7 +15,7 @@ from distfrag._runtime.limits import running_client
 
 
 @dataclass
-class _Shelf:
+class _Contents:
     """Entries, and by rank the room that is reserved for each key."""
 
     entries: dict[Hashable, Any] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class _Shelf:
                 self.used[lower] -= size
 
 
-_shelves: dict[str, _Shelf] = {}
+_contents_by_job: dict[str, _Contents] = {}
 _lock = threading.Lock()
 
 
@@ -43,33 +43,35 @@ class JobCache:
     budget: int
 
     def get(self, key: Hashable) -> Any:
-        shelf = _shelves.get(self.token)
-        return None if shelf is None else shelf.entries.get(key)
+        contents = _contents_by_job.get(self.token)
+        return None if contents is None else contents.entries.get(key)
 
     def take(self, key: Hashable) -> Any:
         """Remove and return an entry that the task will change. Its room stays reserved."""
-        shelf = _shelves.get(self.token)
-        return None if shelf is None else shelf.entries.pop(key, None)
+        contents = _contents_by_job.get(self.token)
+        return None if contents is None else contents.entries.pop(key, None)
 
-    def put(self, key: Hashable, value: Any, size: int, rank: int = 0) -> bool:
+    def put(self, key: Hashable, value: object, size: int, rank: int = 0) -> bool:
         """Keep a value of `size` bytes if there is room, and say whether there was.
 
         Entries of a lower `rank` give way to it. A key always comes with the same rank.
         """
         with _lock:
-            shelf = _shelves.get(self.token) or _shelves.setdefault(self.token, _Shelf())
-            sizes = shelf.sizes.setdefault(rank, {})
+            contents = _contents_by_job.get(self.token) or _contents_by_job.setdefault(
+                self.token, _Contents()
+            )
+            sizes = contents.sizes.setdefault(rank, {})
             if growth := size - sizes.get(key, 0):
-                if growth + sum(used for each, used in shelf.used.items() if each >= rank) > self.budget:
+                if growth + sum(used for each, used in contents.used.items() if each >= rank) > self.budget:
                     return False
-                shelf.make_room(rank, self.budget - growth)
-            shelf.entries[key], sizes[key] = value, size
-            shelf.used[rank] += growth
+                contents.make_room(rank, self.budget - growth)
+            contents.entries[key], sizes[key] = value, size
+            contents.used[rank] += growth
             return True
 
 
 def _drop(token: str) -> None:
-    _shelves.pop(token, None)
+    _contents_by_job.pop(token, None)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from distfrag._runtime.errors import InputError, respell
 from distfrag._runtime.job import Job, run_job
@@ -48,7 +47,7 @@ class Chain(Job):
             raise
 
 
-def _moved(summary: Summary, directory: Directory) -> dict[str, Any]:
+def _moved(summary: Summary, directory: Directory) -> Summary:
     """Give the path that a stage's file will have, and not that of its draft."""
     if "path" not in summary:
         return summary

@@ -8,7 +8,11 @@ import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+    from threadpoolctl import ThreadpoolController
 
 _ABANDONED_SECONDS = 60.0
 
@@ -21,7 +25,7 @@ class Workers(Protocol):
     expected_workers: int
     timeout: float  # For how long there may be no worker.
 
-    def start(self) -> Any:
+    def start(self) -> "Client":
         """Return the client once there is a worker."""
 
 
@@ -73,7 +77,7 @@ def _in_worker_task() -> bool:
     return worker is not None and getattr(worker.thread_state, "key", None) is not None
 
 
-def active_client() -> Any:
+def active_client() -> "Client | None":
     """Return the `distributed.Client` to compute on, or None. A task never waits on its own cluster.
 
     The first call starts the workers that `resources` asked for, so call it only when there is work.
@@ -87,7 +91,7 @@ def has_workers() -> bool:
     return not _in_worker_task() and (current_limits().pool is not None or running_client() is not None)
 
 
-def running_client() -> Any:
+def running_client() -> "Client | None":
     """As `active_client`, but None if the workers have not been started."""
     if "distributed" not in sys.modules or _in_worker_task() or not current_limits().uses_client:
         return None
@@ -115,11 +119,11 @@ def stop_if_abandoned() -> None:
             raise Reschedule  # Not an error, in case the task is wanted again by now.
 
 
-def _runs_any(name: str, dask_worker: Any) -> bool:
+def _runs_any(name: str, dask_worker: "Worker") -> bool:
     return any(name in str(task.key) for task in dask_worker.state.executing)
 
 
-def await_abandoned(client: Any, name: str) -> None:
+def await_abandoned(client: "Client", name: str) -> None:
     """Wait until no worker runs a cancelled task with `name` in its key, so that no write comes late."""
     deadline = time.monotonic() + _ABANDONED_SECONDS
     with contextlib.suppress(Exception):  # The error that led here matters more.
@@ -128,7 +132,7 @@ def await_abandoned(client: Any, name: str) -> None:
 
 
 @functools.cache
-def _blas_controller() -> Any:
+def _blas_controller() -> "ThreadpoolController":
     import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be found.)
     from threadpoolctl import ThreadpoolController
 

@@ -4,14 +4,13 @@ Run i of `items` is ``items[offsets[i]:offsets[i + 1]]``. Sorted runs are stored
 split into byte planes, so that the store's entropy coder sees one kind of byte at a time.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 Arrays = dict[str, np.ndarray]
 
 
-def offsets_of(sizes: Any) -> np.ndarray:
+def offsets_of(sizes: ArrayLike) -> np.ndarray:
     """Return where each of several runs starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
@@ -30,7 +29,7 @@ def to_planes(numbers: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(wide.view(np.uint8).reshape(-1, numbers.itemsize)[:, :n_planes].T)
 
 
-def from_planes(planes: np.ndarray, dtype: Any = np.int64) -> np.ndarray:
+def from_planes(planes: np.ndarray, dtype: DTypeLike = np.int64) -> np.ndarray:
     numbers = np.zeros(planes.shape[1], dtype)
     for place, plane in enumerate(planes):
         numbers |= plane.astype(dtype) << 8 * place

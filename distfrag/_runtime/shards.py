@@ -17,13 +17,16 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
 from distfrag._runtime.memory import PROCESS_BYTES, format_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
 
 WAIT_SECONDS = 600.0  # For workers that are queued or lost, unless the cluster has a time-out of its own.
 GRACE_SECONDS = 60.0  # For workers that nobody has announced.
@@ -58,17 +61,17 @@ class _Question(NamedTuple):
     add: bool
 
 
-def _held_by(worker: Any) -> dict[str, _Held]:
+def _held_by(worker: "Worker") -> dict[str, _Held]:
     return vars(worker).setdefault("_distfrag_shards", {})
 
 
-def _release(loop: str, dask_worker: Any) -> None:
+def _release(loop: str, dask_worker: "Worker") -> None:
     if held := _held_by(dask_worker).pop(loop, None):
         held.pool.shutdown(wait=False, cancel_futures=True)
 
 
 async def _build(
-    loop: str, index: int, make: Callable[..., Shard], data: tuple[Any, ...], dask_worker: Any
+    loop: str, index: int, make: Callable[..., Shard], data: tuple[Any, ...], dask_worker: "Worker"
 ) -> None:
     loops = _held_by(dask_worker)
     if loop not in loops:
@@ -83,7 +86,7 @@ def _answer_one(shard: Shard, lock: threading.Lock, question: _Question) -> Any:
         return getattr(shard, question.method)(*question.arguments)
 
 
-async def _answer(question: _Question, dask_worker: Any) -> tuple[list[int], Any]:
+async def _answer(question: _Question, dask_worker: "Worker") -> tuple[list[int], Any]:
     """Return which shards this worker could ask, and their answers, or the sum of them."""
     held, mine = _held_by(dask_worker).get(question.loop), question.places.get(dask_worker.address, [])
     if held is None:
@@ -94,7 +97,7 @@ async def _answer(question: _Question, dask_worker: Any) -> tuple[list[int], Any
     return ready, [sum(answers)] if question.add and answers else answers
 
 
-def _keep(loop: str, places: dict[str, list[int]], dask_worker: Any) -> list[int]:
+def _keep(loop: str, places: dict[str, list[int]], dask_worker: "Worker") -> list[int]:
     """Drop the shards that now belong elsewhere, and return the others."""
     held = _held_by(dask_worker).get(loop)
     if held is None:
@@ -109,7 +112,7 @@ def room_of(worker: dict[str, Any]) -> float:
     return max(0.0, _USABLE_SHARE * limit - PROCESS_BYTES) if limit else float("inf")
 
 
-def workers_of(client: Any) -> dict[str, dict[str, Any]]:
+def workers_of(client: "Client") -> dict[str, dict[str, Any]]:
     return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
 
 
@@ -136,7 +139,7 @@ class Shards:
 
     def __init__(
         self,
-        client: Any,
+        client: "Client",
         make: Callable[..., Shard],
         data: Callable[[int], tuple[Any, ...]],
         *,

@@ -6,14 +6,18 @@ import itertools
 import operator
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from dask.task_spec import Alias, DataNode, Task, TaskRef
+from numpy.typing import ArrayLike
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.arrays import ChunkedArray
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 Graph: TypeAlias = tuple[dict[Any, Any], list[TaskRef]]
 
@@ -114,7 +118,7 @@ def _pick_in(pick: Callable[[T, np.ndarray], T], wanted: np.ndarray, block: Bloc
 
 def take(
     source: Source,
-    indices: Any,
+    indices: ArrayLike,
     join: Callable[[list[T]], T] = np.concatenate,  # type: ignore[assignment]
     pick: Callable[[T, np.ndarray], T] = operator.getitem,  # type: ignore[assignment]
 ) -> T:
@@ -135,7 +139,7 @@ def _read_block(source: Source, block_id: Any = None) -> Any:
     return source.read(block_id[0])
 
 
-def as_dask(source: Source, row_shape: tuple[int, ...], meta: Any) -> Any:
+def as_dask(source: Source, row_shape: tuple[int, ...], meta: Any) -> "da.Array":
     """Return blocks that are arrays like `meta`, or of that dtype, as one lazy array."""
     import dask
     import dask.array as da
@@ -153,6 +157,6 @@ def as_dask(source: Source, row_shape: tuple[int, ...], meta: Any) -> Any:
     return da.Array({**graph, **aliases}, name, chunks, meta=meta)
 
 
-def lazy_array(array: ChunkedArray) -> Any:
+def lazy_array(array: ChunkedArray) -> "da.Array":
     """Return a stored array as a Dask array that checks each chunk as it reads it."""
     return as_dask(chunks_of(array), array.shape[1:], array.numpy_dtype)

@@ -10,7 +10,7 @@ import io
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from distfrag._runtime.progress import Progress
 from distfrag._runtime.ragged import pick_runs
 from distfrag._runtime.sources import Computed, gather
 from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+
+if TYPE_CHECKING:
+    import dask.dataframe
+    import pandas
 
 SUFFIXES = (".csv", ".parquet", ".pq")
 _BLOCKS_AT_ONCE = 4
@@ -126,7 +130,7 @@ def write_table(table: Source, file: IO[bytes], suffix: str) -> int:
     return _write_csv(table, file) if suffix == ".csv" else _write_parquet(table, file)
 
 
-def _frame_of(table: Source, index: int) -> Any:
+def _frame_of(table: Source, index: int) -> "pandas.DataFrame":
     import pandas as pd
     import pyarrow as pa
 
@@ -135,7 +139,7 @@ def _frame_of(table: Source, index: int) -> Any:
     return frame.set_axis(frame.index + index * table.block_rows)
 
 
-def lazy_frame(table: Source) -> Any:
+def lazy_frame(table: Source) -> "dask.dataframe.DataFrame":
     """Return a table as a Dask data frame, one block a partition."""
     import dask.dataframe as dd
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike, DTypeLike
 
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.fragments.codebook import Codebook, Record, join_records
@@ -96,7 +97,7 @@ class FragmentCode:
         parts = [blocks.read(index) for index in range(blocks.n_blocks)]
         return scipy.sparse.vstack(parts or [scipy.sparse.csr_matrix((0, self.n_fragments))], format="csr")
 
-    def take(self, indices: Any) -> "FragmentCode":
+    def take(self, indices: ArrayLike) -> "FragmentCode":
         """Return the code of the patches with these numbers, in memory."""
         rows = np.atleast_1d(indices)
         if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
@@ -116,7 +117,7 @@ class FragmentCode:
         """Return a source whose blocks are (offsets int64, labels int32), sorted within each set."""
         return Mapped(self.records, _labels)
 
-    def _map(self, function: Callable[[Record], np.ndarray], shape: tuple[int, ...], dtype: Any) -> Any:
+    def _map(self, function: Callable[[Record], np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         blocks = Mapped(self.records, function)
         if not self.records.in_memory:
             return as_dask(blocks, shape, dtype)

@@ -23,7 +23,7 @@ def job_settings(options: FragmentOptions) -> Settings:
     if options.distortion is not None and options.alpha is not None:
         raise InputError("`distortion` and `alpha` both set the error limit; give one of them")
     distortion = 0.1 if options.distortion is None else options.distortion
-    return check_settings(**options.recorded() | {"distortion": distortion})
+    return check_settings(**dataclasses.replace(options, distortion=distortion).recorded())
 
 
 class FragmentJob(Job):

@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distfrag._methods.fragments.loop_log import Log
 from distfrag._methods.fragments.loop_pixels import (
@@ -93,12 +94,12 @@ class Merged:
     distortion: float
 
 
-def _state_bytes(shape: tuple[int, int, int], dtype: Any) -> int:
+def _state_bytes(shape: tuple[int, int, int], dtype: DTypeLike) -> int:
     narrow = np.dtype(dtype).itemsize == 1 and 255**2 * shape[0] * shape[2] < 2**31
     return state_bytes(*shape, np.int32 if narrow else np.float64, dtype)
 
 
-def _client_for(shape: tuple[int, int, int], dtype: Any, shard: bool | None) -> Any:
+def _client_for(shape: tuple[int, int, int], dtype: DTypeLike, shard: bool | None) -> Any:
     """Return the client whose workers are to hold the loop's state, or None for this process."""
     if shard is None:
         fits = loop_bytes(shape, dtype) + math.prod(shape) * np.dtype(dtype).itemsize <= spare_bytes()
@@ -118,7 +119,11 @@ def _client_for(shape: tuple[int, int, int], dtype: Any, shard: bool | None) -> 
 
 
 def loop_bytes(
-    shape: tuple[int, int, int], dtype: Any, *, max_merges: int | None = None, shard: bool | None = False
+    shape: tuple[int, int, int],
+    dtype: DTypeLike,
+    *,
+    max_merges: int | None = None,
+    shard: bool | None = False,
 ) -> int:
     """Return the memory that the loop needs on this machine, beside a sample (n, pixels, channels)."""
     n, pixels, channels = shape

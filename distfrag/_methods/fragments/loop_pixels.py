@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distfrag._methods.fragments.kernels.merge_bitsets import list_pixels, share_in_bitsets, tally_bitsets
 from distfrag._methods.fragments.kernels.merge_lists import (
@@ -18,7 +19,7 @@ from distfrag._methods.fragments.kernels.merge_lists import (
 )
 from distfrag._methods.fragments.kernels.merge_values import (
     BLOCK,
-    CODE_ERROR,
+    ROUNDING_ERROR,
     STEPS,
     Values,
     fill_rows,
@@ -53,7 +54,7 @@ class Scale:
 
 
 def scale_of(sample: np.ndarray, alpha: float) -> Scale:
-    """Choose the narrowest exact moments and the finest safe codes, or refuse the sample."""
+    """Choose the narrowest exact moments and the finest safe quantising, or refuse the sample."""
     n, _, channels = sample.shape
     low, high = sample.min().item(), sample.max().item()
     if sample.dtype.kind == "f":
@@ -73,16 +74,16 @@ def scale_of(sample: np.ndarray, alpha: float) -> Scale:
         moment_type, finest = np.int32 if squares < 2**31 else np.float64, 0.5
     alpha = min(alpha, 10 * _LARGEST_FLOAT**2)  # No error comes near that.
     unit = max(math.sqrt(alpha * channels), finest)
-    trusted = max(0.0, 65535 - CODE_ERROR - float(high - low) * STEPS / unit)
+    trusted = max(0.0, 65535 - ROUNDING_ERROR - float(high - low) * STEPS / unit)
     return Scale(sample.dtype, moment_type, alpha, low, unit, trusted)
 
 
-def content_type(sample_type: Any) -> np.dtype:
+def content_type(sample_type: DTypeLike) -> np.dtype:
     dtype = np.dtype(sample_type)
     return np.dtype(np.float64) if dtype.kind == "f" else dtype.newbyteorder("=")
 
 
-def state_bytes(n: int, pixels: int, channels: int, moment_type: Any, sample_type: Any) -> int:
+def state_bytes(n: int, pixels: int, channels: int, moment_type: DTypeLike, sample_type: DTypeLike) -> int:
     """Return the most memory that `Pixels` needs."""
     content_bytes = content_type(sample_type).itemsize
     rows = (channels + 1) * np.dtype(moment_type).itemsize + 2 * channels
@@ -148,19 +149,19 @@ class Pixels:
     def _switch_to_lists(self) -> None:
         start, pixels = self._supports()
         self.bits = self.bits[:0].copy()
-        entries, channels = len(pixels) + LANES, self.values.codes.shape[2]
+        entries, channels = len(pixels) + LANES, self.values.quantised.shape[2]
         self.lists = Lists(
             start,
             pixels,
             first=np.zeros(self.n_pixels, np.int64),
             length=np.zeros(self.n_pixels, np.int64),
             owner=np.zeros(entries, np.uint32),
-            codes=np.zeros((channels, entries), np.int16),
+            quantised=np.zeros((channels, entries), np.int16),
             reach=np.zeros(entries, np.uint32),
             marks=np.zeros(self.n_pixels, np.uint8),
             found=np.zeros(self.n_pixels + 1, np.uint32),
         )
-        fill_lists(self.table, self.values.codes, self.lists, start.copy())
+        fill_lists(self.table, self.values.quantised, self.lists, start.copy())
 
     def reserve(self, merges: int) -> int:
         """Make room for at least one more merge and at most this many. Return how many."""
@@ -196,13 +197,13 @@ class Pixels:
         """
         counts = np.zeros(len(others) + (0 if coming < 0 else self.n_fragments), np.int32)
         counts[: len(others)] = [self.share(pivot, other) for other in others]
-        bounds, codes = counts[len(others) :], self.values.codes
+        bounds, quantised = counts[len(others) :], self.values.quantised
         if coming < 0:
             return counts
         if self.lists is None:
-            tally_bitsets(self.table, codes, self.bits, coming, bounds)
+            tally_bitsets(self.table, quantised, self.bits, coming, bounds)
         else:
-            tally_lists(self.table, codes, self.lists, coming, 0, 1, np.empty(SCRATCH, np.uint32), bounds)
+            tally_lists(self.table, quantised, self.lists, coming, 0, 1, np.empty(SCRATCH, np.uint32), bounds)
         return counts
 
     def contents(self) -> Contents:
@@ -210,7 +211,7 @@ class Pixels:
         self._final = self._final or self._supports()
         self.lists, self.bits = None, self.bits[:0].copy()
         (start, held), scale = self._final, self.scale
-        sizes, channels = self.table.size[: self.n_fragments], self.values.codes.shape[2]
+        sizes, channels = self.table.size[: self.n_fragments], self.values.quantised.shape[2]
         pixels, errors = np.empty(sizes.sum(), np.int32), np.zeros(self.n_pixels)
         values = np.empty((len(pixels), channels), content_type(scale.sample_type))
         above_low = values.view(f"u{values.itemsize}") if scale.whole else values

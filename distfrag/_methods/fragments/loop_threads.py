@@ -62,7 +62,7 @@ class OnThreads:
         scratch, counts = self._scratch, self._counts
         self._in_parts(
             lambda part: tally_lists(
-                table, values.codes, lists, pivot, part, parts, scratch[part], counts[part]
+                table, values.quantised, lists, pivot, part, parts, scratch[part], counts[part]
             ),
             parts,
         )

@@ -7,13 +7,16 @@ counts for this one, and most decisions take a single round.
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distfrag._methods.fragments.loop_log import Log
 from distfrag._methods.fragments.loop_pixels import Contents, Pixels, Scale, state_bytes
 from distfrag._runtime.shards import Shards, workers_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SHARD_BYTES = 100_000_000  # Small enough to fill workers evenly, and to spread over those that come late.
 _LEADERS = 6
@@ -78,7 +81,7 @@ class OnWorkers:
 
 
 @contextlib.contextmanager
-def on_workers(client: Any, sample: np.ndarray, scale: Scale, log: Log) -> Iterator[OnWorkers]:
+def on_workers(client: "Client", sample: np.ndarray, scale: Scale, log: Log) -> Iterator[OnWorkers]:
     n, pixels, channels = sample.shape
     threads = max(1, sum(worker["nthreads"] for worker in workers_of(client).values()))
     per_thread = -(

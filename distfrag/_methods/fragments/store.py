@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -87,7 +86,7 @@ def peak_value(dtype: str, totals: Totals) -> float:
     )
 
 
-def _summary(output: Output, model: Model, totals: Totals) -> dict[str, Any]:
+def _summary(output: Output, model: Model, totals: Totals) -> Summary:
     output.note(totals=totals._asdict())
     codebook, n = model.codebook, int(totals.n_patches)
     distortion, peak = totals.squared_error / (n * codebook.n_values), peak_value(codebook.dtype, totals)
@@ -123,7 +122,7 @@ def _code_block(coder: Coder, array: StoredArray, copy_origins: CopyBlock, block
     return totals
 
 
-def write_assignment(output: Output, model: Model, coder: Coder, rows: Rows) -> dict[str, Any]:
+def write_assignment(output: Output, model: Model, coder: Coder, rows: Rows) -> Summary:
     """Code the rows into the store, skipping the blocks that it has. Return its summary."""
     plan = coder.plan(rows)
     work = functools.partial(_code_block, coder, *_begin(output, model, rows, rows.origins))

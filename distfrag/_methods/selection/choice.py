@@ -58,7 +58,7 @@ def _candidates(models: Iterable[Any], *kinds: type) -> list[Any]:
     return found
 
 
-def _scale(name: str, value: Any) -> float:
+def _scale(name: str, value: object) -> float:
     scale = real_number(name, value, positive=True)
     if not 1e-150 < scale < 1e150:
         raise InputError(f"the square of {name}={scale} is beyond float64; give one on the scale of the data")

@@ -28,11 +28,11 @@ class Tuning:
     error: float
 
     @classmethod
-    def of(cls, n: int, level: float, total: float, largest: float) -> "Tuning":
+    def of(cls, n: int, surprise: float, total: float, largest: float) -> "Tuning":
         """Tune from bounds on the trace and top eigenvalue of the offsets' second moments."""
-        rate = math.sqrt(2 * level / n) / math.sqrt(largest)
-        error = math.sqrt(total / n) + math.sqrt(2 * largest * level / n)
-        return cls(rate, (largest / (2 * total * level)) ** 0.25, error)
+        rate = math.sqrt(2 * surprise / n) / math.sqrt(largest)
+        error = math.sqrt(total / n) + math.sqrt(2 * largest * surprise / n)
+        return cls(rate, (largest / (2 * total * surprise)) ** 0.25, error)
 
     def widths(self, norms: np.ndarray) -> np.ndarray:
         return self.rate * self.smoothing * norms

@@ -25,7 +25,7 @@ from distfrag._methods.statistics.offsets import (
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan, plan_memory
-from distfrag._runtime.parameters import one_of, real_number, seed_from, whole_number
+from distfrag._runtime.parameters import RandomState, one_of, real_number, seed_from, whole_number
 
 _METHODS = ("thresholded", "directional")
 
@@ -61,24 +61,24 @@ class RobustMean:
     certificate: float | None
 
 
-def pilot_groups(level: float) -> int:
-    return math.ceil(3.5 * level)
+def pilot_groups(surprise: float) -> int:
+    return math.ceil(3.5 * surprise)
 
 
 def pilot_radius(n: int, n_groups: int, total: float) -> float:
     return 4.1 * math.sqrt(total / (n // n_groups))
 
 
-def plug_in_scales(offsets: Offsets, level: float, seed: int, floor: float = 0.0) -> tuple[float, float]:
+def plug_in_scales(offsets: Offsets, surprise: float, seed: int, floor: float = 0.0) -> tuple[float, float]:
     """Estimate the total and the largest variance. The latter is at least `floor` times the former."""
-    total, length = clipped_variance(offsets, math.ceil(level))
+    total, length = clipped_variance(offsets, math.ceil(surprise))
     if total == 0 or floor >= 1:
         return total, floor * total
     largest, _ = top_moment(offsets, functools.partial(shrinkage, length), seed)
     return total, max(largest, floor * total)
 
 
-def _given_scales(total: Any, largest: Any) -> tuple[float, float] | None:
+def _given_scales(total: object, largest: object) -> tuple[float, float] | None:
     if total is None:
         if largest is not None:
             raise InputError("max_variance needs total_variance too; give both, or neither to estimate them")
@@ -116,7 +116,7 @@ def robust_mean(
     total_variance: float | None = None,
     max_variance: float | None = None,
     refine: int = 0,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> RobustMean:
     """Estimate the mean of heavy-tailed rows about as well as that of Gaussian ones.
 
@@ -155,7 +155,7 @@ def robust_mean(
     >>> result.proven, bool(np.linalg.norm(result.mean) < result.radius)
     (True, True)
     """
-    method, level = one_of("method", method, _METHODS), log_inverse(delta)
+    method, surprise = one_of("method", method, _METHODS), log_inverse(delta)
     refine, seed = whole_number("refine", refine, least=0), seed_from(random_state)
     if refine and method != "directional":
         raise InputError("refine applies only to the directional method; choose that, or leave refine at 0")
@@ -164,30 +164,30 @@ def robust_mean(
 
     pilot = averaged = Selection()
     if given:
-        pilot, averaged, level = Selection(0, 2), Selection(1, 2), level + math.log(2)
-        if rows.n_rows < (needed := 2 * pilot_groups(level) - 1):
+        pilot, averaged, surprise = Selection(0, 2), Selection(1, 2), surprise + math.log(2)
+        if rows.n_rows < (needed := 2 * pilot_groups(surprise) - 1):
             raise InputError(
                 f"a proven radius at delta = {delta:g} needs at least {needed} rows, not {rows.n_rows}; "
                 "use more rows or a larger delta, or leave the variances out"
             )
     n_pilot = pilot.count(rows.n_rows)
-    n_groups = min(n_pilot, pilot_groups(level))
+    n_groups = min(n_pilot, pilot_groups(surprise))
     plan = _plan(rows, n_groups, refine)
 
     with single_threaded_blas:
         offsets = Offsets(rows, averaged, pilot_centre(rows, pilot, n_groups, plan), plan)
         # Without a floor under the largest variance, thresholding cuts skewed data too short.
-        floor = 4 / level if method == "thresholded" else 0.0
-        total, largest = given or plug_in_scales(offsets, level, seed, floor)
+        floor = 4 / surprise if method == "thresholded" else 0.0
+        total, largest = given or plug_in_scales(offsets, surprise, seed, floor)
         bias = pilot_radius(n_pilot, n_groups, total)
         shift, radius = np.zeros(rows.n_values), 0.0
         certificate = 0.0 if method == "directional" else None
         if largest > 0 and method == "thresholded":
-            shift = thresholded.mean_offset(offsets, thresholded.threshold(offsets.n, level, largest))
-            radius = thresholded.radius(offsets.n, level, total, largest, bias)
+            shift = thresholded.mean_offset(offsets, thresholded.threshold(offsets.n, surprise, largest))
+            radius = thresholded.radius(offsets.n, surprise, total, largest, bias)
         elif largest > 0:
             extra = bias * bias if given else 0.0  # Estimated scales are already about the pilot centre.
-            tuning = directional.Tuning.of(offsets.n, level, total + extra, largest + extra)
+            tuning = directional.Tuning.of(offsets.n, surprise, total + extra, largest + extra)
             start = directional.linearise(offsets, tuning, keep_longest=refine > 0)
             shift = directional.refine(offsets, tuning, start, refine, seed) if refine else start.offset
             certificate = start.certificate + float(np.linalg.norm(shift - start.offset))

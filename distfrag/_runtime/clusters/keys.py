@@ -7,11 +7,14 @@ import datetime
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+if TYPE_CHECKING:
+    from distributed import Security
 
 
 def write_key(path: Path) -> None:
@@ -31,7 +34,7 @@ def write_key(path: Path) -> None:
         file.write(certificate.public_bytes(pem))
 
 
-def security_with(path: Path) -> Any:
+def security_with(path: Path) -> "Security":
     """Return Dask's settings for a scheduler and a client that use this key."""
     from distributed import Security
 

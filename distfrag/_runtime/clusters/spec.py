@@ -8,7 +8,7 @@ import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.utils import parse_bytes
 
@@ -16,6 +16,9 @@ from distfrag._runtime.clusters.batch_systems import SYSTEMS, BatchSystem
 from distfrag._runtime.clusters.pool import DEFAULT_TIMEOUT
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import PROCESS_BYTES, format_bytes
+
+if TYPE_CHECKING:
+    from dask_jobqueue.core import Job
 
 _DEFAULTS = {
     "walltime": "30m",
@@ -60,7 +63,7 @@ class ClusterSpec:
         name = re.sub(r"[^\w%.-]+", "_", stand_in[1].replace('"', ""))  # It may hold the job's name.
         return _one_word(f"{self.job_options['log_directory']}/{name}")
 
-    def job(self, scheduler: str, name: str, key: Path | None) -> Any:
+    def job(self, scheduler: str, name: str, key: Path | None) -> "Job":
         """Return dask-jobqueue's job, not yet submitted."""
         options = dict(self.job_options)
         if key is not None:

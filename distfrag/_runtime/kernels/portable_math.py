@@ -5,9 +5,9 @@ IEEE's four operations, in a fixed order, and err by about one unit in the last 
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
 from distfrag._runtime.kernels.simd import convert, lane_sum, load, splat
@@ -68,7 +68,7 @@ def _take_exps(values: np.ndarray, less: float) -> None:
         values[i] = (power - less) + power * excess
 
 
-def log(values: Any) -> np.ndarray:
+def log(values: ArrayLike) -> np.ndarray:
     """Return the logs of finite values. Those below `TINY` count as `TINY`, so that 0 log 0 is 0."""
     logs = np.array(values, np.float64, order="C")
     _take_logs(logs.reshape(-1))
@@ -81,14 +81,14 @@ def log1p(value: float) -> float:
     return value if rounded == 1 else float(log(rounded)) * value / (rounded - 1)
 
 
-def exp(values: Any) -> np.ndarray:
+def exp(values: ArrayLike) -> np.ndarray:
     """Return the exponentials of values up to 709. Those that would be subnormal are 0."""
     results = np.array(values, np.float64, order="C")
     _take_exps(results.reshape(-1), 0.0)
     return results
 
 
-def expm1(values: Any) -> np.ndarray:
+def expm1(values: ArrayLike) -> np.ndarray:
     """Return exp(values) - 1, with all its digits near 0."""
     results = np.array(values, np.float64, order="C")
     _take_exps(results.reshape(-1), 1.0)

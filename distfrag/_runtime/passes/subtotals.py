@@ -43,7 +43,7 @@ class SharedTree:
         self._merge, self._lock = merge, threading.Lock()
         self._halves: dict[tuple[int, int], Any] = {}
 
-    def add(self, number: int, total: Any) -> None:
+    def add(self, number: int, total: object) -> None:
         first, n_runs = number, 1
         while True:
             with self._lock:

@@ -20,6 +20,7 @@ import google_crc32c
 import imagecodecs
 import numcodecs
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.stores.folder import Folder
@@ -40,7 +41,7 @@ _ZSTD_LEVEL = 3
 _PROBES = 8
 
 
-def rows_per_block(row_shape: tuple[int, ...], dtype: Any) -> int:
+def rows_per_block(row_shape: tuple[int, ...], dtype: DTypeLike) -> int:
     """Return the rows in a block. Stores and passes share this rule, so a block is one chunk."""
     row_bytes = max(1, math.prod(row_shape) * np.dtype(dtype).itemsize)
     return max(1, min(_MAX_BLOCK_ROWS, BLOCK_BYTES // row_bytes))
@@ -72,7 +73,7 @@ def read_sealed(folder: Folder, name: str) -> memoryview:
     return memoryview(content)[:-4]
 
 
-def pack_record(record: Mapping[str, Any]) -> bytes:
+def pack_record(record: Mapping[str, ArrayLike]) -> bytes:
     """Return named arrays as the bytes of an .npz file."""
     arrays: dict[str, Any] = {name: np.asarray(value) for name, value in record.items()}
     if any(array.dtype.hasobject for array in arrays.values()):
@@ -131,7 +132,7 @@ class ChunkedArray(ABC):
             whole[index * self.chunk_rows : (index + 1) * self.chunk_rows] = self.read_chunk(index)
         return whole
 
-    def take(self, indices: Any) -> np.ndarray:
+    def take(self, indices: ArrayLike) -> np.ndarray:
         """Return some rows, reading in this process only the chunks that hold them."""
         chunks, offsets = np.divmod(np.asarray(indices, np.int64), self.chunk_rows)
         rows = np.empty((len(chunks), *self.shape[1:]), self.numpy_dtype)
@@ -219,7 +220,7 @@ class StoredArray(ChunkedArray):
             raise StoreError(f"{path} belongs to another array; {REMAKE}") from None
         return chunk[: self._rows_in(index)]
 
-    def write_chunk(self, index: int, rows: Any) -> None:
+    def write_chunk(self, index: int, rows: ArrayLike) -> None:
         chunk = np.ascontiguousarray(rows, self.numpy_dtype)
         expected = (self._rows_in(index), *self.shape[1:])
         if chunk.shape != expected:
@@ -236,7 +237,7 @@ class StoredArray(ChunkedArray):
     def read_record(self, index: int) -> Record:
         return unpack_record(self.read_chunk(index)[0])
 
-    def write_record(self, index: int, record: Mapping[str, Any]) -> None:
+    def write_record(self, index: int, record: Mapping[str, ArrayLike]) -> None:
         self.write_chunk(index, np.array([pack_record(record)], object))
 
     def describe(self) -> dict[str, Any]:

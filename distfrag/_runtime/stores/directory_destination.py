@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.options import Summary
@@ -40,7 +39,7 @@ class DirectoryDestination(Destination):
         self,
         location: Location,
         stores: Sequence[str],
-        work: Mapping[str, Any],
+        work: Mapping[str, object],
         *,
         overwrite: bool,
         reads: Sequence[Location | Store] = (),

@@ -5,7 +5,6 @@ import json
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.options import Summary
@@ -53,7 +52,7 @@ class FolderDestination(Destination):
     def __init__(
         self,
         location: Location,
-        work: Mapping[str, Any],
+        work: Mapping[str, object],
         *,
         overwrite: bool,
         reads: Sequence[Location | Store] = (),

@@ -3,10 +3,12 @@
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.arrays import (
     RECORD,
     ROOT,
@@ -46,7 +48,7 @@ class Output(Store):
             raise RuntimeError(f"{self} is finished and cannot be written")
         self._claim.check()
 
-    def _write_root(self, **extra: Any) -> None:
+    def _write_root(self, **extra: object) -> None:
         self._check_claim()
         root = {"zarr_format": 3, "node_type": "group", "attributes": {"distfrag": self.manifest()}, **extra}
         self.folder.write(ROOT, json.dumps(root, indent=1).encode())
@@ -56,7 +58,7 @@ class Output(Store):
         self._check_claim()
         return not (set(self.folder.names()) - {ROOT, WORK} or (self.folder / CHECKPOINTS).names())
 
-    def note(self, **decisions: Any) -> None:
+    def note(self, **decisions: object) -> None:
         """Record decisions that a resumed job must keep, such as the size of an automatic sample."""
         self.notes.update(plain(decisions))
         self._write_root()
@@ -66,7 +68,12 @@ class Output(Store):
         self.note(**{ABANDONED: True})
 
     def declare(
-        self, name: str, shape: Sequence[int], dtype: Any, dims: Sequence[str], chunk_rows: int | None = None
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        dims: Sequence[str],
+        chunk_rows: int | None = None,
     ) -> StoredArray:
         """Add an array, or find it again when resuming. Each of its chunks is one task's to write."""
         shape = tuple(map(int, shape))
@@ -90,21 +97,21 @@ class Output(Store):
             self._write_root()
         return array
 
-    def put(self, name: str, values: Any, dims: Sequence[str]) -> None:
+    def put(self, name: str, values: ArrayLike, dims: Sequence[str]) -> None:
         """Write a whole array of numbers or strings from the driver."""
         values = np.asarray(values)
         array = self.declare(name, values.shape, TEXT if values.dtype.kind in "OUT" else values.dtype, dims)
         for index in range(array.n_chunks):
             array.write_chunk(index, values[index * array.chunk_rows : (index + 1) * array.chunk_rows])
 
-    def save_checkpoint(self, name: str, **arrays: Any) -> None:
+    def save_checkpoint(self, name: str, **arrays: ArrayLike) -> None:
         """Keep state for a resume. It replaces the last one of that name and goes when the store is done."""
         self._check_claim()
         self.folder.write(f"{CHECKPOINTS}/{name}", seal(pack_record(arrays)))
 
     def finish(
-        self, summary: Mapping[str, Any], read_checksums: ChecksumReader = read_own_checksums
-    ) -> dict[str, Any]:
+        self, summary: Mapping[str, object], read_checksums: ChecksumReader = read_own_checksums
+    ) -> Summary:
         """Mark the store complete and return its summary, with this job's `seconds` added.
 
         Array metadata is written only now, so other Zarr readers never see a half-filled array.

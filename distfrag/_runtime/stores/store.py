@@ -20,12 +20,12 @@ CHECKPOINTS = f"{WORK}/checkpoints"
 _log = logging.getLogger("distfrag")
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """Return a value as JSON would give it back, NumPy numbers and tuples included."""
     return json.loads(json.dumps(value, default=lambda other: other.tolist(), allow_nan=False))
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """Return a short fingerprint of arrays and JSON values."""
     hasher = hashlib.sha256()
     for part in parts:

@@ -56,7 +56,7 @@ def require_store_or_nothing(folder: Folder) -> dict[str, Any] | None:
     return manifest
 
 
-def _give_up(folder: Folder, claim: Claim, kind: str, more: Sequence[str] = (), **notes: Any) -> set[str]:
+def _give_up(folder: Folder, claim: Claim, kind: str, more: Sequence[str] = (), **notes: object) -> set[str]:
     """Mark a store as worthless, with the arrays that it has and `more` as its own. Return their names."""
     names = set((find_manifest(folder) or {}).get("arrays", {})).intersection(folder.names()).union(more)
     arrays = {name: StoredArray(folder, name, (0,), "uint8", ("none",), 1) for name in sorted(names)}
@@ -97,8 +97,8 @@ class StoreDestination(Destination):
         location: Location,
         kind: str,
         *,
-        settings: Mapping[str, Any],
-        inputs: Mapping[str, Any],
+        settings: Mapping[str, object],
+        inputs: Mapping[str, object],
         overwrite: bool = False,
         reads: Sequence[Location | Store] = (),
     ) -> None:

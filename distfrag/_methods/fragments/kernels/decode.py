@@ -3,8 +3,6 @@
 The codebook is laid out as in `pack`: `starts`, `positions` and `contents`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from distfrag._runtime.kernels.jit import lean_kernel
@@ -12,14 +10,14 @@ from distfrag._runtime.kernels.jit import lean_kernel
 
 @lean_kernel
 def paste(
-    offsets: Any,
-    labels: Any,
-    starts: Any,
-    positions: Any,
-    contents: Any,
-    private: Any,
-    covered: Any,
-    rows: Any,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    contents: np.ndarray,
+    private: np.ndarray,
+    covered: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
     """Fill rows (n, values) with their fragments' contents, and the gaps with `private` values in order.
 
@@ -41,7 +39,13 @@ def paste(
 
 @lean_kernel
 def total_error(
-    rows: Any, offsets: Any, labels: Any, starts: Any, positions: Any, contents: Any, scale: float
+    rows: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    contents: np.ndarray,
+    scale: float,
 ) -> float:
     """Return the sum of each value's squared error r, or if scale > 0 of (1 - exp(-scale r)) / scale."""
     total = 0.0
@@ -57,7 +61,14 @@ def total_error(
 
 @lean_kernel
 def add_residuals(
-    rows: Any, offsets: Any, labels: Any, starts: Any, positions: Any, contents: Any, scale: float, sums: Any
+    rows: np.ndarray,
+    offsets: np.ndarray,
+    labels: np.ndarray,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    contents: np.ndarray,
+    scale: float,
+    sums: np.ndarray,
 ) -> None:
     """Add each value's residual e = value - content, weighted by exp(-scale e^2), into `sums`.
 

@@ -1,11 +1,11 @@
 """The merge loop while supports are large: each is a bitset, and candidates are tried one by one.
 
 A candidate is dropped as soon as a bound shows that it cannot beat the best so far: first its size,
-then the size of its overlap with the pivot, then that overlap less the pixels that the codes have
-ruled out so far, 32 at a time. The few that remain are counted exactly, and even then the codes
+then the size of its overlap with the pivot, then that overlap less the pixels that the quantised have
+ruled out so far, 32 at a time. The few that remain are counted exactly, and even then the quantised
 settle all but the pixels within a few percent of the limit.
 
-`bits` is uint32 (fragments, words), with an even number of words, a word to each block of codes,
+`bits` is uint32 (fragments, words), with an even number of words, a word to each block of quantised,
 and spare rows at the end so that a vector load never leaves it.
 """
 
@@ -39,7 +39,7 @@ from distfrag._runtime.kernels.simd import (
     splat,
 )
 
-# Squared differences of codes are kept to their high 16 bits.
+# Squared differences of quantised values are kept to their high 16 bits.
 _UNIT = STEPS**2 / 65536
 _SATURATED = 16383
 _LAST = np.uint64(1 << 32)
@@ -76,7 +76,7 @@ def _outer_gauge(channels: int, weight_a: float, weight_b: float) -> Gauge:
 @inline
 def _inner_gauge(values: Values, weight_a: float, weight_b: float) -> Gauge:
     """Return a gauge within whose reach every pixel fits, unless its difference has wrapped."""
-    channels = values.codes.shape[2]
+    channels = values.quantised.shape[2]
     factor, margin = code_margin(channels)
     each = _UNIT / 64 / factor * (weight_a + weight_b) / (weight_a * weight_b)
     rounding = each * (weight_a + weight_b) * 16 * channels / values.unit**2 if values.whole else 0.0
@@ -85,20 +85,20 @@ def _inner_gauge(values: Values, weight_a: float, weight_b: float) -> Gauge:
 
 
 @inline
-def _distances(codes: ndarray, at_a: int, at_b: int) -> Any:
-    difference = load(codes, at_a, 32) - load(codes, at_b, 32)
+def _distances(quantised: ndarray, at_a: int, at_b: int) -> Any:
+    difference = load(quantised, at_a, 32) - load(quantised, at_b, 32)
     total = high_square(difference)
-    for offset in range(BLOCK, BLOCK * codes.shape[2], BLOCK):
-        difference = load(codes, at_a + offset, 32) - load(codes, at_b + offset, 32)
+    for offset in range(BLOCK, BLOCK * quantised.shape[2], BLOCK):
+        difference = load(quantised, at_a + offset, 32) - load(quantised, at_b + offset, 32)
         total = minimum(total, splat(np.int16(_SATURATED), 32)) + high_square(difference)
     return total
 
 
 @inline
-def _reach(codes: ndarray, at_a: int, at_b: int, gauge: Gauge) -> Any:
+def _reach(quantised: ndarray, at_a: int, at_b: int, gauge: Gauge) -> Any:
     slack = splat(np.uint16(63), 32)
-    from_a = (convert(load(codes, at_a, 32), np.uint16) & slack) * gauge[0]
-    from_b = (convert(load(codes, at_b, 32), np.uint16) & slack) * gauge[1]
+    from_a = (convert(load(quantised, at_a, 32), np.uint16) & slack) * gauge[0]
+    from_b = (convert(load(quantised, at_b, 32), np.uint16) & slack) * gauge[1]
     return convert(shifted_right(from_a + from_b, gauge[2]), np.int16) + gauge[3]
 
 
@@ -120,14 +120,14 @@ def _overlap(bits: ndarray, a: int, b: int) -> int:
 
 
 @inline
-def _upper_bound(table: Table, codes: ndarray, bits: ndarray, a: int, b: int, needed: int) -> int:
+def _upper_bound(table: Table, quantised: ndarray, bits: ndarray, a: int, b: int, needed: int) -> int:
     """Bound the pixels that a and b share, giving up once the bound is under `needed`."""
     bound = _overlap(bits, a, b)
     if bound < needed:
         return bound
-    gauge = _outer_gauge(codes.shape[2], table.weight[a], table.weight[b])
-    stride = BLOCK * codes.shape[2]
-    start_a, start_b = table.row[a] * codes.shape[1] * stride, table.row[b] * codes.shape[1] * stride
+    gauge = _outer_gauge(quantised.shape[2], table.weight[a], table.weight[b])
+    stride = BLOCK * quantised.shape[2]
+    start_a, start_b = table.row[a] * quantised.shape[1] * stride, table.row[b] * quantised.shape[1] * stride
     coming = _common_words(bits, a, b, 0)
     for first in range(0, bits.shape[1], 32):
         words = coming
@@ -137,9 +137,9 @@ def _upper_bound(table: Table, codes: ndarray, bits: ndarray, a: int, b: int, ne
             words &= words - np.uint64(1)
             at_a, at_b = start_a + word * stride, start_b + word * stride
             for _ in range(2):  # Two to one, as the next 32 words may have more in common than these.
-                prefetch(codes, start_b + (first + 32 + lowest_bit(ahead | _LAST)) * stride)
+                prefetch(quantised, start_b + (first + 32 + lowest_bit(ahead | _LAST)) * stride)
                 ahead &= ahead - np.uint64(1)
-            near = at_most(_distances(codes, at_a, at_b), _reach(codes, at_a, at_b, gauge))
+            near = at_most(_distances(quantised, at_a, at_b), _reach(quantised, at_a, at_b, gauge))
             both = bits[np.uint64(a), np.uint64(word)] & bits[np.uint64(b), np.uint64(word)]
             bound -= count_bits(np.uint64(both) & ~near)
             if bound < needed:
@@ -152,21 +152,27 @@ def share_in_bitsets(
     table: Table, values: Values, bits: ndarray, a: int, b: int, merge: bool | np.bool
 ) -> int:
     """Count the pixels that a and b share, and if `merge` give them to a new fragment."""
-    codes, row_a, row_b = values.codes, table.row[a], table.row[b]
+    quantised, row_a, row_b = values.quantised, table.row[a], table.row[b]
     weight_a, weight_b = float(table.weight[a]), float(table.weight[b])
-    outer, inner = _outer_gauge(codes.shape[2], weight_a, weight_b), _inner_gauge(values, weight_a, weight_b)
+    outer, inner = (
+        _outer_gauge(quantised.shape[2], weight_a, weight_b),
+        _inner_gauge(values, weight_a, weight_b),
+    )
     trusted = splat(np.int16(min(_SATURATED, values.trusted**2 // 65536) - 1), 32)
-    stride, count = BLOCK * codes.shape[2], 0
+    stride, count = BLOCK * quantised.shape[2], 0
     for first in range(0, bits.shape[1], 32):
         words = _common_words(bits, a, b, first)
         while words:
             word = first + lowest_bit(words)
             words &= words - np.uint64(1)
-            at_a, at_b = (row_a * codes.shape[1] + word) * stride, (row_b * codes.shape[1] + word) * stride
-            distances = _distances(codes, at_a, at_b)
+            at_a, at_b = (
+                (row_a * quantised.shape[1] + word) * stride,
+                (row_b * quantised.shape[1] + word) * stride,
+            )
+            distances = _distances(quantised, at_a, at_b)
             shared = np.uint64(bits[a, word] & bits[b, word])
-            shared &= at_most(distances, _reach(codes, at_a, at_b, outer))
-            unsure = shared & ~at_most(distances, minimum(_reach(codes, at_a, at_b, inner), trusted))
+            shared &= at_most(distances, _reach(quantised, at_a, at_b, outer))
+            unsure = shared & ~at_most(distances, minimum(_reach(quantised, at_a, at_b, inner), trusted))
             while unsure:
                 lane = lowest_bit(unsure)
                 unsure &= unsure - np.uint64(1)
@@ -205,7 +211,7 @@ def search_bitsets(
         needed = int((rival + weight + 2) / beta - 1e-6) + 1
         if table.size[other] < needed:
             continue
-        bound = _upper_bound(table, values.codes, bits, pivot, other, needed)
+        bound = _upper_bound(table, values.quantised, bits, pivot, other, needed)
         if bound >= needed and gain_of(beta, bound, weight) > best_gain:
             count = share_in_bitsets(table, values, bits, pivot, other, np.bool_(False))
             if beats(gain_of(beta, count, weight), other, best_gain, best):
@@ -215,10 +221,10 @@ def search_bitsets(
 
 
 @lean_kernel
-def tally_bitsets(table: Table, codes: ndarray, bits: ndarray, pivot: int, counts: ndarray) -> None:
+def tally_bitsets(table: Table, quantised: ndarray, bits: ndarray, pivot: int, counts: ndarray) -> None:
     """Add to each fragment's count an upper bound on the pixels that it shares with the pivot."""
     for other in range(table.n_fragments[0]):
-        counts[other] += _upper_bound(table, codes, bits, pivot, other, 1)
+        counts[other] += _upper_bound(table, quantised, bits, pivot, other, 1)
 
 
 @lean_kernel

@@ -102,7 +102,7 @@ def decide_in_lists(
         pivot = next_pivot(ledger.worth)
         if pivot < 0:
             return
-        tally_lists(table, values.codes, lists, pivot, np.int64(0), np.int64(1), scratch, counts)
+        tally_lists(table, values.quantised, lists, pivot, np.int64(0), np.int64(1), scratch, counts)
         _, partner, shared = settle_lists(table, values, lists, pivot, ledger.beta, counts)
         record(ledger, pivot, partner, shared)
         if partner >= 0:

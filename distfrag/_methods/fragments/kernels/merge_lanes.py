@@ -1,20 +1,18 @@
 """Vector operations that only the merge loop needs, as generic LLVM like those of `simd`."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 
-from distfrag._runtime.kernels.simd import Vector, address_of, intrinsic
+from distfrag._runtime.kernels.simd import Context, Lowering, Signature, Values, Vector, address_of, intrinsic
 
 
 @intrinsic
-def high_square(_: Any, vector: Any) -> Any:
+def high_square(_: object, vector: Vector) -> Lowering:
     """Square int16 lanes and keep the high 16 bits of each."""
     if not (isinstance(vector, Vector) and vector.dtype == types.int16):
         return None
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         wide = builder.sext(args[0], ir.VectorType(ir.IntType(32), vector.lanes))
         high = builder.lshr(builder.mul(wide, wide), ir.Constant(wide.type, [16] * vector.lanes))
         return builder.trunc(high, args[0].type)
@@ -23,7 +21,7 @@ def high_square(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def shifted_right(_: Any, vector: Any, places: Any) -> Any:
+def shifted_right(_: object, vector: Vector, places: Vector) -> Lowering:
     """Shift unsigned lanes to the right."""
     if not (isinstance(vector, Vector) and vector == places and not vector.dtype.signed):
         return None
@@ -31,7 +29,7 @@ def shifted_right(_: Any, vector: Any, places: Any) -> Any:
 
 
 @intrinsic
-def as_floats(_: Any, vector: Any) -> Any:
+def as_floats(_: object, vector: Vector) -> Lowering:
     """Read the bits of uint32 lanes as float32."""
     if not (isinstance(vector, Vector) and vector.dtype == types.uint32):
         return None
@@ -42,12 +40,12 @@ def as_floats(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def word_pair(_: Any, words: Any, start: Any, pair: Any) -> Any:
+def word_pair(_: object, words: types.Array, start: types.Type, pair: types.Type) -> Lowering:
     """Return words.flat[start + 2 pair] and the next uint32 as one uint64."""
     if not (isinstance(words, types.Array) and words.layout == "C" and words.dtype == types.uint32):
         return None
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         first = address_of(context, builder, words, args[0], args[1])
         pairs = builder.bitcast(first, ir.IntType(64).as_pointer())
         return builder.load(builder.gep(pairs, [args[2]]), align=4)

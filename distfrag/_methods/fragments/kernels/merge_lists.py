@@ -1,7 +1,7 @@
 """The merge loop once supports are small: each pixel lists the fragments that hold it.
 
 A search then reads only the lists of the pivot's own pixels, 32 entries at a time, and adds one to
-the count of each fragment that the codes do not rule out. Those counts are upper bounds that are
+the count of each fragment that the quantised do not rule out. Those counts are upper bounds that are
 rarely more than 2% too high, so only the leading candidate or two are counted exactly.
 """
 
@@ -50,7 +50,7 @@ class Lists(NamedTuple):
 
     Fragment j holds ``pixels[start[j]:][:size[j]]``, in rising order. Pixel s is held by the
     ``length[s]`` entries from ``first[s]`` on, in any order. An entry has an `owner`, a copy of
-    its `codes` (channels, entries) and a `reach`. `marks` (all zero) and `found` are scratch.
+    its `quantised` (channels, entries) and a `reach`. `marks` (all zero) and `found` are scratch.
     """
 
     start: ndarray
@@ -58,7 +58,7 @@ class Lists(NamedTuple):
     first: ndarray
     length: ndarray
     owner: ndarray
-    codes: ndarray
+    quantised: ndarray
     reach: ndarray
     marks: ndarray
     found: ndarray
@@ -78,14 +78,14 @@ def _high_half(number: float) -> np.int64:
 
 @inline
 def _set_entry(
-    table: Table, codes: ndarray, lists: Lists, entry: int, fragment: int, pixel: int | np.int64
+    table: Table, quantised: ndarray, lists: Lists, entry: int, fragment: int, pixel: int | np.int64
 ) -> None:
     """Fill an entry. Its reach packs two short floats: the slack of all members, and 1 / weight."""
     row, weight = table.row[fragment], table.weight[fragment]
     lists.owner[entry] = fragment
-    for channel in range(codes.shape[2]):
-        lists.codes[channel, entry] = codes[row, pixel >> 5, channel, pixel & 31]
-    slack = _slack_of(codes[row, pixel >> 5, 0, pixel & 31], weight)
+    for channel in range(quantised.shape[2]):
+        lists.quantised[channel, entry] = quantised[row, pixel >> 5, channel, pixel & 31]
+    slack = _slack_of(quantised[row, pixel >> 5, 0, pixel & 31], weight)
     lists.reach[entry] = _high_half(slack) << 16 | _high_half(1 / weight)
 
 
@@ -100,7 +100,7 @@ def _find_entry(lists: Lists, pixel: int | np.int64, fragment: int) -> int:
 
 
 @lean_kernel
-def fill_lists(table: Table, codes: ndarray, lists: Lists, cursor: ndarray) -> None:
+def fill_lists(table: Table, quantised: ndarray, lists: Lists, cursor: ndarray) -> None:
     """Lay out and fill the pixels' lists from the fragments' supports. `cursor` is a copy of `start`."""
     for pixel in lists.pixels:
         lists.length[pixel] += 1
@@ -114,7 +114,7 @@ def fill_lists(table: Table, codes: ndarray, lists: Lists, cursor: ndarray) -> N
             at, end = cursor[fragment], lists.start[fragment] + table.size[fragment]
             while at < end and lists.pixels[at] < stop:
                 pixel = lists.pixels[at]
-                _set_entry(table, codes, lists, lists.first[pixel] + lists.length[pixel], fragment, pixel)
+                _set_entry(table, quantised, lists, lists.first[pixel] + lists.length[pixel], fragment, pixel)
                 lists.length[pixel] += 1
                 at += 1
             cursor[fragment] = at
@@ -149,7 +149,7 @@ def _count_passed(owner: ndarray, scratch: ndarray, filled: int, counts: ndarray
 @lean_kernel
 def tally_lists(
     table: Table,
-    codes: ndarray,
+    quantised: ndarray,
     lists: Lists,
     pivot: int,
     part: int | np.int64,
@@ -161,7 +161,7 @@ def tally_lists(
 
     `scratch` is uint32 (SCRATCH,).
     """
-    channels, entries = lists.codes.shape
+    channels, entries = lists.quantised.shape
     row, weight, size = table.row[pivot], table.weight[pivot], table.size[pivot]
     factor, margin = code_margin(channels)
     share, shrink = splat(np.float32(1 / weight), 32), splat(np.float32(0.9999 / factor), 32)
@@ -171,24 +171,24 @@ def tally_lists(
         pixel = lists.pixels[np.uint64(at)]
         ahead = lists.first[lists.pixels[np.uint64(min(at + _AHEAD, stop - 1))]]
         later = lists.pixels[np.uint64(min(at + 2 * _AHEAD, stop - 1))]
-        prefetch(codes, code_index(codes, row, later))
+        prefetch(quantised, code_index(quantised, row, later))
         prefetch(lists.first, later)
         prefetch(lists.length, later)
-        own = codes[row, pixel >> 5, 0, pixel & 31]
+        own = quantised[row, pixel >> 5, 0, pixel & 31]
         slack = splat(np.float32(_slack_of(own, weight)), 32)
         end = lists.first[pixel] + lists.length[pixel]
         for entry in range(lists.first[pixel], end, LANES):
-            prefetch(lists.codes, ahead)
+            prefetch(lists.quantised, ahead)
             prefetch(lists.reach, ahead)
             prefetch(lists.reach, ahead + 16)
             prefetch(lists.owner, ahead)
             prefetch(lists.owner, ahead + 16)
             ahead += LANES
-            difference = convert(load(lists.codes, entry, 32) - splat(own, 32), np.float32)
+            difference = convert(load(lists.quantised, entry, 32) - splat(own, 32), np.float32)
             distance = difference * difference
             for channel in range(1, channels):
-                mean = splat(codes[row, pixel >> 5, channel, pixel & 31], 32)
-                difference = convert(load(lists.codes, channel * entries + entry, 32) - mean, np.float32)
+                mean = splat(quantised[row, pixel >> 5, channel, pixel & 31], 32)
+                difference = convert(load(lists.quantised, channel * entries + entry, 32) - mean, np.float32)
                 distance = multiply_add(difference, difference, distance)
             packed = load(lists.reach, entry, 32)
             shares = as_floats(packed * splat(np.uint32(65536), 32)) + share
@@ -223,18 +223,18 @@ def _merge_found(table: Table, values: Values, lists: Lists, a: int, b: int, cou
     for i in range(count):
         pixel = np.int64(found[i])
         coming = found[min(i + _AHEAD, count - 1)]
-        prefetch(values.codes, code_index(values.codes, table.row[a], coming))
+        prefetch(values.quantised, code_index(values.quantised, table.row[a], coming))
         for entry in range(lists.first[coming], lists.first[coming] + min(lists.length[coming], 256), 16):
             prefetch(lists.owner, entry)
         lists.marks[pixel] = 0
         lists.pixels[lists.start[new] + i] = pixel
         absorb(values, table.row[a], table.row[b], pixel, float(table.weight[a]), float(table.weight[b]))
-        _set_entry(table, values.codes, lists, _find_entry(lists, pixel, a), new, pixel)
+        _set_entry(table, values.quantised, lists, _find_entry(lists, pixel, a), new, pixel)
         lists.length[pixel] -= 1
         gap, last = _find_entry(lists, pixel, b), lists.first[pixel] + lists.length[pixel]
         lists.owner[gap], lists.reach[gap] = lists.owner[last], lists.reach[last]
-        for channel in range(len(lists.codes)):
-            lists.codes[channel, gap] = lists.codes[channel, last]
+        for channel in range(len(lists.quantised)):
+            lists.quantised[channel, gap] = lists.quantised[channel, last]
 
 
 @lean_kernel

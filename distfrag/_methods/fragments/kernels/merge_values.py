@@ -1,4 +1,4 @@
-"""The merge loop's exact statistics, and the 16-bit codes that stand in for them in searches.
+"""The merge loop's exact statistics, and the 16-bit quantised values that stand in for them in searches.
 
 Fragment j lives in the row of the patch that first gave it up: a merge puts the new fragment in
 the slots that its pivot leaves, so n rows hold every fragment.
@@ -11,7 +11,7 @@ weights w and slacks u can merge only if
 which is the exact test but for the rounding of integer contents. A code holds both sides of that in
 16 bits. Its low 6 bits are the slack in 64ths of a squared `unit`, and the code as a whole is within
 32.5 of the mean, at `STEPS` steps a unit, modulo 2^16. Wrapping can only shorten a difference, so
-the codes never rule out a pair that fits, whatever the range of the data.
+the quantised never rule out a pair that fits, whatever the range of the data.
 """
 
 from typing import NamedTuple
@@ -22,8 +22,8 @@ from numpy import ndarray
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 
 STEPS = 2560.0
-CODE_ERROR = 65.0  # Of a difference of two codes, in steps.
-BLOCK = 32  # Pixels whose codes share a cache line.
+ROUNDING_ERROR = 65.0  # Of a difference of two quantised values, in steps.
+BLOCK = 32  # Pixels whose quantised values share a cache line.
 _TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -41,12 +41,12 @@ class Values(NamedTuple):
 
     `moments` is (n, pixels, channels + 1). For `whole` numbers it holds each channel's sum, then the
     sum of all squares; for floats each channel's mean, then the sum of all squared deviations.
-    `codes` is int16 (n, blocks, channels, BLOCK), measured from `origin`. A difference of codes that
+    `quantised` is int16 (n, blocks, channels, BLOCK), measured from `origin`. A difference of quantised that
     is under `trusted` steps has not wrapped.
     """
 
     moments: ndarray
-    codes: ndarray
+    quantised: ndarray
     whole: bool
     alpha: float
     unit: float
@@ -55,9 +55,9 @@ class Values(NamedTuple):
 
 
 @inline
-def code_index(codes: ndarray, row: int, pixel: int) -> int:
-    """Return the flat index of a slot's first code."""
-    return (row * codes.shape[1] + (pixel >> 5)) * codes.shape[2] * BLOCK + (pixel & 31)
+def code_index(quantised: ndarray, row: int, pixel: int) -> int:
+    """Return the flat index of a slot's first quantised value."""
+    return (row * quantised.shape[1] + (pixel >> 5)) * quantised.shape[2] * BLOCK + (pixel & 31)
 
 
 @inline
@@ -67,8 +67,8 @@ def moment_index(values: Values, row: int, pixel: int) -> int:
 
 @inline
 def code_margin(channels: int) -> tuple[float, float]:
-    """Return (f, g) such that (r + the error of a distance between codes)^2 <= f r^2 + g for all r."""
-    error = CODE_ERROR * np.sqrt(channels)
+    """Return (f, g) such that (r + the error of a quantised distance)^2 <= f r^2 + g for all r."""
+    error = ROUNDING_ERROR * np.sqrt(channels)
     return 1 + error / (2 * STEPS), error * (error + 2 * STEPS)
 
 
@@ -81,14 +81,14 @@ def code_of(values: Values, mean: float, slack: int) -> int:
 @inline
 def slack_of(values: Values, variance: float) -> int:
     """Return s such that the slack is between s and s + 1 64ths of a squared unit."""
-    slack = values.alpha * values.codes.shape[2] - variance
+    slack = values.alpha * values.quantised.shape[2] - variance
     return min(63, max(0, int(slack * (64 / values.unit**2))))
 
 
 @inline
 def fits(values: Values, row_a: int, row_b: int, pixel: int, weight_a: float, weight_b: float) -> bool:
     """Say, exactly, whether the union of two slots is within the error limit."""
-    moments, channels, weight = values.moments, values.codes.shape[2], weight_a + weight_b
+    moments, channels, weight = values.moments, values.quantised.shape[2], weight_a + weight_b
     error = float(moments[row_a, pixel, channels]) + float(moments[row_b, pixel, channels])
     for channel in range(channels):
         a, b = float(moments[row_a, pixel, channel]), float(moments[row_b, pixel, channel])
@@ -105,7 +105,7 @@ def absorb(
     values: Values, row_a: int, row_b: int, pixel: int | np.int64, weight_a: float, weight_b: float
 ) -> None:
     """Replace the slot of row a with its union with that of row b."""
-    moments, channels, weight = values.moments, values.codes.shape[2], weight_a + weight_b
+    moments, channels, weight = values.moments, values.quantised.shape[2], weight_a + weight_b
     second = float(moments[row_a, pixel, channels]) + float(moments[row_b, pixel, channels])
     deviations, share = second, 1 / weight
     for channel in range(channels):
@@ -122,7 +122,7 @@ def absorb(
     slack = slack_of(values, deviations * share)
     for channel in range(channels):
         mean = moments[row_a, pixel, channel] * (share if values.whole else 1.0)
-        values.codes[row_a, pixel >> 5, channel, pixel & 31] = code_of(values, mean, slack)
+        values.quantised[row_a, pixel >> 5, channel, pixel & 31] = code_of(values, mean, slack)
 
 
 @inline
@@ -157,7 +157,7 @@ def fill_rows(values: Values, first: int, patches: ndarray) -> None:
                 values.moments[first + i, pixel, channel] = value
                 if values.whole:
                     values.moments[first + i, pixel, channels] += value * value
-                values.codes[first + i, pixel >> 5, channel, pixel & 31] = code_of(values, value, slack)
+                values.quantised[first + i, pixel >> 5, channel, pixel & 31] = code_of(values, value, slack)
 
 
 @lean_kernel
@@ -174,7 +174,7 @@ def read_contents(
 
     Fragment j holds ``held[start[j]:][:size[j]]``.
     """
-    channels, end = values.codes.shape[2], 0
+    channels, end = values.quantised.shape[2], 0
     for fragment in range(table.n_fragments[0]):
         row, weight = table.row[fragment], float(table.weight[fragment])
         for pixel in held[start[fragment] :][: table.size[fragment]]:

@@ -30,7 +30,9 @@ _BUCKET_BITS = 5  # 32 buckets of priorities to an octave.
 
 
 @inline
-def _within(tile: Any, positions: Any, contents: Any, start: int, stop: int, limit: float) -> Any:
+def _within(
+    tile: np.ndarray, positions: np.ndarray, contents: np.ndarray, start: int, stop: int, limit: float
+) -> Any:
     """Return the lanes in which a fragment's error may be at most `limit`, working in the tile's own type."""
     total = splat(tile.dtype.type(0), LANES)
     for entry in range(np.uint64(start), np.uint64(stop)):
@@ -44,7 +46,9 @@ def _within(tile: Any, positions: Any, contents: Any, start: int, stop: int, lim
 
 
 @inline
-def _error(tile: Any, lane: int, positions: Any, contents: Any, start: int, stop: int) -> float:
+def _error(
+    tile: np.ndarray, lane: int, positions: np.ndarray, contents: np.ndarray, start: int, stop: int
+) -> float:
     total = 0.0
     for entry in range(np.uint64(start), np.uint64(stop)):
         difference = np.float64(tile[positions[entry], np.uint64(lane)]) - np.float64(contents[entry])
@@ -59,7 +63,9 @@ def _bucket(priority: float) -> Any:
 
 
 @inline
-def _covered(taken: Any, positions: Any, start: int, stop: int, channels: int, lanes: Any) -> Any:
+def _covered(
+    taken: np.ndarray, positions: np.ndarray, start: int, stop: int, channels: int, lanes: np.uint64
+) -> Any:
     """Return those of `lanes` in which a support meets a pixel that is taken."""
     hit = np.uint64(0)
     entry, step, end = np.uint64(start), np.uint64(channels), np.uint64(stop)
@@ -75,7 +81,7 @@ def _covered(taken: Any, positions: Any, start: int, stop: int, channels: int, l
 
 
 @lean_kernel
-def fill_tile(rows: Any, tile: Any) -> None:
+def fill_tile(rows: np.ndarray, tile: np.ndarray) -> None:
     """Transpose rows (n, values) into the first n lanes of a tile (values, lanes)."""
     for first in range(0, rows.shape[1], 64):
         for lane in range(len(rows)):
@@ -85,19 +91,19 @@ def fill_tile(rows: Any, tile: Any) -> None:
 
 @kernel
 def pack_tile(
-    tile: Any,
+    tile: np.ndarray,
     n: int,
-    starts: Any,
-    positions: Any,
-    contents: Any,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    contents: np.ndarray,
     channels: int,
-    fragments: Any,
-    savings: Any,
+    fragments: np.ndarray,
+    savings: np.ndarray,
     alpha: float,
-    pool: Any,
-    labels: Any,
-    counts: Any,
-    taken: Any,
+    pool: np.ndarray,
+    labels: np.ndarray,
+    counts: np.ndarray,
+    taken: np.ndarray,
 ) -> bool:
     """Pack the first n patches of a tile greedily. Return False if `pool` (of CANDIDATE) is too small.
 
@@ -202,7 +208,9 @@ def pack_tile(
 
 
 @lean_kernel
-def gather_private(rows: Any, taken: Any, channels: int, private: Any, sizes: Any) -> int:
+def gather_private(
+    rows: np.ndarray, taken: np.ndarray, channels: int, private: np.ndarray, sizes: np.ndarray
+) -> int:
     """Copy the values that `pack_tile` left over into `private`, and count each row's pixels in `sizes`.
 
     `private` needs room for all the values. Returns how many it holds.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distfrag._runtime.kernels.jit import inline, lean_kernel
-from distfrag._runtime.kernels.simd import at_most, convert, load, lowest_bit, minimum, splat, store
+from distfrag._runtime.kernels.simd import Vector, at_most, convert, load, lowest_bit, minimum, splat, store
 
 LANES = 32
 
@@ -14,7 +14,7 @@ _ONE = np.uint64(1)
 
 
 @inline
-def _errors(tile: Any, positions: Any, contents: Any, start: int, stop: int) -> Any:
+def _errors(tile: np.ndarray, positions: np.ndarray, contents: np.ndarray, start: int, stop: int) -> Any:
     total = splat(np.float64(0), LANES)
     for entry in range(np.uint64(start), np.uint64(stop)):
         values = convert(load(tile, np.int64(positions[entry]) * tile.shape[1], LANES), np.float64)
@@ -24,7 +24,9 @@ def _errors(tile: Any, positions: Any, contents: Any, start: int, stop: int) -> 
 
 
 @lean_kernel
-def squared_errors(tile: Any, starts: Any, positions: Any, contents: Any, errors: Any) -> None:
+def squared_errors(
+    tile: np.ndarray, starts: np.ndarray, positions: np.ndarray, contents: np.ndarray, errors: np.ndarray
+) -> None:
     """Fill errors (k, LANES) with each fragment's squared error on each patch."""
     for fragment in range(len(errors)):
         store(
@@ -35,7 +37,7 @@ def squared_errors(tile: Any, starts: Any, positions: Any, contents: Any, errors
 
 
 @inline
-def _saturate(x: Any) -> Any:
+def _saturate(x: Vector) -> Any:
     """Return 1 - exp(-x) for 8 lanes of x >= 0, to 1e-14 of itself: a series for x / 128, doubled 7 times."""
     one = splat(np.float64(1), 8)
     small = minimum(x, splat(np.float64(37), 8)) * splat(np.float64(1 / 128), 8)
@@ -49,7 +51,14 @@ def _saturate(x: Any) -> Any:
 
 
 @lean_kernel
-def weak_errors(tile: Any, starts: Any, positions: Any, contents: Any, scale: float, errors: Any) -> None:
+def weak_errors(
+    tile: np.ndarray,
+    starts: np.ndarray,
+    positions: np.ndarray,
+    contents: np.ndarray,
+    scale: float,
+    errors: np.ndarray,
+) -> None:
     """Fill errors (k, LANES) with each fragment's sum of 1 - exp(-scale * squared error) on each patch."""
     errors[:] = 0
     for fragment in range(len(errors)):
@@ -65,7 +74,9 @@ def weak_errors(tile: Any, starts: Any, positions: Any, contents: Any, scale: fl
 
 
 @lean_kernel
-def best_tilings(errors: Any, offsets: Any, labels: Any, least: Any, chosen: Any) -> None:
+def best_tilings(
+    errors: np.ndarray, offsets: np.ndarray, labels: np.ndarray, least: np.ndarray, chosen: np.ndarray
+) -> None:
     """For each lane, find the first of the label sets whose fragments' errors have the least sum."""
     least[:] = np.inf
     chosen[:] = 0

@@ -1,14 +1,12 @@
 """Sums for the variance of each column."""
 
-from typing import Any
-
 import numpy as np
 
 from distfrag._runtime.kernels.jit import lean_kernel
 
 
 @lean_kernel
-def add_deviations(rows: Any, centre: Any, sums: Any, squares: Any) -> None:
+def add_deviations(rows: np.ndarray, centre: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
     """Add the deviations of rows (n, d) from `centre` (d,), and their squares, into float64 arrays (d,)."""
     for row in rows:
         for column in range(len(centre)):
