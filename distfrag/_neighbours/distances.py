@@ -8,10 +8,11 @@ from distfrag._neighbours.kernels import fine
 from distfrag._neighbours.kernels.distances import FIXED_POINT, RoughCenters, narrow_centers, round_centers
 from distfrag._neighbours.kernels.fine import LANES, FineCenters
 from distfrag._neighbours.kernels.projection import EPS
-from distfrag._neighbours.reading import round_up, squared_distances
+from distfrag._neighbours.kernels.tables import DISTANCE_LANES, in_lanes, squared_table
+from distfrag._neighbours.reading import for_kernels, round_up, unit_rows
 from distfrag._runtime.kernels.buffers import aligned_empty
 
-_PRODUCT_VALUES = 1 << 19  # Of rows and scores in one matrix product, which should stay in cache.
+_PIECE_VALUES = 1 << 16  # Of rows and their distances at a time, which should stay in cache.
 NO_FINE_CENTERS = FineCenters(np.empty((0, 0, 3, LANES), np.int16), np.empty(0, np.uint64))
 
 
@@ -44,22 +45,15 @@ def fine_centers(centers: np.ndarray) -> FineCenters:
     return split if fine.split_centers(centers, split) else NO_FINE_CENTERS
 
 
-def euclidean_distances(centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return all (n, k) distances by matrix products, but for the nearest and any that lose their digits."""
-    origin, table = np.median(centers, axis=0), np.empty((len(rows), len(centers)))
-    shifted, step = centers - origin, max(1, _PRODUCT_VALUES // max(centers.shape))
-    lengths = np.square(shifted).sum(axis=1)
-    for first in range(0, len(rows), step):
-        part, squared = rows[first : first + step], table[first : first + step]
-        moved = part - origin
-        sizes = np.square(moved).sum(axis=1)[:, None] + lengths
-        np.subtract(sizes, 2 * (moved @ shifted.T), out=squared)
-        cancelled = squared < 1e-6 * sizes
-        for label in np.flatnonzero(cancelled.any(axis=0)):
-            again = np.flatnonzero(cancelled[:, label])
-            squared[again, label] = squared_distances(
-                part[again], centers, np.full(len(again), label, np.int32)
-            )
-        labels = squared.argmin(axis=1).astype(np.int32)
-        squared[np.arange(len(part)), labels] = squared_distances(part, centers, labels)
-    return np.sqrt(table, out=table)
+class AllDistances:
+    """From rows to their (n, k) distances to the centres. With `cosine`, rows count as unit vectors."""
+
+    def __init__(self, centers: np.ndarray, cosine: bool = False) -> None:
+        self._packed, self._k, self._cosine = in_lanes(centers, DISTANCE_LANES), len(centers), cosine
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        table, step = np.empty((len(rows), self._k)), max(32, _PIECE_VALUES // (self._k + rows.shape[1]))
+        for first in range(0, len(rows), step):
+            part = (unit_rows if self._cosine else for_kernels)(rows[first : first + step])
+            np.sqrt(squared_table(self._packed, part)[:, : self._k], out=table[first : first + step])
+        return table

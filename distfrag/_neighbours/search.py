@@ -120,14 +120,13 @@ class Search:
 
     def quickest_route(self, rows: FullRows, *, kept: bool) -> RouteType:
         """Try the routes on a few rows, and on more if it is close. `kept`: the state serves many steps."""
-        direct = self._route(DirectRoute, rows).cycles(len(self.centers), kept=kept)
+        direct = self._route(DirectRoute, rows).cycles(0, kept=kept)
         preparing = _TRIAL_CYCLES + 4 * self.centers.size if rows.values.size < _FEW_VALUES else 0
         if len(rows.values) * (direct - _LEAST_FILTER_CYCLES) <= preparing:
             return DirectRoute
-        cycles: dict[RouteType, float] = {DirectRoute: direct}
         for most in _TRIAL_ROWS:
             few = spread_rows(rows, most)
-            cycles |= {kind: self._trial(kind, few, kept) for kind in filtering_routes()}
+            cycles = {kind: self._trial(kind, few, kept) for kind in (DirectRoute, *filtering_routes())}
             first, second, *_ = sorted(cycles, key=cycles.__getitem__)
             if len(few.values) < most or cycles[second] > 2 * cycles[first]:
                 break

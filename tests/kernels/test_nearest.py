@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
 from distfrag._methods.kmeans.robust import ShiftedSums
 from distfrag._neighbours.basis import Basis
-from distfrag._neighbours.distances import euclidean_distances, fine_centers
+from distfrag._neighbours.distances import AllDistances, fine_centers
 from distfrag._neighbours.kernels import amx, fine, instructions
 from distfrag._neighbours.reading import for_kernels, full_rows, kernel_dtype, squared_distances
 from distfrag._neighbours.routes.direct import DirectRoute
@@ -287,4 +287,4 @@ def test_robust_sums_give_the_same_means_however_they_are_shifted_and_split(seed
 def test_all_distances_keep_their_digits_on_bright_data():
     rows = np.uint16(65000) + plain.patches(50) // 16
     centers = rows[:5].astype(float)
-    np.testing.assert_allclose(euclidean_distances(centers, rows), np.sqrt(plain.all_squared(rows, centers)))
+    np.testing.assert_allclose(AllDistances(centers)(rows), np.sqrt(plain.all_squared(rows, centers)))

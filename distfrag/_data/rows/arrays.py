@@ -1,6 +1,8 @@
 """The one type of rows, and the user's X as such, whatever holds it."""
 
+import functools
 import math
+import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -11,8 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from distfrag._data.arrays import is_dask, is_instance, require_dense, unwrap
 from distfrag._data.rows.origins import Origins
-from distfrag._runtime.blocks import Source
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.limits import active_client
+from distfrag._runtime.passes import RepeatedPass
 from distfrag._runtime.sources import Graph, Mapped, as_dask, gather, take
 from distfrag._runtime.stores.arrays import ChunkedArray, rows_per_block
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
@@ -40,6 +44,13 @@ def _checked(block: Any, dtype: np.dtype, start: int, name: str) -> np.ndarray:
         fault = "NaN" if np.isnan(block[row]).any() else "infinity"
         raise InputError(f"{name} contains {fault}, first in row {start + row}; remove or fill such values")
     return block
+
+
+def _fill(
+    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], _: int | None, block: Block
+) -> int:
+    values[block.start : block.stop] = function(block.data)
+    return 0
 
 
 class Rows(Source):
@@ -141,9 +152,14 @@ class Rows(Source):
         self, function: Callable[[np.ndarray], np.ndarray], dtype: DTypeLike, width: int | None = None
     ) -> Any:
         """Return a value, or `width` values, for each row: in NumPy if the rows are, else lazily."""
-        if self.in_memory:
+        shape = () if width is None else (width,)
+        if not self.in_memory:
+            return as_dask(Mapped(self, function), shape, dtype)
+        if active_client() is not None:
             return np.concatenate(gather(self, function, title="computing")).astype(dtype, copy=False)
-        return as_dask(Mapped(self, function), () if width is None else (width,), dtype)
+        values = np.empty((self.n_rows, *shape), dtype)  # Threads fill it, which saves a copy of the whole.
+        RepeatedPass(self, "computing").fold_exact(functools.partial(_fill, values, function), operator.add)
+        return values
 
 
 class Outline(NamedTuple):

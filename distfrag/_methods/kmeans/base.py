@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans.labelling import labels_only, typicality
+from distfrag._methods.kmeans.labelling import typicality
 from distfrag._methods.kmeans.learn import Learner
 from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.store import save_model
@@ -84,7 +84,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return model.rows(X, type(self).__name__)
 
     def _predict(self, rows: Rows) -> Collected:
-        return rows.collect(functools.partial(labels_only, self._model.labeller()), np.int32)
+        return rows.collect(self._model.geometry.predictor(self._model.centers), np.int32)
 
     def predict(self, X: object) -> Collected:
         """Return each row's nearest centre, the first of any that tie. Lazy input gives a Dask array."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._methods.kmeans.histograms import Divergences, Histograms
-from distfrag._methods.kmeans.labelling import Labeller
+from distfrag._methods.kmeans.labelling import Labeller, labels_only
 from distfrag._methods.kmeans.lloyd import on_sphere
-from distfrag._neighbours.distances import euclidean_distances
+from distfrag._neighbours.distances import AllDistances
 from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
 from distfrag._neighbours.search import Search
@@ -42,6 +42,9 @@ class Geometry(ABC):
     @abstractmethod
     def labeller(self, centers: np.ndarray) -> Labeller: ...
 
+    def predictor(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return functools.partial(labels_only, self.labeller(centers))
+
     @abstractmethod
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]: ...
 
@@ -53,10 +56,6 @@ def _two_nearest(search: Search, rows: np.ndarray) -> TwoNearest:
     labels, squared = search.nearest(rows, min(2, len(search.centers)))
     second = squared[:, 1] if len(search.centers) > 1 else np.full(len(rows), np.inf)
     return TwoNearest(labels[:, 0], squared[:, 0], labels[:, -1], second)
-
-
-def _distances_on_sphere(centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return euclidean_distances(centers, unit_rows(rows))
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,11 @@ class Euclidean(Geometry):
     def labeller(self, centers: np.ndarray) -> Labeller:
         return Search(centers, cosine=self.cosine).assign
 
+    def predictor(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        return Search(centers, cosine=self.cosine).labels
+
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        return functools.partial(_distances_on_sphere if self.cosine else euclidean_distances, centers)
+        return AllDistances(centers, self.cosine)
 
     def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]:
         return functools.partial(_two_nearest, Search(centers, cosine=self.cosine))

@@ -36,6 +36,7 @@ from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import Fold, Merge, RepeatedPass, add_each
 
 _BASIS_ROWS, _BASIS_BLOCKS, _BASIS_VALUES = 1024, 16, 1 << 22
+_FEW_VALUES = 1 << 17  # Fewer would not repay the finding of their principal axes.
 _ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
 _RUN_IN_SUMS = 32  # Merging a run's sums costs little if its rows have so many times their bytes.
 T = TypeVar("T")
@@ -90,8 +91,9 @@ def workspace(
     rows: Rows, weights: Rows | None, plan: MemoryPlan, cosine: bool = False
 ) -> Iterator[Workspace]:
     examples = (unit_rows if cosine else for_kernels)(_spread_rows(rows))
+    basis = Basis.fit(examples, 0 if rows.n_rows * rows.n_values < _FEW_VALUES else None)
     with job_cache(plan.cache_bytes) as cache:
-        yield Workspace(rows, weights, plan, cosine, examples, Basis.fit(examples), cache)
+        yield Workspace(rows, weights, plan, cosine, examples, basis, cache)
 
 
 def members_of(block: Block, labels: np.ndarray, k: int) -> Members:
@@ -139,8 +141,7 @@ class EuclideanDescent(Descent):
             is_plain = moved and moved.origins is last.centers and moved.centers is centers
             self._search = last.updated(centers, moved.shifts if moved and is_plain else None)
         assert self._search is not None
-        is_read = not space.rows.in_memory and space.rows.dask_graph() is None
-        return BlockSearch(self._search, space.cache, keeps_rows=is_read)
+        return BlockSearch(self._search, space.cache, keeps_rows=space.rows.dask_graph() is None)
 
     def _placed(self, seeds: np.ndarray) -> np.ndarray:
         """Return starting centres where the metric wants them."""

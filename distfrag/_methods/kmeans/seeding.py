@@ -11,7 +11,7 @@ import numpy as np
 
 from distfrag._methods.kmeans.held_out import without_own_pull
 from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels.greedy import Offers, choose_greedily
+from distfrag._methods.kmeans.kernels.greedy import Offers, Trial, choose_greedily, list_offers
 from distfrag._methods.kmeans.seeding_sample import Cell, SeedingSample, map_on_threads, pieces
 from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._runtime.kernels import portable_math
@@ -113,33 +113,15 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> lis
     return list(map(Cell, _split_by(homes[start.labels], len(groups)), groups))
 
 
-class _Trial(NamedTuple):
-    """Candidates, and the rows of their cell that judge them. Each judge stands for `weights` of rows."""
-
-    candidates: np.ndarray
-    judges: np.ndarray
-    weights: np.ndarray
+def _table(sample: SeedingSample, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    parts = pieces(rows, sample.piece_rows(len(centers))) or [rows]
+    return np.concatenate(list(map(sample.table_to(centers), parts)))
 
 
-def _offers(sample: SeedingSample, losses: np.ndarray, own_share: float, trial: _Trial) -> Offers:
-    count = len(trial.candidates)
-    table = sample.table_to(sample.as_centers(trial.candidates))
-    # A candidate's own row counts once and exactly, whether or not it was drawn as a judge.
-    which, rows, offered = [np.arange(count)], [trial.candidates], [np.zeros(count)]
-    weights = [own_share * sample.weights[trial.candidates]]
-    for places in pieces(np.arange(len(trial.judges)), sample.piece_rows(count)):
-        judges = trial.judges[places]
-        part = table(judges)[:, :count]
-        judge, candidate = np.divmod(np.flatnonzero(part < losses[judges, None].astype(part.dtype)), count)
-        which.append(candidate)
-        rows.append(judges[judge])
-        offered.append(part[judge, candidate])
-        weights.append(
-            np.where(judges[judge] == trial.candidates[candidate], 0, trial.weights[places[judge]])
-        )
-    groups = _split_by(np.concatenate(which), count)
-    order, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
-    return Offers(starts, *(np.concatenate(column)[order] for column in (rows, offered, weights)))
+def _offers(sample: SeedingSample, losses: np.ndarray, own_share: float, trial: Trial) -> Offers:
+    table = _table(sample, trial.judges, sample.as_centers(trial.candidates))
+    limits = losses[trial.judges].astype(table.dtype)
+    return list_offers(trial, table, limits, own_share * sample.weights[trial.candidates])
 
 
 def _best_additions(
@@ -172,7 +154,7 @@ def _best_additions(
         drawn = luck[cell.rows] < thinned
         judges, weights = cell.rows[drawn], sample.weights[cell.rows[drawn]] / thinned[drawn]
         batches = pieces(cell.rows[is_candidate[cell.rows]], CANDIDATES_AT_ONCE)
-        trials += [_Trial(candidates, judges, weights) for candidates in batches]
+        trials += [Trial(candidates, judges, weights) for candidates in batches]
     own_share = 1 if width == math.inf else _OWN_EVIDENCE if among is None else 0
     parts = map_on_threads(functools.partial(_offers, sample, start.losses, own_share), trials)
     offers = Offers(
@@ -187,8 +169,7 @@ def _best_additions(
 def _first_center(sample: SeedingSample, rng: np.random.Generator) -> Start:
     """Of some random rows, take the one whose median loss is least, which no outlier's is."""
     candidates = sample.as_centers(weighted_draws(sample.weights, LEAST_CANDIDATES, rng))
-    judges = pieces(weighted_draws(sample.weights, 256, rng), sample.piece_rows(len(candidates)))
-    table = np.concatenate(list(map(sample.table_to(candidates), judges)))[:, : len(candidates)]
+    table = _table(sample, weighted_draws(sample.weights, 256, rng), candidates)[:, : len(candidates)]
     centers = candidates[[np.median(table, axis=0).argmin()]]
     return Start(centers, *sample.nearest(centers))
 

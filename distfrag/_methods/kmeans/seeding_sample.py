@@ -12,6 +12,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from distfrag._methods.kmeans.kernels import cluster_sums
+from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
@@ -105,8 +106,8 @@ class SeedingSample(ABC):
     def piece_rows(self, n_centers: int) -> int:
         return max(16, PIECE_VALUES // max(n_centers, self.n_values))
 
-    def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell] | None = None) -> TwoNearest:
-        """Find each row's two nearest among the centres of its cell, or among all."""
+    def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell]) -> TwoNearest:
+        """Find each row's two nearest among the centres of its cell."""
         found = TwoNearest.empty(len(self))
 
         def search(cell: Cell) -> None:
@@ -120,17 +121,16 @@ class SeedingSample(ABC):
 
         parts = [
             Cell(rows, cell.centers)
-            for cell in cells or [Cell(np.arange(len(self)), np.arange(len(centers)))]
+            for cell in cells
             for rows in pieces(cell.rows, 4 * self.piece_rows(len(cell.centers)))
         ]
         map_on_threads(search, parts)
         found.losses[found.losses <= self.rounding(centers)[found.labels]] = 0
         return found
 
+    @abstractmethod
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's nearest centre among all, and its loss."""
-        found = self.two_nearest(centers)
-        return found.labels, found.losses
 
     def _joined(
         self, found: Sequence[tuple[np.ndarray, np.ndarray]], centers: np.ndarray
@@ -148,6 +148,16 @@ class SeedingSample(ABC):
         return None
 
 
+def _narrowed(rows: np.ndarray) -> np.ndarray:
+    """Return float64 rows as float32, which is twice as quick, if that changes no value."""
+    with np.errstate(over="ignore"):
+        return (
+            narrow
+            if rows.dtype == np.float64 and (rows == (narrow := rows.astype(np.float32))).all()
+            else rows
+        )
+
+
 def table_type(rows: np.ndarray) -> np.dtype:
     """Return float32 where it holds the rows exactly and their squares are within its range."""
     if rows.dtype == np.float32 and not 1e-6 < max(-float(rows.min()), float(rows.max())) < 1e14:
@@ -155,10 +165,8 @@ def table_type(rows: np.ndarray) -> np.dtype:
     return np.result_type(rows.dtype, np.float32)
 
 
-def squared_table(packed: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    table = np.empty((len(rows), len(packed) * DISTANCE_LANES), packed.dtype)
-    tables.fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
-    return table
+def _nearest_by_table(packed: np.ndarray, k: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return tables.two_nearest(tables.squared_table(packed, rows), k)[:2]
 
 
 class EuclideanSample(SeedingSample):
@@ -169,7 +177,7 @@ class EuclideanSample(SeedingSample):
     def __init__(
         self, rows: np.ndarray, weights: np.ndarray | None, basis: Basis, n_channels: int = 1
     ) -> None:
-        super().__init__(for_kernels(rows), weights)
+        super().__init__(for_kernels(_narrowed(rows)), weights)
         self._n_channels = n_channels
         self._basis, self._real = basis, table_type(self.values)
 
@@ -183,7 +191,7 @@ class EuclideanSample(SeedingSample):
 
     def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-        return lambda rows: squared_table(packed, self.values[rows])
+        return lambda rows: tables.squared_table(packed, self.values[rows])
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
         sums, totals = np.zeros(previous.shape), np.zeros(len(previous))
@@ -195,13 +203,13 @@ class EuclideanSample(SeedingSample):
         return np.asarray(1e-26 * np.einsum("ij,ij->i", centers, centers))
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assign: Labeller
         if len(centers) <= _FEW_CENTERS:
-            return super().nearest(centers)
-        search, step = Search(centers, self._basis).assign, -(-_SEARCH_VALUES // self.n_values)
-        found = map_on_threads(
-            search, [self.values[first : first + step] for first in range(0, len(self), step)]
-        )
-        return self._joined(found, centers)
+            packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
+            assign, step = functools.partial(_nearest_by_table, packed, len(centers)), self.piece_rows(len(centers))
+        else:
+            assign, step = Search(centers, self._basis).assign, -(-_SEARCH_VALUES // self.n_values)
+        return self._joined(map_on_threads(assign, pieces(self.values, step)), centers)
 
     def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
         if self.n_values < _LEAST_PIXELS * self._n_channels:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
@@ -33,7 +34,7 @@ class TwoNearest(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def in_lanes(centers: np.ndarray, lanes: int, dtype: Any = np.float64) -> np.ndarray:
+def in_lanes(centers: np.ndarray, lanes: int, dtype: DTypeLike = np.float64) -> np.ndarray:
     """Lay centres (k, d) out as (groups, d, lanes). Zeros fill the last group."""
     k, d = centers.shape
     packed, whole = aligned_zeros((-(-k // lanes), d, lanes), dtype), k // lanes
@@ -58,9 +59,9 @@ def _add_squared_gap(total: Any, values: Any, value: Any) -> Any:
 def fill_squared_distances(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
     """Fill `table` (n, groups * lanes) for centres `in_lanes`. All three have one floating type."""
     (n, d), width = rows.shape, table.shape[1]
-    for first in range(0, n, 4):
-        a, b, c, e = _four_rows(first, n)
-        for group in range(len(centers)):
+    for group in range(len(centers)):
+        for first in range(0, n, 4):
+            a, b, c, e = _four_rows(first, n)
             sum_a = sum_b = sum_c = sum_e = splat(rows.dtype.type(0), DISTANCE_LANES)
             for s in range(d):
                 values = load(centers, (group * d + s) * DISTANCE_LANES, DISTANCE_LANES)
@@ -75,18 +76,25 @@ def fill_squared_distances(rows: np.ndarray, centers: np.ndarray, table: np.ndar
             store(table, e * width + column, sum_e)
 
 
+def squared_table(packed: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the squared distances to centres `in_lanes`, in their type, followed by spare columns."""
+    table = np.empty((len(rows), len(packed) * DISTANCE_LANES), packed.dtype)
+    fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
+    return table
+
+
 @lean_kernel
 def _find_two_nearest(table: np.ndarray, k: int, found: TwoNearest) -> None:
     for i in range(len(table)):
         label, least, second_label, second = 0, np.inf, 0, np.inf
         for j in range(k):
             loss = np.float64(table[i, j])
-            if loss >= second:
-                continue
-            if loss < least:
-                label, least, second_label, second = j, loss, label, least
-            else:
-                second_label, second = j, loss
+            second_label = label if loss < least else j if loss < second else second_label
+            label, second, least = (
+                j if loss < least else label,
+                min(max(loss, least), second),
+                min(least, loss),
+            )
         found.labels[i], found.losses[i] = label, least
         found.second_labels[i], found.second_losses[i] = second_label, second
 

@@ -1,13 +1,15 @@
-"""The route that measures every pair, which serves where there are too few values to be worth a filter."""
+"""The route that measures every pair, which serves where the centres are too few to be worth preparing."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._neighbours.kernels.direct import LANES, label_long_rows, label_short_rows
+from distfrag._neighbours.kernels.direct import LANES, label_rows
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.routes.route import CenterSet, Route
-from distfrag._runtime.kernels.buffers import aligned_zeros
+from distfrag._runtime.kernels.buffers import aligned_empty
+
+_CACHED_VALUES = 128  # A tile of longer rows does not fit the nearest cache.
 
 
 class Labels(NamedTuple):
@@ -26,12 +28,10 @@ class DirectRoute(Route[Labels]):
         return Labels(np.empty(len(rows.values), np.int32))
 
     def update(self, rows: FullRows, state: Labels, drift: np.ndarray | None) -> int:
-        if rows.values.shape[1] < LANES:
-            label_short_rows(rows, self._centers, aligned_zeros((LANES, LANES)), state.labels)
-        else:
-            label_long_rows(rows, self._centers, state.labels)
-        return len(state.labels) * len(self._centers)
+        tile, guesses = aligned_empty((rows.values.shape[1], LANES), np.float32), np.empty(LANES, np.int32)
+        return label_rows(rows, self._centers, tile, guesses, state.labels) * len(self._centers)
 
     def cycles(self, distances: float, *, kept: bool) -> float:
-        d = self._centers.shape[1]
-        return distances * ((d + 2) / 7 if d < LANES else d / 6 + 2 * (d % LANES) + 12)
+        k, d = self._centers.shape
+        filtering = (d + k * (d + 3) * 3 / LANES) * (1 if d <= _CACHED_VALUES else 3)
+        return filtering + distances * (d / 6 + 2 * (d % 16) + 12)

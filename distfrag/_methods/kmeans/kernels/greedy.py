@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._runtime.kernels.jit import inline, lean_kernel
+from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
 
 
 class Offers(NamedTuple):
@@ -14,6 +14,42 @@ class Offers(NamedTuple):
     rows: np.ndarray
     losses: np.ndarray  # The row's loss if the candidate becomes its centre.
     weights: np.ndarray  # How much the row counts towards this candidate.
+
+
+class Trial(NamedTuple):
+    """Candidates, and the rows of their cell that judge them. Each judge stands for `weights` of rows."""
+
+    candidates: np.ndarray
+    judges: np.ndarray
+    weights: np.ndarray
+
+
+@kernel
+def list_offers(trial: Trial, table: np.ndarray, limits: np.ndarray, own_weights: np.ndarray) -> Offers:
+    """List the judges whose loss to a candidate, in `table`, is below their own, in `limits`.
+
+    A candidate's own row comes first. It counts once and exactly, whether or not it was drawn as a judge.
+    """
+    count, sizes = len(trial.candidates), np.ones(len(trial.candidates), np.int32)
+    for at in range(len(limits)):
+        for j in range(count):
+            sizes[j] += table[at, j] < limits[at]
+    starts = np.zeros(count + 1, np.int64)
+    starts[1:] = np.cumsum(sizes)
+    rows, losses, weights = np.empty(starts[-1], np.int64), np.zeros(starts[-1]), np.empty(starts[-1])
+    for j in range(count):
+        rows[starts[j]], weights[starts[j]] = trial.candidates[j], own_weights[j]
+    places, gainers = starts + 1, np.empty(count + 1, np.uint32)
+    for at in range(len(limits)):
+        judge, n_gainers = trial.judges[at], 0
+        for j in range(count):
+            gainers[np.uint32(n_gainers)] = j
+            n_gainers += table[at, j] < limits[at]
+        for j in gainers[:n_gainers]:
+            place, places[j] = np.uint64(places[j]), places[j] + 1
+            rows[place], losses[place] = judge, table[at, j]
+            weights[place] = 0 if judge == trial.candidates[j] else trial.weights[at]
+    return Offers(starts, rows, losses, weights)
 
 
 @inline
