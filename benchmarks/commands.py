@@ -50,6 +50,7 @@ CASES = {
     "apply motifs": Case("apply motifs/motifs.zarr {}", "scene.png", "am.zarr", ""),
     "export occurrences": Case("export occurrences {}", "motifs/motifs.zarr", "places.parquet", ""),
     "ingest vectors": Case("ingest {} --vectors", "rows.npy", "v.zarr", "", "--size 8"),
+    "search": Case("search {} scene.png", "p.zarr", "found.csv", "-n 3", "-n 0"),
     "sweep": Case("sweep {} -k 2,4 --max-iter 6", "p.zarr", "sweep", "--seed 1", "--held-out 2"),
     "duplicates": Case("duplicates {} --within 90", "p.zarr", "copies.zarr", "--within 80", "--metric x"),
     "duplicates table": Case(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from distfrag import bounds, jobs, plot
     from distfrag._answers.motifs.estimator import MotifFinder
     from distfrag._answers.novelty.estimator import NoveltyDetector
+    from distfrag._answers.search.estimator import NearestNeighbors
     from distfrag._answers.segments.estimator import Segmenter
     from distfrag._encoders.words.estimator import VisualWords
     from distfrag._loading import load, open_labels, open_patches
@@ -34,6 +35,7 @@ __all__ = [
     "InputError",
     "KMeans",
     "MotifFinder",
+    "NearestNeighbors",
     "NoveltyDetector",
     "RobustKMeans",
     "Segmenter",
@@ -57,6 +59,7 @@ _HOMES = {
     "Fragmenter": "_methods.fragments.estimator",
     "InformationKMeans": "_methods.kmeans.information",
     "KMeans": "_methods.kmeans.estimators",
+    "NearestNeighbors": "_answers.search.estimator",
     "NoveltyDetector": "_answers.novelty.estimator",
     "MotifFinder": "_answers.motifs.estimator",
     "RobustKMeans": "_methods.kmeans.robust_estimator",

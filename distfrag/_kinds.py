@@ -182,6 +182,7 @@ KINDS = {
         exports={"duplicates": lambda options: distfrag._answers.curation.duplicates_job.ExportJob(options)},
         rows_view=lambda results, folder: distfrag._answers.curation.view.copies_view(results, folder),
     ),
+    "neighbours": Kind("search"),
     "sweep": Kind(
         "sweep",
         exports={"sweep": lambda options: distfrag._methods.selection.job.ExportJob(options)},

@@ -124,9 +124,10 @@ class Search:
         preparing = _TRIAL_CYCLES + 4 * self.centers.size if rows.values.size < _FEW_VALUES else 0
         if len(rows.values) * (direct - _LEAST_FILTER_CYCLES) <= preparing:
             return DirectRoute
+        kinds: list[RouteType] = [DirectRoute, *filtering_routes()]
         for most in _TRIAL_ROWS:
             few = spread_rows(rows, most)
-            cycles = {kind: self._trial(kind, few, kept) for kind in (DirectRoute, *filtering_routes())}
+            cycles = {kind: self._trial(kind, few, kept) for kind in kinds}
             first, second, *_ = sorted(cycles, key=cycles.__getitem__)
             if len(few.values) < most or cycles[second] > 2 * cycles[first]:
                 break

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from distfrag._answers.curation import options as _curation
 from distfrag._answers.motifs import options as _motifs
 from distfrag._answers.novelty import options as _novelty
+from distfrag._answers.search import options as _search
 from distfrag._answers.segments import options as _segments
 from distfrag._data.files import options as _images
 from distfrag._encoders.words import options as _words
@@ -34,6 +35,7 @@ from distfrag.jobs._command import command as _command
 if TYPE_CHECKING:
     import distfrag._answers.curation.duplicates_job
     import distfrag._answers.curation.subset_job
+    import distfrag._answers.search.job
     import distfrag._encoders.words.features
     import distfrag._methods.fragments.decode
     import distfrag._methods.fragments.job
@@ -70,6 +72,7 @@ decode = _command("decode", _fragments.DecodeOptions, lambda: distfrag._methods.
 sweep: _Callable[..., _Summary] = _command(
     "sweep", _selection.SweepOptions, lambda: distfrag._methods.selection.job.SweepJob
 )
+search = _command("search", _search.SearchOptions, lambda: distfrag._answers.search.job.SearchJob)
 duplicates = _command(
     "duplicates",
     _curation.DuplicatesOptions,

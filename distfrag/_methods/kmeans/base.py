@@ -50,6 +50,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         fit = learner.fit(rows, as_weights(sample_weight, rows))
         hold(self, replace(fit.model, feature_names=names))
         self.labels_ = np.concatenate(fit.tally.labels) if rows.in_memory else self._predict(rows)
+        self._labels_hold_input = not (rows.in_memory or rows.stores)
         for text, category in ((fit.empty_clusters, ConvergenceWarning), (fit.ignored_rows, UserWarning)):
             if text:
                 warnings.warn(text, category, stacklevel=2)
@@ -58,8 +59,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def __getstate__(self) -> dict[str, object]:
         """Lazy labels, or a lazy `init`, would take the whole of the input along."""
         state = dict(super().__getstate__())
-        if not isinstance(state.get("labels_"), np.ndarray):
-            state.pop("labels_", None)
+        if state.pop("_labels_hold_input", False):
+            del state["labels_"]
         if hasattr(state["init"], "compute"):
             state["init"] = np.asarray(state["init"])
         return state

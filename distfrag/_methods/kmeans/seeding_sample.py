@@ -206,7 +206,10 @@ class EuclideanSample(SeedingSample):
         assign: Labeller
         if len(centers) <= _FEW_CENTERS:
             packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-            assign, step = functools.partial(_nearest_by_table, packed, len(centers)), self.piece_rows(len(centers))
+            assign, step = (
+                functools.partial(_nearest_by_table, packed, len(centers)),
+                self.piece_rows(len(centers)),
+            )
         else:
             assign, step = Search(centers, self._basis).assign, -(-_SEARCH_VALUES // self.n_values)
         return self._joined(map_on_threads(assign, pieces(self.values, step)), centers)

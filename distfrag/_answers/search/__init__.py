@@ -1,0 +1,1 @@
+"""Search by example: the exact nearest rows of some queries."""
