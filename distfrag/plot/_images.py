@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.view import Occurrences, symbol_rgba
-from distfrag._answers.novelty.view import least_full_heat, most_unusual, read_heat
+from distfrag._answers.novelty.view import full_heat, most_unusual, read_heat, some_scores
 from distfrag._answers.segments.view import choose_images, read_labels, segment_colours, typical_crops
 from distfrag._data.rows.origins import Origins
 from distfrag._encoders.words.view import word_pictures
@@ -123,26 +124,42 @@ def segments(results: Location, *, count: int = 6, opacity: float = 0.5, bands: 
     return figure
 
 
+def _draw_scores(axes: Axes, store: Store) -> None:
+    names = {"score": "these images", "normal_score": "normal images, held out"}
+    scores = {label: some_scores(store, name) for name, label in names.items() if name in store}
+    edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), 60).tolist()
+    for label, values in scores.items():
+        axes.hist(
+            values, edges, weights=np.full(len(values), 1 / max(1, len(values))), alpha=0.6, label=label
+        )
+    if (threshold := store.summary.get("threshold")) is not None:
+        axes.axvline(
+            threshold, color=_axes.MARK, label=f"threshold: {counted(store.summary['n_suspects'], 'suspect')}"
+        )
+    axes.set(xlabel="score", ylabel="share")
+    axes.legend(fontsize=8, frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def novelty(results: Location, *, count: int = 12, opacity: float = 0.7, bands: _Bands = None) -> Figure:
-    """Draw the `count` most unusual images, each beside its heat map."""
+    """Draw the `count` most unusual images beside heat maps on one scale, and the spread of all scores."""
     (store, backdrops), opacity = _open_with_images(results, "novelty", bands), _opacity(opacity)
-    ranked, least = most_unusual(store, whole_number("count", count)), least_full_heat(store)
+    ranked, full = most_unusual(store, whole_number("count", count)), full_heat(store)
     if not len(ranked):
         raise InputError(f"no image of {store} has a score, since all are nodata")
     frames = [backdrops.whole(image).within(_SMALL_SIDE) for image in ranked["image"].tolist()]
     columns = 2 * min(3, len(frames))
     title = f"The {len(frames):,} most unusual of {counted(len(backdrops), 'image')}"
-    figure, (part,) = _axes.stacked(
-        title, max(5, 1.85 * columns), [2.1 * math.ceil(2 * len(frames) / columns)]
-    )
-    all_axes = _axes.grid_axes(part, 2 * len(frames), columns)
+    heights = [2.1 * math.ceil(2 * len(frames) / columns), 1.8]
+    figure, (above, below) = _axes.stacked(title, max(5, 1.85 * columns), heights)
+    all_axes = _axes.grid_axes(above, 2 * len(frames), columns)
     _axes.show_frames(all_axes, backdrops, [frame for frame in frames for _ in range(2)])
     layers = zip(all_axes[1::2], frames, read_heat(store, frames), ranked["score"].tolist(), strict=True)
     for rank, (axes, frame, heat, score) in enumerate(layers, 1):
-        full = max(least, score)
-        clear_if_cool = opacity * (2 * heat / full - 0.25).clip(0, 1).astype(float)
+        clear_if_cool = opacity * (2.5 * heat / full - 0.9).clip(0, 1).astype(float)
         axes.imshow(heat, cmap="magma", vmin=0, vmax=full, alpha=clear_if_cool, extent=_axes.extent_of(frame))
         axes.set_title(f"rank {rank}, score {brief(score)}", fontsize=8)
+    _draw_scores(below.add_subplot(), store)
     return figure
 
 

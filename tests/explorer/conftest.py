@@ -43,7 +43,9 @@ def visit(browser):
         "pageerror": lambda error: faults.append(error.stack),
         "console": lambda message: message.type == "error" and faults.append(message.text),
         "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "request": lambda request: request.url.startswith(("data:", *opened)) or faults.append(request.url),
+        "request": lambda request: (
+            request.url.startswith(("data:", "blob:", *opened)) or faults.append(request.url)
+        ),
     }
     for event, listener in listeners.items():
         browser.on(event, listener)

@@ -1,4 +1,4 @@
-"""The view of novelty: the most unusual images, with their heat maps."""
+"""The view of novelty: every image's score beside the normal ones', and heat maps on one scale."""
 
 import functools
 from collections.abc import Sequence
@@ -13,16 +13,28 @@ from distfrag._runtime.sources import chunks_of
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.display import Bands
-from distfrag._views.report.entries import LEAST_IMAGE_BYTES, Entry, image_entries, map_entry, size_of
+from distfrag._views.report.entries import (
+    LEAST_IMAGE_BYTES,
+    MOST_TABLE_ROWS,
+    Entry,
+    affordable,
+    image_entries,
+    map_entry,
+    size_of,
+    spread,
+    table_entry,
+)
 from distfrag._views.report.frames import Frame, greatest_values, read_frames
 from distfrag._views.report.view import Figure, ImagesView
 from distfrag._views.report.wording import brief
 
 HEAT_STEPS = 63
 
-_MOST_IMAGES, _MAP_SIDE, _CLOSE_UP_SIDE = 100, 256, 384
-_MAP_SHARE = 0.3
-_PIXELS_IN_ALL = 20_000_000_000  # Of the maps that are drawn whole beside the first, which bounds the time.
+_MOST_PICTURES, _MOST_CLOSE_UPS, _MOST_SCORES = 2000, 100, 5000
+_PICTURE_BYTES = 15_000  # Enough to judge an image by. A small image needs fewer.
+_MAP_CELLS, _LARGEST_MAP_SIDE, _CLOSE_UP_SIDE = 6_000_000, 1024, 384
+_TABLE_SHARE, _MAP_SHARE = 0.2, 0.25
+_FULL_OVER_THRESHOLD = 1.5
 _RANKED = np.dtype([("image", np.int64), ("score", np.float64)])
 
 
@@ -43,51 +55,98 @@ def most_unusual(store: Store, count: int) -> np.ndarray:
     return run_pass(chunks_of(store["score"]), highest_in, highest, title="ranking", minor=True)
 
 
-def least_full_heat(store: Store) -> float:
-    """Return the least heat that is drawn hottest. An image with a higher score is drawn to its own.
+def full_heat(store: Store) -> float:
+    """Return the heat that is drawn hottest in every map.
 
-    On one scale for all, a single gross fault would hide the rest. On their own, plain images look hot.
+    Without a threshold it is the score a few ranks down, so that one gross fault does not hide the rest.
     """
+    if threshold := store.summary.get("threshold"):
+        return _FULL_OVER_THRESHOLD * float(threshold)
     scores = most_unusual(store, 1 + min(10, store["score"].shape[0] // 10))["score"]
     return float(scores[-1]) if len(scores) and scores[-1] > 0 else 1.0
+
+
+def some_scores(store: Store, name: str) -> np.ndarray:
+    """Return those of an array's scores that there are or, of very many, those of evenly spaced images."""
+    if name not in store:
+        return np.empty(0)
+    scores = store[name].take(spread(_MOST_SCORES, store[name].shape[0])).astype(np.float64)
+    return np.sort(scores[np.isfinite(scores)])
 
 
 def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
     return read_frames(open_maps(store, "heat"), frames, greatest_values)
 
 
+def _ranks_to_draw(scores: np.ndarray, threshold: float | None, count: int) -> list[int]:
+    """Return the first ranks, then those round the threshold, and then some from all over the rest."""
+    at_threshold = 0 if threshold is None else int(np.sum(scores > threshold))
+    near = range(max(0, at_threshold - count // 8), at_threshold + count // 8)
+    ranks = [*range(count - count // 2), *near, *spread(count // 4, len(scores)), *range(count)]
+    return [rank for rank in dict.fromkeys(ranks) if rank < len(scores)][:count]
+
+
 class NoveltyView(ImagesView):
     roles: ClassVar = {"normal": "Normal images"}
 
     def figures(self) -> list[Figure]:
-        ranked = self.store.summary.get("most_unusual")
-        highest = brief(ranked[0]["score"]) if ranked else "\u2013"
-        return [Figure("Novelty", highest, f"the highest score {self.where()}" if ranked else self.where())]
+        found = self.store.summary
+        norm = "judged by the normal images" if "normal" in self.store.inputs else "which are their own norm"
+        norm = "judged by a stored model" if "model" in self.store.inputs else norm
+        if "n_images" not in found:
+            return [Figure("Novelty", "\u2013", self.where())]
+        if found.get("threshold") is not None:
+            above = f"score above {brief(found['threshold'])} {self.where()}, {norm}"
+            return [Figure("Suspects", brief(found["n_suspects"]), above)]
+        highest = brief(found["most_unusual"][0]["score"]) if found["most_unusual"] else "\u2013"
+        return [Figure("Novelty", highest, f"the highest score {self.where()}, {norm}")]
+
+    def _maps(self, frames: list[Frame], full: float, room: float) -> list[Entry]:
+        side = min(_LARGEST_MAP_SIDE, int((_MAP_CELLS / max(1, len(frames))) ** 0.5))
+        frames = [frame.within(side) for frame in frames]
+        return [
+            map_entry(
+                frame, np.rint(HEAT_STEPS * (heat / full).clip(0, 1)), room / len(frames), keep_greatest=True
+            )
+            for frame, heat in zip(frames, read_heat(self.store, frames), strict=True)
+        ]
 
     def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
-        store = self.store
-        ranked = most_unusual(store, max(1, min(_MOST_IMAGES, int(room / 3 / LEAST_IMAGE_BYTES))))
-        images, peaks = ranked["image"].tolist(), store["peak"].take(ranked["image"]).astype(int).tolist()
-        least, wholes = least_full_heat(store), list(map(backdrops.whole, images))
-        full = {image: max(least, score) for image, score in ranked.tolist()}
+        store, threshold = self.store, self.store.summary.get("threshold")
+        ranked = most_unusual(store, MOST_TABLE_ROWS)
+        images, peaks = ranked["image"].tolist(), store["peak"].take(ranked["image"]).astype(int)
+        origins = backdrops.origins(images)
+        columns = {
+            "image": images,
+            "file": [origin.file for origin in origins],
+            "page": [origin.page for origin in origins],
+            "score": ranked["score"].tolist(),
+            "top": peaks[:, 0].tolist(),
+            "left": peaks[:, 1].tolist(),
+        }
+        table = table_entry(columns, _TABLE_SHARE * room)
+        is_whole = table["length"] == len(ranked) < MOST_TABLE_ROWS
+
+        each = min(_PICTURE_BYTES, 2 * backdrops.whole(0).n_cells) + LEAST_IMAGE_BYTES // 2
+        count = int(np.clip(room / 2 / each, 6, _MOST_PICTURES))
+        ranks = _ranks_to_draw(ranked["score"][: table["length"]], threshold, count)
+        wholes = [backdrops.whole(images[rank]) for rank in ranks]
         close_ups = [
-            whole.around(row, column, _CLOSE_UP_SIDE)
-            for whole, (row, column) in zip(wholes, peaks, strict=True)
+            whole.around(*peaks[rank], _CLOSE_UP_SIDE)
+            for whole, rank in zip(wholes[:_MOST_CLOSE_UPS], ranks, strict=False)
             if max(whole.shape) > 2 * _CLOSE_UP_SIDE
         ]
-        pixels = np.cumsum([0, *(whole.n_cells for whole in wholes[1:])])
-        frames = wholes[: np.searchsorted(pixels, _PIXELS_IN_ALL, side="right")] + close_ups
-        side = _MAP_SIDE * (1 if len(wholes) > 6 else 4)
-        frames, maps = [frame.within(side) for frame in frames], []
-        for frame, heat in zip(frames, read_heat(store, frames), strict=True):
-            cells = np.rint(HEAT_STEPS * (heat / full[frame.image]).clip(0, 1))
-            maps.append(map_entry(frame, cells, _MAP_SHARE * room / len(frames), keep_greatest=True))
-        view = {
-            "ranked": [
-                {"image": image, "score": score, "peak": peak, "full": full[image]}
-                for (image, score), peak in zip(ranked.tolist(), peaks, strict=True)
-            ],
+        full = full_heat(store)
+        entry = {
+            "ranked": table,
+            "scores": None if is_whole else some_scores(store, "score").tolist(),
+            "normal": some_scores(store, "normal_score").tolist(),
+            "threshold": threshold,
+            "nSuspects": store.summary.get("n_suspects"),
+            "falseAlarms": store.settings.get("false_alarms"),
+            "full": full,
             "steps": HEAT_STEPS,
-            "maps": maps,
+            "maps": self._maps(affordable(wholes) + close_ups, full, _MAP_SHARE * room),
         }
-        return view | {"images": image_entries(backdrops, images, close_ups, room - size_of(view))}
+        drawn = [whole.image for whole in wholes]
+        return entry | {"images": image_entries(backdrops, drawn, close_ups, room - size_of(entry))}

@@ -18,6 +18,7 @@ from distfrag._views.report.display import Bands, label_colours
 from distfrag._views.report.entries import (
     LEAST_IMAGE_BYTES,
     Entry,
+    affordable,
     fitted_uri,
     image_entries,
     map_entry,
@@ -32,7 +33,6 @@ _MOST_IMAGES, _MOST_SEGMENTS, _CROPS = 48, 64, 6
 _MAP_CELLS, _SEARCH_SIDE, _GRID = 6_000_000, 256, 4
 _LARGEST_MAP_SIDE, _CLOSE_UP_SIDE, _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE = 2048, 384, 32, 128
 _MAP_SHARE, _CROP_SHARE = 0.25, 0.15
-_PIXELS_IN_ALL = 20_000_000_000  # Of the images that are shown beside the first, which bounds the time.
 _SEGMENT_COLOURS = (
     (0, 114, 220), (255, 170, 0), (0, 175, 110), (230, 45, 95), (150, 90, 235),
     (80, 215, 240), (245, 235, 60), (160, 85, 30), (255, 160, 205), (150, 215, 90),
@@ -65,9 +65,8 @@ def choose_images(store: Store, backdrops: Backdrops, count: int) -> list[int]:
         chunks_of(store["area"]), _largest_in, _larger, title="choosing images", minor=True
     )
     chosen = [*images[:_MOST_SEGMENTS][areas[:_MOST_SEGMENTS] > 0].tolist(), *spread(count, len(backdrops))]
-    chosen = list(dict.fromkeys(chosen))[:count]
-    pixels = np.cumsum([0, *(backdrops.whole(image).n_cells for image in chosen[1:])])
-    return chosen[: np.searchsorted(pixels, _PIXELS_IN_ALL, side="right")]
+    wholes = [backdrops.whole(image) for image in dict.fromkeys(chosen)][:count]
+    return [whole.image for whole in affordable(wholes)]
 
 
 def read_labels(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:

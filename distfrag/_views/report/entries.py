@@ -95,6 +95,12 @@ def _whole_frames(wholes: list[Frame], n_cells: float) -> list[Frame]:
     return [frames[whole.image] for whole in wholes]
 
 
+def affordable(wholes: list[Frame]) -> list[Frame]:
+    """Return as many of the first images as can be read in a bounded time."""
+    pixels = np.cumsum([0, *(whole.n_cells for whole in wholes[1:])])
+    return wholes[: np.searchsorted(pixels, _OVERVIEW_PIXELS, side="right")]
+
+
 def _plan(wholes: list[Frame], close_ups: Sequence[Frame], room: float) -> list[Frame]:
     """Return the whole images, and the first close-ups of those that had to be shrunk, image by image."""
     n_cells = (room - _FRAME_BYTES * len(wholes)) / _BYTES_PER_CELL
@@ -102,10 +108,8 @@ def _plan(wholes: list[Frame], close_ups: Sequence[Frame], room: float) -> list[
     close_ups = [frame for frame in dict.fromkeys(close_ups) if frame.image in shrunk and frame not in wholes]
     costs = np.cumsum([0, *(frame.n_cells + _FRAME_BYTES / _BYTES_PER_CELL for frame in close_ups)])
     count = np.searchsorted(costs[1:], _CLOSE_UP_SHARE * n_cells, side="right")
-    read = np.cumsum([whole.n_cells for whole in wholes]) - wholes[0].n_cells
-    affordable = wholes[: np.searchsorted(read, _OVERVIEW_PIXELS, side="right")]
     order = {whole.image: place for place, whole in enumerate(wholes)}
-    frames = _whole_frames(affordable, n_cells - costs[count]) + close_ups[:count]
+    frames = _whole_frames(affordable(wholes), n_cells - costs[count]) + close_ups[:count]
     return sorted(frames, key=lambda frame: order[frame.image])
 
 
