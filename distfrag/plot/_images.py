@@ -9,8 +9,14 @@ from matplotlib.figure import Figure
 
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.view import Occurrences, symbol_rgba
-from distfrag._answers.novelty.view import full_heat, most_unusual, read_heat, some_scores
-from distfrag._answers.segments.view import choose_images, read_labels, segment_colours, typical_crops
+from distfrag._answers.novelty.view import NORMAL_SCORES, full_heat, most_unusual, read_heat, some_scores
+from distfrag._answers.segments.view import (
+    choose_images,
+    read_labels,
+    segment_colours,
+    segment_labels,
+    typical_crops,
+)
 from distfrag._data.rows.origins import Origins
 from distfrag._encoders.words.view import word_pictures
 from distfrag._runtime.errors import InputError
@@ -120,12 +126,12 @@ def segments(results: Location, *, count: int = 6, opacity: float = 0.5, bands: 
             _axes.show(axes, pixels, extent=(place + 0.02, place + 0.98, 0.02, 0.98))
         axes.fill_between([0, _CROPS], -0.15, -0.02, color=colours[segment] / 255)
         axes.set(xticks=[], yticks=[], frame_on=False)
-        axes.set_title(f"segment {segment}: {shares[segment]:.1%}", fontsize=8)
+        axes.set_title(f"segment {segment_labels(store)[segment]}: {shares[segment]:.1%}", fontsize=8)
     return figure
 
 
 def _draw_scores(axes: Axes, store: Store) -> None:
-    names = {"score": "these images", "normal_score": "normal images, held out"}
+    names = {"score": "these images", NORMAL_SCORES: "normal images, held out"}
     scores = {label: some_scores(store, name) for name, label in names.items() if name in store}
     edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), 60).tolist()
     for label, values in scores.items():
@@ -134,7 +140,7 @@ def _draw_scores(axes: Axes, store: Store) -> None:
         )
     if (threshold := store.summary.get("threshold")) is not None:
         axes.axvline(
-            threshold, color=_axes.MARK, label=f"threshold: {counted(store.summary['n_suspects'], 'suspect')}"
+            threshold, color=_axes.MARK, label=f"threshold: {counted(store.summary['n_suspect'], 'suspect')}"
         )
     axes.set(xlabel="score", ylabel="share")
     axes.legend(fontsize=8, frameon=False)

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -91,8 +92,9 @@ def test_large_noisy_images_fit_and_keep_a_sharp_close_up_of_what_was_found(pict
     assert (stamps()[1][0] + (300, 2000)).tolist() in [corners[0] for corners in area["places"].values()]
     top, left, height, width = (close_up := views[2]["images"]["0"]["frames"][1])["box"]
     assert picture(close_up["picture"]).shape[0] > 200
-    assert top <= views[2]["ranked"][0]["peak"][0] < top + height
-    assert left <= views[2]["ranked"][0]["peak"][1] < left + width
+    ((row, column),) = zarr.open(tmp_path / "novelty.zarr")["peak"][:]
+    assert top <= row < top + height
+    assert left <= column < left + width
 
 
 @given(st.integers(0, 30), st.integers(0, 1030), st.integers(1, 9))

@@ -5,7 +5,7 @@ const SHARE_WITHOUT_THRESHOLD = 0.05; // The cut starts with so many of the imag
 
 function noveltyView(result, view) {
   const { threshold } = result;
-  const normal = [...result.normal].reverse();
+  const normal = result.isOwnNorm ? [] : [...result.normal].reverse();
   const shown = { place: {}, cut: undefined, suspects: [] };
   const move = (change) => go(view, { ...shown.place, ...change });
   listImages(result.images);
@@ -72,7 +72,7 @@ function noveltyView(result, view) {
     const { cut, suspects } = shown;
     const count = `${isAllListed ? "" : "At least "}${whole(suspects.length)} of ${counted(result.allImages, "image")}`;
     const alarms = normal.length > 0 && `It flags ${percent(countAbove(normal, cut) / normal.length)} of the held-out normal ones.`;
-    const rate = result.falseAlarms ? `, set for ${percent(result.falseAlarms)} false alarms` : "";
+    const rate = result.isOwnNorm ? "; these images are their own norm" : `, set for ${percent(result.falseAlarms)} false alarms`;
     const stored = threshold === null ? "The store has no threshold, so this cut is only a start." : `${isMoved ? `The stored threshold is ${brief(threshold)}` : "It is the stored threshold"}${rate}.`;
     const partial = !isAllListed && "This file lists no more; distfrag export scores writes all.";
     refill(verdict, element("b", {}, `${count} ${suspects.length === 1 ? "scores" : "score"} above the cut. `), small([alarms, stored, partial].filter(Boolean).join(" ")));

@@ -29,12 +29,12 @@ from distfrag._views.report.view import Figure, ImagesView
 from distfrag._views.report.wording import brief
 
 HEAT_STEPS = 63
+NORMAL_SCORES = "model_normal_scores"
 
 _MOST_PICTURES, _MOST_CLOSE_UPS, _MOST_SCORES = 2000, 100, 5000
 _PICTURE_BYTES = 15_000  # Enough to judge an image by. A small image needs fewer.
 _MAP_CELLS, _LARGEST_MAP_SIDE, _CLOSE_UP_SIDE = 6_000_000, 1024, 384
 _TABLE_SHARE, _MAP_SHARE = 0.2, 0.25
-_FULL_OVER_THRESHOLD = 1.5
 _RANKED = np.dtype([("image", np.int64), ("score", np.float64)])
 
 
@@ -60,8 +60,8 @@ def full_heat(store: Store) -> float:
 
     Without a threshold it is the score a few ranks down, so that one gross fault does not hide the rest.
     """
-    if threshold := store.summary.get("threshold"):
-        return _FULL_OVER_THRESHOLD * float(threshold)
+    if "map_ranges" in store.summary:
+        return float(store.summary["map_ranges"]["heat"][1]) or 1.0
     scores = most_unusual(store, 1 + min(10, store["score"].shape[0] // 10))["score"]
     return float(scores[-1]) if len(scores) and scores[-1] > 0 else 1.0
 
@@ -91,13 +91,13 @@ class NoveltyView(ImagesView):
 
     def figures(self) -> list[Figure]:
         found = self.store.summary
-        norm = "judged by the normal images" if "normal" in self.store.inputs else "which are their own norm"
-        norm = "judged by a stored model" if "model" in self.store.inputs else norm
+        is_own_norm = found.get("own_norm", self.store.inputs.keys() <= {"images"})
+        norm = "which are their own norm" if is_own_norm else "judged by normal images"
         if "n_images" not in found:
             return [Figure("Novelty", "\u2013", self.where())]
         if found.get("threshold") is not None:
             above = f"score above {brief(found['threshold'])} {self.where()}, {norm}"
-            return [Figure("Suspects", brief(found["n_suspects"]), above)]
+            return [Figure("Suspects", brief(found["n_suspect"]), above)]
         highest = brief(found["most_unusual"][0]["score"]) if found["most_unusual"] else "\u2013"
         return [Figure("Novelty", highest, f"the highest score {self.where()}, {norm}")]
 
@@ -140,10 +140,11 @@ class NoveltyView(ImagesView):
         entry = {
             "ranked": table,
             "scores": None if is_whole else some_scores(store, "score").tolist(),
-            "normal": some_scores(store, "normal_score").tolist(),
+            "normal": some_scores(store, NORMAL_SCORES).tolist(),
             "threshold": threshold,
-            "nSuspects": store.summary.get("n_suspects"),
-            "falseAlarms": store.settings.get("false_alarms"),
+            "nSuspects": store.summary.get("n_suspect"),
+            "isOwnNorm": store.summary.get("own_norm"),
+            "falseAlarms": store.summary.get("false_alarms"),
             "full": full,
             "steps": HEAT_STEPS,
             "maps": self._maps(affordable(wholes) + close_ups, full, _MAP_SHARE * room),

@@ -3,11 +3,12 @@
 function segmentsView(result, view) {
   const { segments } = result;
   const images = listImages(result.images);
-  const colourOf = (segment) => result.colours[segment] ?? labelColour(segment);
+  segments.forEach((segment, place) => Object.assign(segment, { place })); // Its id may be the user's own label.
+  const colourOf = (place) => result.colours[place] ?? labelColour(place);
   const USUAL_OPACITY = 50;
   let current = {};
 
-  /** A map in colours: all segments, or one with the rest clear. Values are segments plus one. */
+  /** A map in colours: all segments, or one with the rest clear. Values are the segments' places plus one. */
   const layersOf = remembered((map) => {
     const paint = (only) =>
       paintValues(map.values, map.shape, (value) => [...colourOf(value - 1), value && [undefined, value - 1].includes(only) ? 255 : 0]);
@@ -20,15 +21,15 @@ function segmentsView(result, view) {
     const maps = await mapsOf(result, image);
     const overlay = (pen) => {
       pen.eachMap(maps, (map, box) => {
-        const { paint, outline } = layersOf(map)(segment?.id);
+        const { paint, outline } = layersOf(map)(segment?.place);
         pen.picture(paint, box, { opacity: opacity / 100 });
-        if (outline) pen.outlines(outline, [box], `rgb(${colourOf(segment.id)})`, { step: map.step });
+        if (outline) pen.outlines(outline, [box], `rgb(${colourOf(segment.place)})`, { step: map.step });
       });
       if (crop) pen.boxes([crop.box], CHOSEN, 2.5, 14);
     };
     const onclick = (row, column) => {
-      const clicked = valueAt(maps, row, column) - 1;
-      if (segments[clicked]) go(view, { ...current, segment: clicked === segment?.id ? undefined : clicked, crop: undefined, image: image.id });
+      const clicked = segments[valueAt(maps, row, column) - 1];
+      if (clicked) go(view, { ...current, segment: clicked === segment ? undefined : clicked.id, crop: undefined, image: image.id });
     };
     const closeUp = crop && squareAround(middleOf(crop.box), 384);
     return { image, overlay, onclick, focus: crop?.box, closeUp };
@@ -42,8 +43,8 @@ function segmentsView(result, view) {
       return tile(crop, label, choose({ crop: number }), crop.picture ? element("img", { src: crop.picture, alt: "" }) : small("not drawn"));
     };
     const bar = shareBar(segment.share);
-    bar.style.background = `rgb(${colourOf(segment.id)})`;
-    const title = element("span", { class: "caption" }, element("b", {}, swatch(colourOf(segment.id)), text), percent(segment.share));
+    bar.style.background = `rgb(${colourOf(segment.place)})`;
+    const title = element("span", { class: "caption" }, element("b", {}, swatch(colourOf(segment.place)), text), percent(segment.share));
     const head = tile(segment, `${text}, ${percent(segment.share)} of all pixels`, () => choose({ image: current.image })(), title, bar);
     head.classList.add("head");
     return element("div", { class: "segment" }, head, segment.crops.map(cropTile));
@@ -61,14 +62,17 @@ function segmentsView(result, view) {
       tile(image, image.name, () => go(view, { ...current, crop: undefined, image: image.id }), thumbnail(() => sceneOf(image)), imageLabel(image));
     lists.images = list("pictures", "Images", images.map(imageTile));
     const toldBy = result.toldBy ? `Kinds of region, told apart by ${result.toldBy}.` : "";
+    const about = result.arePerImage
+      ? "Each image was divided on its own, so one number in two images is not one kind of region."
+      : `${result.areTaught ? "The kinds of region that were taught, under their own labels." : toldBy} Each has its share of all pixels, and typical crops.`;
     return [
-      pane("gallery", heading("Segments", firstOf(segments.length, result.allSegments)), note(toldBy, "Each has its share of all pixels, and typical crops."), lists.segments),
+      pane("gallery", heading("Segments", firstOf(segments.length, result.allSegments)), note(about), lists.segments),
       pane("details", heading(imagesRemark(images.length, result.allImages)), lists.images, note(result.tone)),
       viewer.node,
     ];
   }
 
-  const shareIn = (image, segment) => result.areas[image.id][segment.id] / (image.height * image.width);
+  const shareIn = (image, segment) => result.areas[image.id][segment.place] / (image.height * image.width);
 
   async function show(place, isCurrent) {
     current = place;
@@ -88,14 +92,14 @@ function segmentsView(result, view) {
 
   const cover = () => ({
     picture: thumbnail(() => sceneOf(images[0])),
-    strip: segments.slice(0, 8).map(({ id, crops: [crop] }) => crop?.picture && element("img", { src: crop.picture, alt: "", style: `border-bottom: 5px solid rgb(${colourOf(id)})` })),
-    text: `${counted(result.allSegments, "kind")} of region, the same in every image.`,
+    strip: segments.slice(0, 8).map(({ place, crops: [crop] }) => crop?.picture && element("img", { src: crop.picture, alt: "", style: `border-bottom: 5px solid rgb(${colourOf(place)})` })),
+    text: result.arePerImage ? "The regions of each image on its own." : `${counted(result.allSegments, "kind")} of region${result.areTaught ? " that were taught" : ""}, the same in every image.`,
   });
   const entries = () => [
     ...segments.map(({ id }) => ({ text: `Segment ${id}`, number: id, place: { segment: id } })),
     ...imageEntries(images),
   ];
-  return Object.assign(view, { layout: "three", build, show, cover, entries, totals: { segment: result.allSegments } });
+  return Object.assign(view, { layout: "three", build, show, cover, entries, totals: result.areTaught ? {} : { segment: result.allSegments } });
 }
 
 addResultViews("segments", "Segments", segmentsView);

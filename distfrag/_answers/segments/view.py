@@ -69,9 +69,17 @@ def choose_images(store: Store, backdrops: Backdrops, count: int) -> list[int]:
     return [whole.image for whole in affordable(wholes)]
 
 
+def segment_labels(store: Store) -> list[int]:
+    """Return the value that the maps hold for each segment. Taught segments have the user's own."""
+    return list(store.summary.get("labels") or range(len(store.summary["shares"])))
+
+
 def read_labels(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
-    """Return each cell's segment plus one, or 0 at nodata."""
-    return read_frames(open_maps(store, "labels"), frames, first_labels)
+    """Return each cell's segment, counted from 1 in the order of the shares, or 0 at nodata."""
+    labels = np.array(segment_labels(store))
+    counting = np.zeros(labels.max() + 2, np.int32)
+    counting[labels + 1] = 1 + np.arange(len(labels))
+    return [counting[cells] for cells in read_frames(open_maps(store, "labels"), frames, first_labels)]
 
 
 def _deepest(frame: Frame, labels: np.ndarray) -> Iterator[tuple[int, float, int, int]]:
@@ -92,6 +100,8 @@ def typical_crops(
     store: Store, frames: Sequence[Frame], maps: Sequence[np.ndarray], count: int
 ) -> list[Crop]:
     """Return up to `count` squares deep inside each segment, apart from each other and in many images."""
+    if store.summary.get("per_image"):  # A segment of one image has nothing to do with that of another.
+        return []
     side = int(np.clip(store.settings["window"], _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE))
     ranked: dict[int, list[tuple[float, float, Frame]]] = defaultdict(list)
     for frame, labels in zip(frames, maps, strict=True):
@@ -127,7 +137,8 @@ class SegmentsView(ImagesView):
         crops = sorted(typical_crops(store, frames, maps, count), key=lambda crop: crop.frame.image)
 
         segments: list[Entry] = [
-            {"id": number, "share": shares[number], "crops": []} for number in range(n_listed)
+            {"id": label, "share": share, "crops": []}
+            for label, share in zip(segment_labels(store), shares[:n_listed], strict=False)
         ]
         for (frame, segment), (pixels, _) in zip(
             crops, backdrops.read([crop.frame for crop in crops]), strict=True
@@ -148,6 +159,8 @@ class SegmentsView(ImagesView):
             "segments": segments,
             "allSegments": len(shares),
             "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
+            "areTaught": "labels" in store.summary,
+            "arePerImage": store.summary.get("per_image"),
             "toldBy": store.summary.get("told_by"),
             "areas": dict(zip(images, store["area"].take(images)[:, :n_listed].tolist(), strict=True)),
             "maps": [map_entry(frame, cells, _MAP_SHARE * room / len(layers)) for frame, cells in layers],

@@ -105,7 +105,7 @@ def first_labels(part: Part) -> np.ndarray:
 
 def greatest_values(part: Part) -> np.ndarray:
     """Return each cell's greatest value, so that a small hot place stays in sight."""
-    return np.maximum.reduceat(np.maximum.reduceat(part.values[..., 0], part.rows, 0), part.columns, 1)
+    return np.fmax.reduceat(np.fmax.reduceat(part.values[..., 0], part.rows, 0), part.columns, 1)
 
 
 class _Piece(NamedTuple):
@@ -134,7 +134,7 @@ def plan_frames(images: Images) -> MemoryPlan:
 
 
 def read_frames(images: Images, frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray]:
-    """Return each frame's cells, none below zero. One that lies across two tiles has the greater value."""
+    """Return each frame's cells, none below zero or NaN. One that lies across two tiles has the greater value."""
     if not frames:
         return []
     wanted = defaultdict(list)
@@ -156,5 +156,5 @@ def read_frames(images: Images, frames: Sequence[Frame], shrink: Shrink) -> list
     ]
     for number, row, column, cells in pieces:
         place = results[number][row : row + cells.shape[0], column : column + cells.shape[1]]
-        np.maximum(place, cells, out=place)
+        np.fmax(place, cells, out=place)
     return results
