@@ -132,7 +132,7 @@ class NoveltyView(ImagesView):
         ranks = _ranks_to_draw(ranked["score"][: table["length"]], threshold, count)
         wholes = [backdrops.whole(images[rank]) for rank in ranks]
         close_ups = [
-            whole.around(*peaks[rank], _CLOSE_UP_SIDE)
+            whole.around(peaks[rank, 0], peaks[rank, 1], _CLOSE_UP_SIDE)
             for whole, rank in zip(wholes[:_MOST_CLOSE_UPS], ranks, strict=False)
             if max(whole.shape) > 2 * _CLOSE_UP_SIDE
         ]

@@ -32,6 +32,7 @@ from distfrag._views.report.wording import brief
 _MOST_IMAGES, _MOST_SEGMENTS, _CROPS = 48, 64, 6
 _MAP_CELLS, _SEARCH_SIDE, _GRID = 6_000_000, 256, 4
 _LARGEST_MAP_SIDE, _CLOSE_UP_SIDE, _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE = 2048, 384, 32, 128
+_USUAL_CROP_SIDE = 64
 _MAP_SHARE, _CROP_SHARE = 0.25, 0.15
 _SEGMENT_COLOURS = (
     (0, 114, 220), (255, 170, 0), (0, 175, 110), (230, 45, 95), (150, 90, 235),
@@ -102,7 +103,9 @@ def typical_crops(
     """Return up to `count` squares deep inside each segment, apart from each other and in many images."""
     if store.summary.get("per_image"):  # A segment of one image has nothing to do with that of another.
         return []
-    side = int(np.clip(store.settings["window"], _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE))
+    side = int(
+        np.clip(store.settings.get("window") or _USUAL_CROP_SIDE, _LEAST_CROP_SIDE, _LARGEST_CROP_SIDE)
+    )
     ranked: dict[int, list[tuple[float, float, Frame]]] = defaultdict(list)
     for frame, labels in zip(frames, maps, strict=True):
         taken: dict[int, list[Frame]] = defaultdict(list)
@@ -121,6 +124,16 @@ def typical_crops(
     return crops
 
 
+def _listed(store: Store, backdrops: Backdrops, crops: list[Crop], room: float) -> list[Entry]:
+    pairs = list(zip(segment_labels(store), store.summary["shares"], strict=True))[:_MOST_SEGMENTS]
+    segments: list[Entry] = [{"id": label, "share": share, "crops": []} for label, share in pairs]
+    pictures = backdrops.read([crop.frame for crop in crops])
+    for (frame, segment), (pixels, _) in zip(crops, pictures, strict=True):
+        picture = {} if pixels is None else {"picture": fitted_uri(pixels, room / len(crops))}
+        segments[segment]["crops"].append({"image": frame.image, "box": frame.box, **picture})
+    return segments
+
+
 class SegmentsView(ImagesView):
     def figures(self) -> list[Figure]:
         return [Figure("Segments", brief(self.store.summary.get("n_segments", "\u2013")), self.where())]
@@ -136,18 +149,6 @@ class SegmentsView(ImagesView):
         count = min(_CROPS, int(_CROP_SHARE * room / n_listed / LEAST_IMAGE_BYTES))
         crops = sorted(typical_crops(store, frames, maps, count), key=lambda crop: crop.frame.image)
 
-        segments: list[Entry] = [
-            {"id": label, "share": share, "crops": []}
-            for label, share in zip(segment_labels(store), shares[:n_listed], strict=False)
-        ]
-        for (frame, segment), (pixels, _) in zip(
-            crops, backdrops.read([crop.frame for crop in crops]), strict=True
-        ):
-            picture = (
-                {} if pixels is None else {"picture": fitted_uri(pixels, _CROP_SHARE * room / len(crops))}
-            )
-            segments[segment]["crops"].append({"image": frame.image, "box": frame.box, **picture})
-
         steps = {frame.image: frame.step for frame in frames}
         close_ups = [
             backdrops.whole(frame.image).around(*frame.middle, _CLOSE_UP_SIDE)
@@ -156,7 +157,7 @@ class SegmentsView(ImagesView):
         ][: _MAP_CELLS // _CLOSE_UP_SIDE**2]
         layers = list(zip(frames + close_ups, maps + read_labels(store, close_ups), strict=True))
         view = {
-            "segments": segments,
+            "segments": _listed(store, backdrops, crops, _CROP_SHARE * room),
             "allSegments": len(shares),
             "colours": segment_colours(np.arange(min(len(shares), 1024))).tolist(),
             "areTaught": "labels" in store.summary,

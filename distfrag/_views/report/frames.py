@@ -134,7 +134,7 @@ def plan_frames(images: Images) -> MemoryPlan:
 
 
 def read_frames(images: Images, frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray]:
-    """Return each frame's cells, none below zero or NaN. One that lies across two tiles has the greater value."""
+    """Return each frame's cells, none negative or NaN. One that lies in two tiles has the greater value."""
     if not frames:
         return []
     wanted = defaultdict(list)
