@@ -8,6 +8,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+import tifffile
 import xarray
 from hypothesis import given
 from hypothesis import strategies as st
@@ -208,6 +209,31 @@ def test_source_images_that_cannot_be_drawn_say_why(tmp_path, monkeypatch):
     monkeypatch.setattr(backdrops, "spare_bytes", lambda: 1000)
     jobs.report(folder, overwrite=True)
     assert "memory" in rows_of(folder / "report.html")["images"]["1"]["reason"]
+
+
+def test_a_slide_too_large_to_draw_whole_still_gives_close_ups(tmp_path, monkeypatch):
+    slide = np.random.default_rng(0).integers(256, size=(300, 280), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+    tifffile.imwrite(tmp_path / "slide.tif", slide, tile=(256, 256))
+    monkeypatch.setattr(backdrops, "_FILE_PIXELS_IN_ALL", slide.size // 2)
+    jobs.report(run(tmp_path / "slide.tif", tmp_path / "run", k=2, stages=["kmeans"], samples=20))
+    image = rows_of(tmp_path / "run/report.html")["images"]["0"]
+    assert "decodes at most" in image["reason"]
+    assert len(image["frames"]) == 20
+    for frame in image["frames"]:
+        top, left, height, width = frame["box"]
+        assert (
+            abs(picture(frame["picture"]) - slide[top : top + height, left : left + width].astype(int)).mean()
+            < 8
+        )
+
+
+def test_a_large_photograph_is_read_at_a_fraction_of_its_size(tmp_path):
+    ramp = np.add.outer(np.linspace(0, 100, 800), np.linspace(0, 150, 1200)).astype(np.uint8)
+    Image.fromarray(ramp).save(tmp_path / "ramp.jpg")
+    found = open_results(run(tmp_path / "ramp.jpg", tmp_path / "run", stages=[], samples=1))
+    images = backdrops.Backdrops(found.origins, [], None)
+    ((pixels, _),) = images.read([images.whole(0).within(150)])
+    np.testing.assert_allclose(pixels, ramp[4::8, 4::8], atol=3)
 
 
 def test_bright_low_contrast_data_is_stretched_despite_a_hot_pixel():

@@ -16,10 +16,9 @@ import zarr
 from distfrag import InputError, ingest, jobs
 from distfrag._data.files import access
 from distfrag._data.files.find import find_inputs
-from distfrag._data.ingest.rereading import read_source
-from distfrag._data.rows.origins import Origins
 from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, pages, png_bytes, run, save
+from tests.images.rereading import read_source
 
 NAMES = ["a b.png", "café, [1].PNG", "sub/deep/wrong.jpg", "sub/no suffix"]
 IMAGES = np.array([noise(6, 6, seed=seed) for seed in range(4)])
@@ -149,7 +148,7 @@ def test_the_names_that_a_store_records_can_be_listed_and_read_again(folder, tmp
     ingest(tmp_path / "list.csv", tmp_path / "p.zarr", keep_order=True)
     store, expected = open_store(tmp_path / "p.zarr"), IMAGES[[1, 1, 0, 3, 2]]
     assert_same(store["patches"].read(), expected)
-    assert_same(np.array([read_source(Origins.of(store), source) for source in range(5)]), expected)
+    assert_same(np.array([read_source(store, source) for source in range(5)]), expected)
     with pytest.raises(InputError, match=r"image/7: no such image"):
         run(f"{tmp_path}/b.parquet::image/7")
 

@@ -11,13 +11,12 @@ from PIL import Image
 
 from distfrag import InputError, ingest
 from distfrag._data.exports.patches import ImageFilesJob
-from distfrag._data.ingest.rereading import read_source
 from distfrag._data.rows.arrays import as_rows
-from distfrag._data.rows.origins import Origins
 from distfrag._runtime.job import run_job
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, plain_png, save
+from tests.images.rereading import read_source
 
 
 def write_images(store, output, format="png", assemble=False, overwrite=False):
@@ -116,8 +115,8 @@ def test_sources_are_read_again_as_they_were_ingested(tmp_path, cut):
     save(tmp_path / "more/b.png", noise(9, 8))
     shutil.make_archive(tmp_path / "in/b", "zip", tmp_path / "more")
     store = cut(size=4, frame=(0, 0, 8, 8))
-    assert_same(read_source(Origins.of(store), 0, 1, max_side=500), np.rot90(stack[1], -1)[::3, ::3])
-    assert_same(read_source(Origins.of(store), 1), noise(9, 8))
+    assert_same(read_source(store, 0, 1, step=3), np.rot90(stack[1], -1)[::3, ::3])
+    assert_same(read_source(store, 1), noise(9, 8))
     tifffile.imwrite(tmp_path / "in/a.tif", stack[0])
-    with pytest.raises(InputError, match=r"a\.tif has changed"):
-        read_source(Origins.of(store), 0)
+    with pytest.raises(InputError, match=r"a\.tif has gone or changed"):
+        read_source(store, 0)

@@ -13,11 +13,10 @@ from PIL import Image
 from distfrag import InputError, ingest
 from distfrag._data.images.images import as_images
 from distfrag._data.ingest.layout import Draws
-from distfrag._data.ingest.rereading import read_source
-from distfrag._data.rows.origins import Origins
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.store import open_store
 from tests.images.making import assert_same, noise, notes, pages, plain_grid, png_bytes, run, save
+from tests.images.rereading import read_source
 
 
 def pairs(low, high):
@@ -230,7 +229,7 @@ def test_resize_brings_upright_images_of_mixed_sizes_to_one(tmp_path):
     store = open_store(tmp_path / "p.zarr")
     assert_same(store["patches"].read(), expected)
     assert "resized to 8x12, which changed the aspect ratio" in notes(summary)
-    assert_same(read_source(Origins.of(store), 0), expected[0])
+    assert_same(read_source(store, 0), expected[0])
     cut = pages(tmp_path / "in", resize=(8, 12), size=4, frame=(4, 0, 8, 8))
     assert_same(cut, plain_grid(expected, (4, 4), (4, 4), (4, 0, 8, 8))[0])
     ingest(tmp_path / "in", tmp_path / "i.zarr", resize="8x12", channels="rgb", images=True)

@@ -1,58 +1,84 @@
 """Going back from a store to the images that it was cut from."""
 
+import contextlib
 import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from distfrag._data.files.access import Entry, Opener
+from distfrag._data.files.access import Entry, Opener, split_member
 from distfrag._data.files.alpha import with_ground
-from distfrag._data.files.cells import Cells
+from distfrag._data.files.cells import Cells, reading_bytes
 from distfrag._data.files.failures import printable, reason_for
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
-from distfrag._data.files.formats.header import Header, Reader
+from distfrag._data.files.formats.header import Reader
+from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings, pair
 from distfrag._data.ingest.scan import as_read
 from distfrag._data.rows.origins import Origins
 from distfrag._runtime.errors import InputError
 
 
-def read_source(origins: Origins, source: int, page: int = 0, *, max_side: int | None = None) -> np.ndarray:
-    """Read a whole source image again, with the pixels that its patches have.
+class SourcePage:
+    """An open image, with the pixels that its patches have. Those without a value are NaN, unless filled."""
 
-    An image with a side over `max_side` gives every n-th pixel, and a tiled one is never held whole.
-    Pixels without a value are NaN, unless they were filled.
-    """
-    entry = _find_again(origins, source)
-    if "transparency" not in origins.reading:
-        raise InputError(f"{origins.stores[0]} was not made by ingest; give the store that was")
-    names = {field.name for field in dataclasses.fields(Settings)} & origins.reading.keys()
-    settings = Settings(**{name: origins.reading[name] for name in names})
-    settings = dataclasses.replace(settings, frame=None, resize=pair("resize", settings.resize))
-    try:
-        with Opener([entry]) as opener, open_reader(opener, [entry], 0, settings.axes) as reader:
-            header = [each for each in reader.inspect().headers if each.first_page <= page][-1]
-            header = with_ground(reader, as_read(header, settings))
-            step = -(-max(header.shape) // max_side) if max_side else 1
-            pixels = _read_page(reader, header, settings, page - header.first_page, step)
-    except Exception as error:  # Decoders raise many kinds.
-        raise InputError(f"cannot read {printable(entry.name)}: {reason_for(error, entry.name)}") from None
-    return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+    def __init__(self, opener: Opener, entry: Entry, reader: Reader, page: int, settings: Settings) -> None:
+        header = [each for each in reader.inspect().headers if each.first_page <= page][-1]
+        self._header = header = with_ground(reader, as_read(header, settings))
+        self._opener, self._entry, self._settings = opener, entry, settings
+        self._cells = Cells(reader, header, settings)
+        self._group, self._slot = divmod(page - header.first_page, self._cells.shape[0])
+        self.is_tiled = self._cells.shape[1:] != header.shape  # Then a part is read without the rest.
+        self.reading_bytes = reading_bytes(header, dataclasses.replace(settings, size=(1, 1)))
 
+    def read(self, box: Sequence[int] | None = None, step: int = 1) -> np.ndarray:
+        """Return (y, x, channel) of a box (top, left, height, width), with at least one pixel in `step`.
 
-def _read_page(reader: Reader, header: Header, settings: Settings, page: int, step: int) -> np.ndarray:
-    cells, (height, width) = Cells(reader, header, settings), header.shape
-    (group, slot), bands = divmod(page, cells.shape[0]), []
-    for band in range(0, height, cells.shape[1]):
-        top, bottom = band + -band % step, min(height, band + cells.shape[1])
-        if top < bottom:
-            bands.append(cells.region(group, top, 0, bottom, width)[slot, ::step, ::step].copy())
-    return np.concatenate(bands)
+        Ask for boxes from the top down.
+        """
+        header = self._header
+        top, left, height, width = box or (0, 0, *header.shape)
+        if step > 1 and header.format == "JPEG" and (height, width) == header.shape and not header.resized:
+            side = -(-min(height, width) // step)
+            return next(read_reduced(self._opener, [self._entry], 0, side, self._settings))[2]
+        bands, bottom, rows = [], top + height, self._cells.shape[1]
+        for band in range(top - top % rows, bottom, rows):
+            first, last = max(top, band + (top - band) % step), min(bottom, band + rows)
+            if first < last:
+                region = self._cells.region(self._group, first, left, last, left + width)
+                bands.append(region[self._slot, ::step, ::step].copy())
+        return np.concatenate(bands)
 
 
-def _find_again(origins: Origins, source: int) -> Entry:
-    name, stamp = origins.tables["files"].take([source])[0], origins.tables["file_stamp"].take([source])[0]
-    for entry in find_inputs([name]).entries:
-        if entry.name == name and entry.version == stamp:
-            return entry
-    raise InputError(f"{name} has changed since it was ingested; ingest it again")
+class SourceFiles:
+    """Some of the files that rows were made from, found together so that an archive is listed once."""
+
+    def __init__(self, origins: Origins, sources: Sequence[int]) -> None:
+        names = {field.name for field in dataclasses.fields(Settings)} & origins.reading.keys()
+        settings = Settings(**{name: origins.reading[name] for name in names})
+        self._settings = dataclasses.replace(settings, frame=None, resize=pair("resize", settings.resize))
+        files, stamps = (origins.tables[name].take(sources).tolist() for name in ("files", "file_stamp"))
+        self._ingested = dict(zip(sources, zip(files, stamps, strict=True), strict=True))
+        by_path = defaultdict(set)
+        for name in files:
+            by_path[split_member(name)[0]].add(name)
+        self._entries: dict[tuple[str, int], Entry] = {}
+        for together in by_path.values():
+            with contextlib.suppress(InputError, OSError):  # `open` says that they have gone.
+                self._entries |= {
+                    (each.name, each.version): each for each in find_inputs(sorted(together)).entries
+                }
+
+    @contextlib.contextmanager
+    def open(self, source: int, page: int = 0) -> Iterator[SourcePage]:
+        if (entry := self._entries.get(self._ingested[source])) is None:
+            raise InputError(f"{self._ingested[source][0]} has gone or changed since it was ingested")
+        try:
+            with Opener([entry]) as opener, open_reader(opener, [entry], 0, self._settings.axes) as reader:
+                yield SourcePage(opener, entry, reader, page, self._settings)
+        except Exception as error:  # Decoders raise many kinds.
+            raise InputError(
+                f"cannot read {printable(entry.name)}: {reason_for(error, entry.name)}"
+            ) from None

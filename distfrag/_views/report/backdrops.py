@@ -9,7 +9,7 @@ import numpy as np
 
 from distfrag._data.images.sources import Sources
 from distfrag._data.images.store import StoredImages, reading_of
-from distfrag._data.ingest.rereading import read_source
+from distfrag._data.ingest.rereading import SourceFiles, SourcePage
 from distfrag._data.rows.origins import Origins
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -22,10 +22,8 @@ from distfrag._views.report.frames import Frame, Part, mean_colours, plan_frames
 from distfrag._views.report.paths import common_folder, path_from
 from distfrag._views.report.wording import shorten
 
-MAX_FILE_PIXELS = 150_000_000
-
-_FILE_PIXELS_IN_ALL = 1_000_000_000  # Decoded for one page, which bounds the time.
-_DECODED_COPIES = 3
+_FILE_PIXELS_IN_ALL = 4_000_000_000  # Decoded for one page, which bounds the time.
+_BYTES_PER_READ_PIXEL = 24
 _BATCH_CELLS = 6_000_000
 _TONE_BLOCKS, _TONE_PIXELS = 32, 200_000
 _SAME_PIXELS = ("channels", "log", "depth", "transparency", "resize", "axes", "nodata", "frame")
@@ -133,8 +131,7 @@ class Backdrops:
     def read(self, frames: Sequence[Frame]) -> Iterator[Backdrop]:
         """Yield the frames' pictures, holding few at once. Give the frames of one image in a row."""
         if self._stored is None:
-            for image, some in itertools.groupby(frames, lambda frame: frame.image):
-                yield from self._from_file(image, list(some))
+            yield from self._from_files(frames)
             return
         assert self.tone is not None
         totals = itertools.accumulate(frame.n_cells for frame in frames)
@@ -144,38 +141,47 @@ class Backdrops:
             shrink = functools.partial(mean_colours, self.tone)
             yield from map(Backdrop, read_frames(self._stored, [frame for _, frame in batch], shrink))
 
-    def _obstacle(self, n_pixels: int) -> str:
-        if not self._origins.reading:
-            return "its patch store was not found"
-        if n_pixels > MAX_FILE_PIXELS:
-            return "it is too large to read from its file (an image store has no such limit)"
-        if self._decoded + n_pixels > _FILE_PIXELS_IN_ALL:
-            return "a report decodes at most a billion pixels of files"
-        rows = self._origins.stores[0].arrays.get("patches")
-        channels = 4 if rows is None else max(4, (*rows.shape, 1, 1)[3])
-        itemsize = 2 if rows is None else rows.numpy_dtype.itemsize
-        if _DECODED_COPIES * n_pixels * channels * itemsize > spare_bytes() // 2:
-            return "it did not fit in the memory allowed"
-        return ""
+    def _from_files(self, frames: Sequence[Frame]) -> Iterator[Backdrop]:
+        if "transparency" not in self._origins.reading:
+            yield from [Backdrop(None, "its patch store was not found")] * len(frames)
+            return
+        sources, pages = self.sources.origins(np.array([frame.image for frame in frames], np.int64))
+        files = SourceFiles(self._origins, sources.tolist())
+        places = zip(sources.tolist(), pages.tolist(), strict=True)
+        for place, pairs in itertools.groupby(zip(places, frames, strict=True), lambda pair: pair[0]):
+            some = [frame for _, frame in pairs]
+            try:
+                with files.open(*place) as page:
+                    read = self._from_page(page, sorted(set(some)))
+            except InputError:
+                read = dict.fromkeys(some, Backdrop(None, "it has gone or changed since it was ingested"))
+            for frame in some:
+                values, reason = read[frame]
+                yield Backdrop(None, reason) if values is None else self._shrunk(values, frame)
 
-    def _from_file(self, image: int, frames: list[Frame]) -> list[Backdrop]:
-        n_pixels = self.whole(image).n_cells
-        if reason := self._obstacle(n_pixels):
-            return [Backdrop(None, reason)] * len(frames)
-        file, page = map(int, self.sources.origins(np.int64(image)))
-        try:
-            pixels = np.atleast_3d(read_source(self._origins, file, page))
-        except (InputError, OSError):
-            return [Backdrop(None, "it has gone or changed since it was ingested")] * len(frames)
-        self._decoded, self.n_channels = self._decoded + n_pixels, pixels.shape[2]
+    def _from_page(self, page: SourcePage, frames: list[Frame]) -> dict[Frame, Backdrop]:
+        """Return the file's own values, at about twice the frames' resolution so that means can be taken."""
+        read, undecoded = {}, self.whole(frames[0].image).n_cells
+        for frame in frames:
+            step = max(1, frame.step // 2)
+            n_decoded = frame.height * frame.width if page.is_tiled else undecoded
+            held = page.reading_bytes + _BYTES_PER_READ_PIXEL * frame._replace(step=step).n_cells
+            if self._decoded + n_decoded > _FILE_PIXELS_IN_ALL:
+                read[frame] = Backdrop(None, "a report decodes at most four billion pixels of files")
+            elif held > spare_bytes() // 2:
+                read[frame] = Backdrop(None, "it did not fit in the memory allowed")
+            else:
+                read[frame], undecoded = Backdrop(page.read(frame.box, step)), 0
+                self._decoded += n_decoded
+        return read
+
+    def _shrunk(self, values: np.ndarray, frame: Frame) -> Backdrop:
+        self.n_channels = values.shape[2]
         if self.tone is None:
-            values = pixels.reshape(-1, self.n_channels)[:: -(-n_pixels // _TONE_PIXELS)]
-            self.tone = tone_of(values[np.isfinite(values).all(axis=1)], pixels.dtype, self._bands)
-        parts = (
-            Part.of(pixels[top : top + height, left : left + width], None, 0, 0, step)
-            for _, top, left, height, width, step in frames
-        )
-        return [Backdrop(mean_colours(self.tone, part)) for part in parts]
+            some = values.reshape(-1, self.n_channels)[:: -(-values[..., 0].size // _TONE_PIXELS)]
+            self.tone = tone_of(some[np.isfinite(some).all(axis=1)], values.dtype, self._bands)
+        step = max(1, round(max(values.shape[:2]) / max(frame.shape)))
+        return Backdrop(mean_colours(self.tone, Part.of(values, None, 0, 0, step)))
 
 
 def tone_note(origins: Origins, tone: Tone | None, n_channels: int) -> str:
