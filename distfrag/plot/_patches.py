@@ -22,7 +22,7 @@ from distfrag._views.report.display import centre_tone, choose_tone, image_shape
 from distfrag._views.report.found import Found, nearby_stores, open_found
 from distfrag._views.report.frames import Frame
 from distfrag._views.report.listing import are_vectors, row_backdrops, row_nouns
-from distfrag._views.report.streams import patches_to_show
+from distfrag._views.report.sample import patches_to_show
 from distfrag._views.report.wording import brief, shorten
 from distfrag._views.results import Results, open_results
 from distfrag.plot import _drawing

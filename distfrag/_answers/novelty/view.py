@@ -78,6 +78,13 @@ def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
     return read_frames(open_maps(store, "heat"), frames, greatest_values)
 
 
+def _table(ranked: np.ndarray, peaks: np.ndarray, backdrops: Backdrops, room: float) -> Entry:
+    origins = backdrops.origins(ranked["image"].tolist())
+    columns = {"image": ranked["image"], "score": ranked["score"], "top": peaks[:, 0], "left": peaks[:, 1]}
+    names = {"file": [origin.file for origin in origins], "page": [origin.page for origin in origins]}
+    return table_entry({name: column.tolist() for name, column in columns.items()} | names, room)
+
+
 def _ranks_to_draw(scores: np.ndarray, threshold: float | None, count: int) -> list[int]:
     """Return the first ranks, then those round the threshold, and then some from all over the rest."""
     at_threshold = 0 if threshold is None else int(np.sum(scores > threshold))
@@ -114,23 +121,14 @@ class NoveltyView(ImagesView):
     def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
         store, threshold = self.store, self.store.summary.get("threshold")
         ranked = most_unusual(store, MOST_TABLE_ROWS)
-        images, peaks = ranked["image"].tolist(), store["peak"].take(ranked["image"]).astype(int)
-        origins = backdrops.origins(images)
-        columns = {
-            "image": images,
-            "file": [origin.file for origin in origins],
-            "page": [origin.page for origin in origins],
-            "score": ranked["score"].tolist(),
-            "top": peaks[:, 0].tolist(),
-            "left": peaks[:, 1].tolist(),
-        }
-        table = table_entry(columns, _TABLE_SHARE * room)
+        peaks = store["peak"].take(ranked["image"]).astype(int)
+        table = _table(ranked, peaks, backdrops, _TABLE_SHARE * room)
         is_whole = table["length"] == len(ranked) < MOST_TABLE_ROWS
 
         each = min(_PICTURE_BYTES, 2 * backdrops.whole(0).n_cells) + LEAST_IMAGE_BYTES // 2
         count = int(np.clip(room / 2 / each, 6, _MOST_PICTURES))
         ranks = _ranks_to_draw(ranked["score"][: table["length"]], threshold, count)
-        wholes = [backdrops.whole(images[rank]) for rank in ranks]
+        wholes = [backdrops.whole(ranked["image"][rank]) for rank in ranks]
         close_ups = [
             whole.around(peaks[rank, 0], peaks[rank, 1], _CLOSE_UP_SIDE)
             for whole, rank in zip(wholes[:_MOST_CLOSE_UPS], ranks, strict=False)

@@ -16,7 +16,6 @@ from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.passes import gather_pass
-from distfrag._views.report.streams import stream
 from distfrag._views.results import Results
 
 Bands = Sequence[int] | str | None
@@ -122,7 +121,7 @@ def choose_tone(results: Results, bands: Bands = None) -> Tone:
     """Return one tone for a whole collection, the same whichever patches are shown."""
     shape = image_shape(results.patch_shape)
     if rows := results.values:
-        wanted = sample_indices(rows.n_rows, _TONE_PATCHES, stream(0, "display range"))
+        wanted = sample_indices(rows.n_rows, _TONE_PATCHES, np.random.default_rng(0))
         parts = gather_pass(
             rows,
             functools.partial(_some_pixels, wanted, shape),

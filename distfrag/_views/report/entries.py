@@ -16,7 +16,7 @@ from distfrag._views.report.frames import Frame
 Entry = dict[str, Any]
 
 LEAST_IMAGE_BYTES = 5000  # A view lists no more images than can have this much each.
-MOST_TABLE_ROWS = 200_000
+MOST_TABLE_ROWS = 100_000  # As Python's objects they take some 70 MB.
 
 _LARGEST_SIDE = 2048
 _BYTES_PER_CELL = 0.3  # Of a photograph as JPEG, in base64.

@@ -1,6 +1,7 @@
 """The view of a uniform sample of the rows."""
 
 import functools
+import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,13 +10,22 @@ from distfrag._views.report.chosen_rows import ChosenRow, read_rows
 from distfrag._views.report.display import LOSSLESS_SIDE, Tone, picture_uri, thinning
 from distfrag._views.report.entries import Entry, size_of
 from distfrag._views.report.listing import LARGEST_SIDE, Listing
-from distfrag._views.report.streams import patches_to_show
 from distfrag._views.report.view import RowsView
 from distfrag._views.results import Results
 
 _LEAST_SIDE = 128
 _WANTED_PATCHES = 300  # Large patches are thinned until about this many fit, for labels to be seen to recur.
 _ENTRY_BYTES = 300
+
+
+def patches_to_show(n_patches: int, count: int, seed: int) -> list[int]:
+    """Return a uniform sample in random order, so that its first few are one too.
+
+    The methods draw their samples straight from the seed. Drawn in the same way, the patches that are
+    shown would be the very ones that a model was learned on.
+    """
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[zlib.crc32(b"patches to show")]))
+    return list(rng.choice(n_patches, min(n_patches, count), replace=False).tolist())
 
 
 def choose_side(shape: tuple[int, int, int], n_patches: int, n_bands: int, room: float) -> int:

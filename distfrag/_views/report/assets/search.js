@@ -19,12 +19,13 @@ function parseQuery(query) {
 }
 
 /** "12" finds whatever has that number, and "motif 12" only the motif. Anything else is part of a name. */
-async function hitsFor({ noun, number, names }) {
-  const entries = await everyEntry();
+async function answer(asked) {
+  const [{ noun, number, names }, entries] = [asked, await everyEntry()];
   const numbered = entries.filter((entry) => number !== undefined && entry.number === number && entry.text.toLowerCase().startsWith(noun));
-  const isNamed = ({ file, text }) => names(file) || (file !== undefined && (number === undefined || noun === "page") && names(text));
-  const named = noun && numbered.length ? [] : entries.filter(isNamed);
-  return [...new Set([...numbered, ...named])];
+  if (noun && numbered.length) return { hits: numbered, unshown: [] };
+  const isNamed = ({ file, text }) => names(file) || (file !== undefined && number === undefined && names(text));
+  const hits = [...new Set([...numbered, ...entries.filter(isNamed)])];
+  return { hits, unshown: await unshownInputs(asked, hits) };
 }
 
 /** Say what is known of the inputs that have a name but no hit. */
@@ -59,8 +60,7 @@ function startSearch() {
     const typed = query.value;
     if (!typed.trim()) return close();
     const asked = parseQuery(typed);
-    const hits = await hitsFor(asked);
-    const unshown = asked.noun && hits.length ? [] : await unshownInputs(asked, hits);
+    const { hits, unshown } = await answer(asked);
     if (typed !== query.value) return;
     const more = (items) => items.length > MOST_HITS && note(`And ${whole(items.length - MOST_HITS)} more.`);
     const none = !hits.length && !unshown.length && note(whyNothing(asked));
