@@ -42,7 +42,7 @@ _LEAST_FILE_BYTES = 4096
 def _placement(text: str) -> Placement:
     fields = json.loads(text or "{}")
     if tags := fields.pop("geotiff", None):  # Earlier stores keep a place as GeoTIFF's own tags.
-        return gdal.Description(tags=tuple(map(tuple, tags))).place()
+        return gdal.find_place(gdal.Description(tags=tags).as_tiff(), "GTiff")
     return Placement(**fields)
 
 

@@ -85,14 +85,14 @@ def grounds(pixels: np.ndarray, header: Header) -> np.ndarray:
     is_outline = (
         alpha > full_scale(header) / 4
     ) & ~inner  # Fainter pixels have colours that are rounded badly.
-    outline = pixels[is_outline].astype(np.float32)
+    outline = pixels.reshape(-1, header.channels).take(np.flatnonzero(is_outline), axis=0).astype(np.float32)
     colours = np.delete(outline, header.alpha, axis=1)
     tones = (
         colours @ [0.299, 0.587, 0.114] if header.is_rgb and colours.shape[1] == 3 else colours.mean(axis=1)
     )
     tones = tones / (outline[:, header.alpha] if header.premultiplied else full_scale(header))
     quarters = np.rint(4 * np.clip(np.nan_to_num(tones), 0, 1)).astype(int)
-    pages = np.repeat(np.arange(len(pixels)), is_outline.sum(axis=(1, 2)))
+    pages = np.repeat(np.arange(len(pixels)), np.count_nonzero(is_outline, axis=(1, 2)))
     counts = np.bincount(5 * pages + quarters, minlength=5 * len(pixels)).reshape(-1, 5)
     near = counts[:, (4 * _GROUNDS).astype(int)]
     return _GROUNDS[np.argmin((near > 0).astype(int) + (4 * near > near.sum(axis=1, keepdims=True)), axis=1)]

@@ -96,11 +96,11 @@ def as_set(header: Header, settings: Settings) -> Header:
 
 def unmarked_fill(stored: np.ndarray, header: Header) -> float | None:
     """Return a value near the largest float that the file does not itself call nodata."""
-    values = np.ma.getdata(stored)
-    if undeclared_fill(values) is None:
+    if undeclared_fill(np.ma.getdata(stored)) is None:
         return None
-    is_marked = np.ma.getmaskarray(stored) | (header.nodata is not None and is_value(values, header.nodata))
-    return undeclared_fill(values[~is_marked])
+    if header.nodata is not None and undeclared_fill(np.array([header.nodata])):
+        return None  # It does, if in few digits.
+    return undeclared_fill(np.ma.compressed(stored))
 
 
 def prepare(stored: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
@@ -129,28 +129,27 @@ def convert(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarra
     )
     if is_plain and channels == header.channels and (settings.channels != "rgb" or header.alpha is None):
         return pixels
+    tones = None
+    if blends(header, settings) and np.ma.getdata(pixels)[..., header.alpha].min() < full_scale(header):
+        pixels, tones = _with_grounds(pixels, header, settings)
     flat = pixels.reshape(-1, header.channels)
     result, page_pixels = np.empty((len(flat), channels), dtype), pixels.shape[1] * pixels.shape[2]
-    tones = _grounds(pixels, header, settings) if blends(header, settings) else None
     for start in range(0, len(flat), _PIXELS_AT_ONCE):
         stop = min(start + _PIXELS_AT_ONCE, len(flat))
-        ground = None if tones is None else tones[np.arange(start, stop) // page_pixels, None]
+        ground = None if tones is None else tones[np.arange(start, stop) // page_pixels]
         _convert_into(result[start:stop], flat[start:stop], ground, header, settings)
     return result.reshape(*pixels.shape[:-1], channels)
 
 
-def _grounds(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarray | None:
-    """Return the tone to lay each page on, or NaN to leave it as it is. None says that all are opaque."""
-    alpha = np.ma.getdata(pixels)[..., header.alpha]
-    if alpha.min() >= full_scale(header):
-        return None
+def _with_grounds(pixels: np.ndarray, header: Header, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pages to blend, and the tone to lay each on."""
     if (tone := {"black": 0, "white": 1}.get(settings.transparency, header.ground)) is not None:
-        return np.full(len(pixels), tone, np.float32)
-    tones = grounds(pixels, header).astype(np.float32)
-    for page in np.flatnonzero(~alpha.any(axis=(1, 2))):  # Some programs leave alpha at 0 under a picture.
-        if (pixels[page] != pixels[page, 0, 0]).any():
-            tones[page] = np.nan
-    return tones
+        return pixels, np.full(len(pixels), tone, np.float32)
+    hidden = np.flatnonzero(~np.ma.getdata(pixels)[..., header.alpha].any(axis=(1, 2)))
+    if unused := [page for page in hidden if (pixels[page] != pixels[page, 0, 0]).any()]:
+        pixels = pixels.copy()  # Some programs leave alpha at 0 under a whole picture.
+        pixels[unused, :, :, header.alpha] = full_scale(header)
+    return pixels, grounds(pixels, header).astype(np.float32)
 
 
 def _convert_into(
@@ -172,7 +171,7 @@ def _convert_into(
         fill = 0 if isinstance(settings.nodata, str) else settings.nodata
         values = np.where(holes, values.dtype.type(fill), values)
     if ground is not None:
-        values = _blend(values, stored[:, header.alpha, None], ground, header)
+        values = _blend(values, stored[:, header.alpha], ground, header)
     if settings.channels == "grey" and len(wanted) > 1:
         values = _grey(values, header.is_rgb and len(wanted) == 3)[:, None]
     out[:] = _rescale(values, header, settings)
@@ -198,12 +197,14 @@ def _like(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _blend(values: np.ndarray, alpha: np.ndarray, ground: np.ndarray, header: Header) -> np.ndarray:
-    opacity = np.where(np.isnan(ground), 1, np.clip(np.nan_to_num(alpha / full_scale(header)), 0, 1))
-    blended = values * (1.0 if header.premultiplied else opacity)
-    blended += (1 - opacity) * (np.nan_to_num(ground) * np.float64(full_scale(header)))
-    if values.dtype.kind != "f":
-        blended = np.minimum(blended, full_scale(header))
-    return _like(blended, values.dtype)
+    """Blend a band at a time, since NumPy is slow along a last axis of three."""
+    full = np.promote_types(values.dtype, np.float32).type(full_scale(header))
+    opacity = np.fmin(np.fmax(alpha / full, 0), 1)
+    behind, blended = (1 - opacity) * ground * full, np.empty(values.shape, values.dtype, order="F")
+    for band in range(values.shape[1]):
+        mixed = values[:, band] * (1 if header.premultiplied else opacity) + behind
+        blended[:, band] = mixed if values.dtype.kind == "f" else np.floor(np.minimum(mixed, full) + 0.5)
+    return blended
 
 
 def _grey(values: np.ndarray, is_rgb: bool) -> np.ndarray:

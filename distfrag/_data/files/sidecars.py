@@ -34,7 +34,8 @@ def names_beside(name: str) -> list[str]:
 
 def with_sidecars(entry: Entry, found: Mapping[str, Entry]) -> Entry:
     """Give an image those of the sidecars that are its own. `found` has them by their names in lower case."""
-    beside = (found[name] for name in names_beside(entry.name.lower()) if name in found)
+    names = [name for name in names_beside(entry.name.lower()) if name in found]
+    beside = {role_of(name): found[name] for name in reversed(names)}.values()  # The first world file counts.
     return entry._replace(beside=tuple(filter(None, map(_without_statistics, beside))))
 
 

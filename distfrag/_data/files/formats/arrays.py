@@ -12,9 +12,8 @@ import numpy as np
 
 from distfrag._data.files.access import open_zip_member
 from distfrag._data.files.failures import damaged, unsupported
-from distfrag._data.files.formats.placement import Placement, sized
-from distfrag._data.files.formats.stack import StackReader
-from distfrag._data.files.formats.variables import Variable, add_variable, no_such_array, pick_images
+from distfrag._data.files.formats.placement import sized
+from distfrag._data.files.formats.variables import Arrays, Variable
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IMOD_STAMP = 1146047817
@@ -99,7 +98,7 @@ def _npy_array(file: IO[bytes], size: int | None) -> RawArray:
     return RawArray(file, shape, dtype, None if dtype.hasobject else size, fortran)
 
 
-def npy_variable(file: IO[bytes], size: int | None) -> Variable:
+def open_npy(file: IO[bytes], size: int | None) -> Arrays:
     array = _npy_array(file, size)
     if array.dtype.hasobject:
         raise unsupported(
@@ -107,10 +106,10 @@ def npy_variable(file: IO[bytes], size: int | None) -> Variable:
         )
     if size is not None and size > file.tell() + array.nbytes:
         raise unsupported("it goes on after its first array", "save each array to a file of its own")
-    return Variable("", array, array.chunks)
+    return Arrays("NPY", {"": Variable("", array, array.chunks)})
 
 
-def npz_variables(file: IO[bytes]) -> dict[str, Variable]:
+def open_npz(file: IO[bytes], size: int | None) -> Arrays:
     variables, cursor = {}, _Cursor()
     for info in zipfile.ZipFile(file).filelist:
         if info.filename.endswith(".npy"):
@@ -118,41 +117,17 @@ def npz_variables(file: IO[bytes]) -> dict[str, Variable]:
             name, array = info.filename.removesuffix(".npy"), _npy_array(open_member(), None)
             array.reopen_with(open_member, cursor)
             variables[name] = Variable(name, array, array.chunks)
-    return variables
+    return Arrays("NPZ", variables)
 
 
-def _only_array(
-    format: str, variable: Variable, axes: str | None, placement: Placement | None = None
-) -> StackReader:
-    reader = StackReader()
-    add_variable(reader, format, variable, axes, placement=placement)
-    return reader
-
-
-def open_npy(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
-    return _only_array("NPY", npy_variable(file, size), axes)
-
-
-def open_idx(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
+def open_idx(file: IO[bytes], size: int | None) -> Arrays:
     kind, n_axes = file.read(4)[2:]
     shape = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
     array = RawArray(file, shape, np.dtype(_IDX_TYPES[kind]), size)
-    return _only_array(
-        "IDX", Variable("", array, array.chunks, dimensions="NYX" if n_axes == 3 else ""), axes
-    )
+    return Arrays("IDX", {"": Variable("", array, array.chunks, dimensions="NYX" if n_axes == 3 else "")})
 
 
-def open_npz(file: IO[bytes], axes: str | None, part: str = "") -> StackReader:
-    variables = npz_variables(file)
-    if part and part not in variables:
-        raise no_such_array(part, list(variables))
-    reader = StackReader()
-    for image in [variables[part]] if part else pick_images(list(variables.values()), axes, reader.notes, {}):
-        add_variable(reader, "NPZ", image, axes)
-    return reader
-
-
-def open_mrc(file: IO[bytes], axes: str | None, size: int | None) -> StackReader:
+def open_mrc(file: IO[bytes], size: int | None) -> Arrays:
     """mrcfile parses the header. The sections are read here, so that a stream need not be held whole."""
     from mrcfile import dtypes, utils
 
@@ -178,8 +153,6 @@ def open_mrc(file: IO[bytes], axes: str | None, size: int | None) -> StackReader
     is_plain = (header.mapc, header.mapr) in ((1, 2), (0, 0))
     down, across = (float(header.cella[axis]) / max(1, int(header[f"m{axis}"])) for axis in "yx")
     placement = sized(down if is_plain else 0, across, "angstrom")
-    variable = Variable("", array, array.chunks, dimensions="YX".rjust(len(array.shape), "N"))
-    reader = _only_array("MRC", variable, axes, placement)
-    if not is_plain:
-        reader.notes.append("its sections are not planes of X and Y, and were read as they are stored")
-    return reader
+    variable = Variable("", array, array.chunks, {}, "YX".rjust(len(array.shape), "N"), placement=placement)
+    notes = [] if is_plain else ["its sections are not planes of X and Y, and were read as they are stored"]
+    return Arrays("MRC", {"": variable}, notes=notes)

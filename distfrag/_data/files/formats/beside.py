@@ -1,15 +1,29 @@
 """Following an image's sidecars: its mask, and what GDAL makes of the others."""
 
 from typing import IO
+from xml.etree import ElementTree
 
 import numpy as np
 
-from distfrag._data.files.failures import damaged
+from distfrag._data.files.failures import Failure, UnreadableError, damaged
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import Contents, Header, Reader, as_pixels, with_holes
 from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
+from distfrag._data.files.sidecars import DETAILS
 
 _WITH_PALETTES = ("PNG", "GIF", "BMP")
+
+
+def read_sidecars(files: dict[str, IO[bytes]]) -> gdal.Beside:
+    contents = {role: file.read() for role, file in files.items()}
+    if DETAILS in contents:
+        try:
+            ElementTree.fromstring(contents[DETAILS].decode(errors="replace"))
+        except ElementTree.ParseError:  # GDAL would pass it over, and with it the nodata and the scale.
+            raise UnreadableError(
+                Failure("damaged", "its .aux.xml file is damaged", "mend or remove that")
+            ) from None
+    return tuple(contents.items())
 
 
 class Described:
@@ -23,9 +37,9 @@ class Described:
         self._header, self._finish = self._meaning.apply(self._stored, as_pixels, self._notes)
 
     def inspect(self) -> Contents:
-        place = self._description.place(
-            self._reader.head() if isinstance(self._reader, Jpeg2000Reader) else None
-        )
+        head = self._reader.head() if isinstance(self._reader, Jpeg2000Reader) else None
+        beside = self._description.beside
+        place = gdal.find_place(head, "JP2OpenJPEG", beside) if head else self._description.place()
         header = self._header._replace(placement=place or self._header.placement)
         return Contents((header, *self._others), tuple(self._notes))
 
@@ -61,6 +75,4 @@ class Masked:
         if header.part or pages.start:  # As in GDAL, the mask is the first page's.
             return pixels
         empty = self._mask.read(self._mask_header, slice(0, 1), rows, columns) == 0
-        holes = np.zeros(pixels.shape, bool)
-        holes[:1] = empty if empty.shape[-1] == pixels.shape[-1] else empty.any(axis=-1, keepdims=True)
-        return with_holes(pixels, holes)
+        return with_holes(pixels, empty & (np.arange(len(pixels)) == 0)[:, None, None, None])

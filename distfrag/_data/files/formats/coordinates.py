@@ -43,7 +43,8 @@ def _letter(dimension: str, coordinate: "Variable | None") -> str:
 def companions(variable: "Variable") -> list[str]:
     """Name the variables that may place this one. The last is its grid mapping."""
     mapping = str(variable.attrs.get("grid_mapping", "spatial_ref")).partition(":")[0]
-    return [*variable.dimensions, *str(variable.attrs.get("coordinates", "")).split(), mapping.strip()]
+    names = [*variable.dimensions, *str(variable.attrs.get("coordinates", "")).split()]
+    return [*filter(None, names), mapping.strip() or "spatial_ref"]
 
 
 def place(variable: "Variable", axes: str, beside: Mapping[str, "Variable"], notes: list[str]) -> Placement:

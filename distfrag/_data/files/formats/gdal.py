@@ -38,10 +38,12 @@ if TYPE_CHECKING:
     from rasterio.io import DatasetReader
 
 Beside: TypeAlias = tuple[tuple[str, bytes], ...]  # The ending and the content of each sidecar.
-Tags: TypeAlias = tuple[tuple[int, int, int, object, bool], ...]  # As tifffile's `extratags`.
+Tags: TypeAlias = tuple[tuple[int, int, int, bytes, bool], ...]  # As tifffile's `extratags`.
 
 _VALUE_TAGS = (42112, 42113)  # GDAL's metadata and nodata.
 _PLACE_TAGS = (33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844)
+TAGS = _PLACE_TAGS + _VALUE_TAGS
+_PIXEL_SCALE, _TIE_POINT = 33550, 33922
 _PLANE_AXES = ("projection_y_coordinate", "projection_x_coordinate")
 _SPHERICAL_AXES = {
     "latitude_longitude": ("latitude", "longitude"),
@@ -129,18 +131,21 @@ class Description(NamedTuple):
         beside = tuple(each for each in self.beside if each[0] == DETAILS)
         return _meaning(self._replace(tags=tags, beside=beside)) if tags or beside else Meaning()
 
-    def place(self, jpeg_2000: bytes | None = None) -> Placement:
-        """`jpeg_2000` is the start of such a file, whose boxes take the place of tags."""
-        if not (jpeg_2000 or self.beside or any(tag[0] in _PLACE_TAGS for tag in self.tags)):
+    def place(self) -> Placement:
+        """The tiles of one scene share GDAL's answer for a tie point at the origin, which is then moved."""
+        tags = {tag[0]: tag for tag in self.tags if tag[0] in _PLACE_TAGS}
+        if not tags and not self.beside:
             return Placement()
-        content, driver = (jpeg_2000, "JP2OpenJPEG") if jpeg_2000 else (self.as_tiff(), "GTiff")
-        with _opened(content, driver, self.beside) as dataset:
-            rpcs = tuple(dataset.tags(ns="RPC").items())
-            if not dataset.transform.is_identity:
-                return placed(dataset.transform[:6], dataset.crs)._replace(rpcs=rpcs)
-            points, crs = dataset.gcps
-            control_points = tuple((each.row, each.col, each.x, each.y, each.z) for each in points)
-            return Placement(crs=crs.to_wkt() if crs else "", control_points=control_points, rpcs=rpcs)
+        tie = tags.pop(_TIE_POINT, None)
+        if not tie or tie[1:3] != (tifffile.DATATYPE.DOUBLE, 6) or _PIXEL_SCALE not in tags or self.beside:
+            return _place(self)
+        *pixel, x, y, _ = np.frombuffer(tie[3]).tolist()
+        at_origin = (*tie[:3], np.array([*pixel, 0, 0, 0]).tobytes(), True)
+        place = _place(Description(tags=(*tags.values(), at_origin)))
+        if not place.transform:
+            return _place(self)
+        a, b, c, d, e, f = place.transform
+        return place._replace(transform=(a, b, c + x, d, e, f + y))
 
     def as_tiff(self) -> bytes:
         file, has_bands = io.BytesIO(), self.n_bands > 1
@@ -155,7 +160,22 @@ class Description(NamedTuple):
         return file.getvalue()
 
 
-@functools.lru_cache(maxsize=256)
+def find_place(content: bytes, driver: str, beside: Beside = ()) -> Placement:
+    with _opened(content, driver, beside) as dataset:
+        rpcs = tuple(dataset.tags(ns="RPC").items())
+        if not dataset.transform.is_identity:
+            return placed(dataset.transform[:6], dataset.crs)._replace(rpcs=rpcs)
+        points, crs = dataset.gcps
+        control_points = tuple((each.row, each.col, each.x, each.y, each.z) for each in points)
+        return Placement(crs=crs.to_wkt() if crs else "", control_points=control_points, rpcs=rpcs)
+
+
+@functools.lru_cache(maxsize=16)
+def _place(description: Description) -> Placement:
+    return find_place(description.as_tiff(), "GTiff", description.beside)
+
+
+@functools.lru_cache(maxsize=16)
 def _meaning(description: Description) -> Meaning:
     with _opened(description.as_tiff(), "GTiff", description.beside) as dataset:
         joint = [float(word) for word in dataset.tags().get("NODATA_VALUES", "").split()]
@@ -170,7 +190,7 @@ def _meaning(description: Description) -> Meaning:
 def tags_of(page: tifffile.TiffPage) -> Tags:
     """Return those of a page's tags that GDAL reads a meaning or a place from."""
     found = []
-    for tag in filter(None, map(page.tags.get, _PLACE_TAGS + _VALUE_TAGS)):
+    for tag in filter(None, map(page.tags.get, TAGS)):
         content = tag.astuple()[3]
         if tag.dtype != tifffile.DATATYPE.ASCII:  # The file's byte order may not be that of its copy.
             stored = page.parent.byteorder + tifffile.TIFF.DATA_FORMATS[tag.dtype][-1]
@@ -184,7 +204,7 @@ def placed(transform: tuple[float, ...], crs: "CRS | None") -> Placement:
         return on_grid(transform, None)
     name, factor = crs.units_factor
     unit = "meter" if crs.is_projected and factor == 1 else name.split()[-1]
-    return on_grid(transform, unit, sys.intern(crs.to_wkt()))  # A scene's tiles share one copy of the text.
+    return on_grid(transform, unit, sys.intern(crs.to_wkt()))  # Many files then share one copy of the text.
 
 
 def jpeg_holes(content: bytes) -> np.ndarray:

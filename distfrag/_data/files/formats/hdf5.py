@@ -13,9 +13,8 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from distfrag._data.files.failures import Failure, UnreadableError, damaged, not_an_image, unsupported
-from distfrag._data.files.formats.coordinates import companions
-from distfrag._data.files.formats.stack import StackReader
-from distfrag._data.files.formats.variables import Variable, add_variable, no_such_array, pick_images
+from distfrag._data.files.formats.variables import Arrays, Variable
+from distfrag._data.files.names import natural_key
 
 if TYPE_CHECKING:
     import h5py
@@ -50,44 +49,20 @@ def _open(file: str | IO[bytes]) -> "h5py.File":
 
 
 @contextmanager
-def hdf5_variables(file: str | IO[bytes], named: Sequence[str]) -> Iterator[dict[str, Variable]]:
-    with _open(file) as root:
-        yield _variables(root, named, [], has_path=isinstance(file, str))
-
-
-def _variables(
-    root: "h5py.File", named: Sequence[str], notes: list[str], *, has_path: bool
-) -> dict[str, Variable]:
-    """Return every array of a file. One behind a link is there only if it is `named`."""
+def open_hdf5(file: str | IO[bytes], named: Sequence[str]) -> Iterator[Arrays]:
+    """Give every array of a file. One behind a link is there only if it is `named`."""
     import h5py
 
-    datasets = dict(_datasets(root, set(), notes))
-    datasets |= {name: root[name] for name in named if name and isinstance(root.get(name), h5py.Dataset)}
-    return {name: _variable(name, dataset, has_path) for name, dataset in datasets.items()}
-
-
-@contextmanager
-def open_hdf5(file: str | IO[bytes], axes: str | None, part: str = "") -> Iterator[StackReader]:
     with _open(file) as root:
-        if "keras_version" in root.attrs or {"layers", "vars"} <= root.keys():
+        if not named and ("keras_version" in root.attrs or {"layers", "vars"} <= root.keys()):
             raise not_an_image("it holds the weights of a model")
-        reader = StackReader()
-        variables = _variables(root, [part], reader.notes, has_path=isinstance(file, str))
-        if part and part not in root:
-            raise no_such_array(part, list(variables))
-        if part in variables:
-            reader.notes.clear()
-            images = [variables[part]]
-        else:
-            within = [each for name, each in variables.items() if name.startswith(part and f"{part}/")]
-            within = [each for each in within if each.attrs.get("CLASS") != "PALETTE"]
-            images = pick_images(within, axes, reader.notes, _attributes(root))
-        format = "NetCDF" if "_NCProperties" in root.attrs else "HDF5"
-        for image in images:
-            if image.attrs.get("IMAGE_SUBCLASS") == "IMAGE_INDEXED":
-                reader.notes.append("the palette of an indexed image was not applied")
-            add_variable(reader, format, image, axes, _beside(image, variables))
-        yield reader
+        notes: list[str] = []
+        datasets = dict(_datasets(root, set(), notes))
+        datasets |= {name: root[name] for name in named if isinstance(root.get(name), h5py.Dataset)}
+        variables = {name: _variable(name, each, isinstance(file, str)) for name, each in datasets.items()}
+        yield Arrays(
+            "NetCDF" if "_NCProperties" in root.attrs else "HDF5", variables, _attributes(root), notes
+        )
 
 
 def _datasets(
@@ -96,7 +71,7 @@ def _datasets(
     """Give each array once, in the order of the names."""
     import h5py
 
-    for name in sorted(group):
+    for name in sorted(group, key=natural_key):
         link = group.get(name, getlink=True)
         if isinstance(link, h5py.ExternalLink):
             notes.append("links to other files were not followed (FILE::NAME follows one)")
@@ -141,13 +116,6 @@ def _dimensions(dataset: "h5py.Dataset", attrs: Mapping[str, object]) -> list[st
     else:
         names = [axis.label or (os.path.basename(axis[0].name) if len(axis) else "") for axis in dataset.dims]
     return names if len(names) == dataset.ndim else []
-
-
-def _beside(image: Variable, variables: dict[str, Variable]) -> dict[str, Variable]:
-    """Return its coordinates and grid mapping, from its own group or else the root."""
-    group = image.name[: image.name.rfind("/") + 1]
-    found = {name: variables.get(group + name) or variables.get(name) for name in companions(image)}
-    return {name: each for name, each in found.items() if each}
 
 
 def _check_readable(dataset: "h5py.Dataset", *, has_path: bool) -> None:

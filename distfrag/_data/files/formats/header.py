@@ -138,7 +138,9 @@ def undeclared_fill(values: np.ndarray) -> float | None:
 
 
 def with_holes(pixels: np.ndarray, holes: np.ndarray | np.bool) -> np.ndarray:
-    """Mask these values, besides any that are masked already."""
+    """Mask these values, besides any that are masked already. Holes in other bands than theirs mask all."""
+    if holes.shape[-1:] != pixels.shape[-1:] and holes.ndim:
+        holes = holes.any(axis=-1, keepdims=True)
     return np.ma.MaskedArray(pixels, np.ma.getmaskarray(pixels) | holes) if holes.any() else pixels
 
 

@@ -145,12 +145,13 @@ class StackReader:
         stored = stack.read(pages, rows, columns)
         pixels = finish(np.ma.getdata(stored))
         if np.ma.is_masked(stored):
-            holes = np.ma.getmaskarray(stored)
-            pixels = with_holes(
-                pixels, holes.all(-1, keepdims=True) if header.needs_all_bands_empty else holes
-            )
+            holes: np.ndarray | np.bool = np.ma.getmaskarray(stored)
+            if (
+                header.format != "TIFF" and header.needs_all_bands_empty
+            ):  # In TIFF these are gaps, not values.
+                holes = holes.all(axis=-1, keepdims=True)
+            pixels = with_holes(pixels, holes)
         for mask in masks:
             holes = mask.read(pages if mask.n_pages > 1 else slice(0, 1), rows, columns) == 0
-            is_by_band = mask.channels == header.channels
-            pixels = with_holes(pixels, holes if is_by_band else holes.any(axis=-1, keepdims=True))
+            pixels = with_holes(pixels, holes)
         return pixels

@@ -27,10 +27,9 @@ from distfrag._data.files.formats.header import (
 from distfrag._data.files.formats.stack import CHANNEL_AXES, Stack, StackReader, check_axes
 from distfrag._data.files.formats.tiff_colours import bits_of, interpret
 from distfrag._data.files.formats.tiff_metadata import Metadata, imagej_calibration, is_mask
-from distfrag._data.files.formats.tiff_pages import Pages, Written
+from distfrag._data.files.formats.tiff_pages import Pages
 
 _ORIENTATION, _COLOUR_PROFILE = 274, 34675
-_PLAIN_FLAGS = {"uniform", "geotiff", "gdal", "tiled", "contiguous", "final", "memmappable"}
 _REDUCED = "reduced-resolution copies were left out"
 
 _tiff_log = logging.getLogger("tifffile")
@@ -114,7 +113,7 @@ class _TiffReader(StackReader):
     def _add_series(self) -> bool:
         """Add the stacks that the file's metadata describes, if it has any and they are all here."""
         tiff = self._tiff
-        if not tiff.flags - _PLAIN_FLAGS:
+        if self._metadata.is_plain:
             return False
         every = tiff.series
         if any(series.kind in ("generic", "uniform") or _lacks_pages(series) for series in every):
@@ -143,7 +142,7 @@ class _TiffReader(StackReader):
             position, number = item  # Their difference is the same for pages that follow one another.
             return number - position, _page_kind(pages[number]), [mask.offset for mask in masks[number]]
 
-        for _, group in itertools.groupby(enumerate(masks), key=kind):
+        for _, group in itertools.groupby(enumerate(masks), key=kind if len(pages) > 1 else None):
             numbers = [number for _, number in group]
             run, first = [pages[number] for number in numbers], numbers[0]
             if len(run[0].subifds or ()) > len(masks[first]):
@@ -186,14 +185,13 @@ class _TiffReader(StackReader):
         masks = [Stack(Pages([mask], mask, (), None), mask.axes, mask.shape) for mask in mask_pages]
         if masks:
             self.notes.append("its mask marks pixels as nodata")
-        if pages.has_gaps and page.is_geotiff and not description.meaning().nodata:
-            self.notes.append("tiles that were never written were read as 0, as GDAL reads them")
-        elif pages.has_gaps:
-            self.notes.append("tiles that were never written are nodata")
-            masks.append(Stack(Written(pages), axes, pages.chunks))
+        if pages.has_gaps:
+            fate = "are nodata" if pages.masks_gaps else "were read as 0, as GDAL reads them"
+            self.notes.append(f"tiles that were never written {fate}")
         if _COLOUR_PROFILE in page.tags:
             self.notes.append("its colour profile was not applied")
         header = header._replace(
+            masked=header.masked or pages.masks_gaps,
             orientation=valid_orientation(page.tags.valueof(_ORIENTATION)),
             placement=self._metadata.pixel_size(page),
         )

@@ -8,10 +8,12 @@ from xml.etree import ElementTree
 
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
+from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import is_side_picture
 from distfrag._data.files.formats.placement import Placement, sized
 
 _PAGE_NAME, _NDPI_MAGNIFICATION = 285, 65421
+_PLAIN_FLAGS = {"uniform", "geotiff", "gdal", "tiled", "contiguous", "final", "memmappable"}
 # Where Aperio, Akoya, Philips and Ventana write what a page is.
 _TITLES = re.compile(r"\AAperio .*\n(\w+)|<ImageType>(\w+)<|\A(Label|Macro) ?-|\A(.{1,40})\Z")
 
@@ -36,6 +38,12 @@ class Metadata:
 
     def __init__(self, tiff: TiffFile) -> None:
         self._tiff = tiff
+        # A dialect shows in a description or in private tags. Asking tifffile for them all takes long.
+        first = tiff.pages.first
+        is_bare = not first.description and all(
+            tag.code < 2**15 or tag.code in gdal.TAGS for tag in first.tags
+        )
+        self.is_plain = is_bare or not tiff.flags - _PLAIN_FLAGS
 
     def is_side_picture(self, page: TiffPage) -> bool:
         """Say whether a page is a slide's label, macro or thumbnail picture."""
@@ -59,8 +67,7 @@ class Metadata:
 
     @functools.cached_property
     def _named_series(self) -> list[TiffPageSeries]:
-        is_plain = not self._tiff.flags - {"uniform", "geotiff", "gdal"}
-        return [] if is_plain else [series for series in self._tiff.series if series.name]
+        return [] if self.is_plain else [series for series in self._tiff.series if series.name]
 
     @functools.cached_property
     def _side_series(self) -> set[int]:

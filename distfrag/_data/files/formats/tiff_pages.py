@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import imagecodecs
 import numpy as np
@@ -20,6 +20,7 @@ JPEG_2000 = frozenset(
         COMPRESSION.JPEG2000,
     }
 )
+_GDAL_NODATA = 42113
 _RECOMPRESS = "convert it with libtiff (tiffcp -c zip IN OUT.tif)"
 
 
@@ -89,6 +90,8 @@ class Pages:
         self.has_gaps = self._offset is None and not all(
             all(page.dataoffsets) and all(page.databytecounts) for page in pages
         )
+        # GDAL reads them as 0 in a GeoTIFF that has no nodata value.
+        self.masks_gaps = self.has_gaps and not (keyframe.is_geotiff and _GDAL_NODATA not in keyframe.tags)
         self._is_plain = keyframe.is_final and not self.has_gaps
         if keyframe.is_tiled:
             self._segment = (keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth)
@@ -116,10 +119,7 @@ class Pages:
             raise damaged()
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        return self.gather(key, self._read_plain if self._is_plain else self._read_segments, self.dtype)
-
-    def gather(self, key: tuple[slice, ...], fill: Callable[..., None], dtype: np.dtype) -> np.ndarray:
-        """Return a region, each page of which `fill` has written, given its number and the box in it."""
+        """Return a region, which is masked in the tiles and strips that were never written."""
         outer, inner = (
             key[: len(self._leading)],
             dict(zip(self.keyframe.axes, key[len(self._leading) :], strict=True)),
@@ -127,9 +127,11 @@ class Pages:
         numbers = np.arange(math.prod(self._leading)).reshape(self._leading)[outer].ravel()
         planes, _, _, _, samples = self.keyframe.shaped
         box = (inner.get("Z", slice(0, 1)), inner["Y"], inner["X"])
-        result = np.empty((len(numbers), planes, *(s.stop - s.start for s in box), samples), dtype)
+        result = np.empty((len(numbers), planes, *(s.stop - s.start for s in box), samples), self.dtype)
+        if self.masks_gaps:
+            result = np.ma.MaskedArray(result, np.zeros(result.shape, bool))
         for number, pixels in zip(numbers.tolist(), result, strict=True):
-            fill(number, box, pixels)
+            (self._read_plain if self._is_plain else self._read_segments)(number, box, pixels)
         if "S" in inner:
             result = result[:, inner["S"]] if planes > 1 else result[..., inner["S"]]
         return result.reshape([s.stop - s.start for s in key])
@@ -160,11 +162,8 @@ class Pages:
                 out[target] = segment[source]
             else:
                 out[target] = 0
-
-    def mark_written(self, number: int, box: tuple[slice, slice, slice], out: np.ndarray) -> None:
-        page = self._pages[number]
-        for index, _, target in self._segments(box):
-            out[target] = bool(page.dataoffsets[index] and page.databytecounts[index])
+                if self.masks_gaps:
+                    out[target] = np.ma.masked
 
     def _segments(self, box: tuple[slice, slice, slice]) -> Iterator[tuple[int, tuple, tuple]]:
         """Give each tile or strip that a box touches: its number, the part wanted, and where that goes."""
@@ -181,13 +180,3 @@ class Pages:
                 source.append(slice(low - position * step, high - position * step))
                 target.append(slice(low - wanted.start, high - wanted.start))
             yield index, tuple(source), (plane, *target)
-
-
-class Written:
-    """An array like `pages` that is false in the tiles and strips that were never written."""
-
-    def __init__(self, pages: Pages) -> None:
-        self._pages, self.shape, self.dtype = pages, pages.shape, np.dtype(bool)
-
-    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        return self._pages.gather(key, self._pages.mark_written, self.dtype)

@@ -7,11 +7,12 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._data.files.failures import needs_option
-from distfrag._data.files.formats.coordinates import axis_letters, place
+from distfrag._data.files.formats.coordinates import axis_letters, companions, place
 from distfrag._data.files.formats.header import is_side_picture, unpacked_type, with_holes
 from distfrag._data.files.formats.placement import Placement
 from distfrag._data.files.formats.stack import Array, Stack, StackReader, check_axes, guess_axes
@@ -39,6 +40,7 @@ class Variable:
     """An array whose slices are the values that its attributes say it stands for, masked where there is none.
 
     `chunks` decode together. `check` raises if the array cannot be read, which matters once it is chosen.
+    Without a `placement`, that is taken from its coordinates.
     """
 
     def __init__(
@@ -49,8 +51,9 @@ class Variable:
         attrs: Mapping[str, object] | None = None,
         dimensions: Sequence[str] = (),
         check: Callable[[], None] = lambda: None,
+        placement: Placement | None = None,
     ) -> None:
-        self.name, self.attrs, self.dimensions = name, attrs or {}, dimensions
+        self.name, self.attrs, self.dimensions, self.placement = name, attrs or {}, dimensions, placement
         self.shape, self.chunks, self.check = tuple(array.shape), tuple(chunks), functools.cache(check)
         self._array, self._stored = array, np.dtype(array.dtype)
         attrs = self.attrs if self._stored.kind in "uif" else {}
@@ -107,7 +110,33 @@ class Variable:
         return xarray.decode_cf(dataset)["distfrag"].to_numpy().reshape(packed.shape)
 
 
-def pick_images(
+class Arrays(NamedTuple):
+    """The arrays of a file or a group, by their paths in it. A file's only array has the path ""."""
+
+    format: str
+    variables: Mapping[str, Variable]
+    attrs: Mapping[str, object] = {}
+    notes: Sequence[str] = ()
+
+
+def add_images(reader: StackReader, arrays: Arrays, axes: str | None, part: str = "") -> StackReader:
+    """Add the array that `part` names, or else the images in that group."""
+    variables = arrays.variables
+    within = [each for name, each in variables.items() if name.startswith(part and f"{part}/")]
+    if part and not within and part not in variables:
+        raise no_such_array(part, list(variables))
+    reader.notes += () if part else arrays.notes
+    images = (
+        [variables[part]] if part in variables else _pick_images(within, axes, reader.notes, arrays.attrs)
+    )
+    for image in images:
+        group = image.name[: image.name.rfind("/") + 1]  # Its coordinates lie there, or else in the root.
+        found = {name: variables.get(group + name) or variables.get(name) for name in companions(image)}
+        _add_image(reader, arrays.format, image, axes, {name: each for name, each in found.items() if each})
+    return reader
+
+
+def _pick_images(
     variables: Sequence[Variable], axes: str | None, notes: list[str], group_attrs: Mapping[str, object]
 ) -> list[Variable]:
     """Tell the images from the coordinates, labels and tables that are saved beside them."""
@@ -122,6 +151,7 @@ def pick_images(
         for each in variables
         if each.dtype.kind in "buif"
         and len(each.shape) >= 2
+        and str(each.attrs.get("CLASS")) != "PALETTE"
         and each.name.rpartition("/")[2] not in described
         and str(each.attrs.get("standard_name", each.attrs.get("units"))) not in _PLACES
     ]
@@ -146,17 +176,11 @@ def no_such_array(name: str, names: Sequence[str]) -> Exception:
     return needs_option(f"it has no array {name}", f"name one of {', '.join(names[:20])}")
 
 
-def add_variable(
-    reader: StackReader,
-    format: str,
-    variable: Variable,
-    axes: str | None,
-    beside: Mapping[str, Variable] | None = None,
-    placement: Placement | None = None,
+def _add_image(
+    reader: StackReader, format: str, variable: Variable, axes: str | None, beside: Mapping[str, Variable]
 ) -> None:
-    """Add an array as a stack. Without a `placement`, its coordinates are looked for in `beside`."""
     variable.check()
-    shape, beside = variable.shape, beside or {}
+    shape = variable.shape
     named = axis_letters(variable.dimensions, beside)
     if axes:
         check_axes(axes, shape)
@@ -171,5 +195,7 @@ def add_variable(
         header = header._replace(alpha=3)  # As Pillow, Matplotlib and scikit-image take it.
     if variable.is_packed:
         reader.notes.append("values were unpacked by their scale and offset")
-    placement = place(variable, axes, beside, reader.notes) if placement is None else placement
+    if str(variable.attrs.get("IMAGE_SUBCLASS")) == "IMAGE_INDEXED":
+        reader.notes.append("the palette of an indexed image was not applied")
+    placement = variable.placement or place(variable, axes, beside, reader.notes)
     reader.add(stack, header._replace(masked=variable.may_have_holes, placement=placement))

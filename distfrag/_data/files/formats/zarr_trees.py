@@ -17,12 +17,8 @@ from distfrag._data.files.formats.coordinates import axis_letters, companions
 from distfrag._data.files.formats.header import SIDE_PICTURES, is_side_picture
 from distfrag._data.files.formats.placement import Placement, on_grid, sized
 from distfrag._data.files.formats.stack import StackReader
-from distfrag._data.files.formats.variables import (
-    Variable,
-    add_variable,
-    no_such_array,
-    pick_images,
-)
+from distfrag._data.files.formats.variables import Arrays, Variable, add_images, no_such_array
+from distfrag._data.files.names import natural_key
 from distfrag._runtime.remote import ZARR_MARKERS, child_names, is_url, zarr_store
 
 
@@ -36,8 +32,8 @@ def _open(path: str) -> zarr.Array | zarr.Group:
 def _members(group: zarr.Group, path: str) -> dict[str, zarr.Array | zarr.Group]:
     """Return what a group of the store at `path` holds, as far as a server lets that be known."""
     if not is_url(path) or group.metadata.consolidated_metadata is not None:
-        return dict(sorted(group.members(), key=lambda member: member[0]))
-    names = child_names(f"{path}/{group.path}".rstrip("/")) or sorted(_stated_members(group))
+        return dict(sorted(group.members(), key=lambda member: natural_key(member[0])))
+    names = sorted(child_names(f"{path}/{group.path}".rstrip("/")) or _stated_members(group), key=natural_key)
     found = {name: group.get(name) for name in names if name not in ZARR_MARKERS and name[0] != "."}
     return {name: node for name, node in found.items() if node is not None}
 
@@ -71,7 +67,7 @@ class _Tree:
     def add(self, node: zarr.Array | zarr.Group) -> None:
         if isinstance(node, zarr.Array):
             variable = _variable(node)
-            return add_variable(self.reader, "Zarr", variable, self._axes, self._beside(node, variable))
+            return self._add("Zarr", {**self._beside(node, variable), "": variable})
         if _multiscales(node):
             return self._add_ome_images(node)
         if not (members := _members(node, self._path)) and is_url(self._path):
@@ -80,9 +76,7 @@ class _Tree:
                 "add the name of an array to the URL, or consolidate the group's metadata",
             )
         variables = {name: _variable(each) for name, each in members.items() if isinstance(each, zarr.Array)}
-        for variable in pick_images(list(variables.values()), self._axes, self.reader.notes, node.attrs):
-            beside = {name: variables[name] for name in companions(variable) if name in variables}
-            add_variable(self.reader, "Zarr", variable, self._axes, beside)
+        self._add("Zarr", variables, node.attrs)
         groups = {name: each for name, each in members.items() if isinstance(each, zarr.Group)}
         series = self._series_titles(node)
         for name, group in groups.items():  # Plates, wells and series.
@@ -91,6 +85,11 @@ class _Tree:
                 self.reader.notes.append(SIDE_PICTURES)
             elif not (series and name == "OME"):
                 self.add(group)
+
+    def _add(
+        self, format: str, variables: dict[str, Variable], attrs: Mapping[str, object] | None = None
+    ) -> None:
+        add_images(self.reader, Arrays(format, variables, attrs or {}), self._axes)
 
     def _series_titles(self, group: zarr.Group) -> dict[str, str]:
         """bioformats2raw numbers the pictures of a slide, and may name them only in its OME-XML."""
@@ -107,9 +106,7 @@ class _Tree:
         if variable.dimensions and is_in_group:
             with contextlib.suppress(FileNotFoundError):
                 group = zarr.open_group(zarr_store(parent) if is_url(parent) else parent, mode="r")
-                found = {
-                    name: group.get(name) for name in companions(variable) if name not in ("", ".", "..")
-                }
+                found = {name: group.get(name) for name in companions(variable) if name not in (".", "..")}
                 return {name: _variable(each) for name, each in found.items() if isinstance(each, zarr.Array)}
         return {}
 
@@ -122,9 +119,8 @@ class _Tree:
             array, axes = group[image["datasets"][0]["path"]], _ome_axes(image)
             assert isinstance(array, zarr.Array)
             names = ["c" if axis.get("type") == "channel" else axis["name"] for axis in axes][-array.ndim :]
-            variable = Variable(array.basename, array, array.chunks, dimensions=names)
             placement = _ome_placement(image, axes, notes)
-            add_variable(self.reader, "OME-Zarr", variable, self._axes, placement=placement)
+            self._add("OME-Zarr", {"": Variable("", array, array.chunks, {}, names, placement=placement)})
             if len(image["datasets"]) > 1:
                 notes.append("reduced-resolution copies were left out")
         if "labels" in group:
@@ -155,14 +151,10 @@ def _stated_members(group: zarr.Group) -> set[str]:
 
 def _ome_axes(image: Mapping[str, Any]) -> list[dict[str, str]]:
     """From version 0.6 on, the axes are those of the coordinate system that the arrays are mapped to."""
-    systems: dict[object, list] = {
-        system["name"]: system["axes"] for system in image.get("coordinateSystems", ())
-    }
-    target = next(
-        (step.get("output") for step in image["datasets"][0].get("coordinateTransformations", ())), None
-    )
-    name = target.get("name") if isinstance(target, Mapping) else target
-    axes = systems.get(name) or next(iter(systems.values()), None) or image.get("axes", "tczyx")
+    systems = {system["name"]: system["axes"] for system in image.get("coordinateSystems", ())}
+    targets = [step.get("output") for step in image["datasets"][0].get("coordinateTransformations", ())]
+    named = [systems.get(each["name"] if isinstance(each, Mapping) else each) for each in targets]
+    axes = next(filter(None, [*named, *systems.values()]), image.get("axes", "tczyx"))
     return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
 
 
