@@ -15,6 +15,7 @@ from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import active_client, current_limits, thread_count
 
 PROCESS_BYTES = 380_000_000  # The interpreter, the libraries and a compiler at work.
+COMPILER_BYTES = 150_000_000
 # `ulimit -v` also counts addresses that hold no data: mapped libraries, and each thread's stack and heap.
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 900_000_000, 120_000_000
 _CACHE_SHARE = 0.6  # Of what is spare: the allocator needs the rest.
@@ -155,13 +156,17 @@ def _worker_cache(workers: list[tuple[int, int]], what: str, task_bytes: int, cu
     return int(_CACHE_SHARE * min(spare, default=0))
 
 
-def plan_memory(what: str, *, driver_bytes: int = 0, task_bytes: int = 0, cure: str = "") -> MemoryPlan:
+def plan_memory(
+    what: str, *, driver_bytes: int = 0, task_bytes: int = 0, cure: str = "", compiles: bool = True
+) -> MemoryPlan:
     """Plan a job, or refuse it with both figures before it starts. It starts no worker.
 
     `driver_bytes` is what the driver holds throughout, `task_bytes` what one running task needs,
-    and `cure` the setting that would make the job smaller, such as "lower `sample`".
+    and `cure` the setting that would make the job smaller, such as "lower `sample`". A job that runs no
+    kernel never `compiles`, and has the compiler's room for its data.
     """
     limits, threads = current_limits(), thread_count()
+    driver_bytes -= 0 if compiles else COMPILER_BYTES * (1 + limits.local_workers)
     remote = None if limits.local_workers else _remote_workers()
     least_tasks = limits.local_workers * threads or int(remote is None)
     require_spare(what, driver_bytes + least_tasks * task_bytes, cure)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".csv", ".parquet", ".pq")
 _BLOCKS_AT_ONCE = 4
+_ARROW_BYTES = 70_000_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # The last four are full-width forms.
 
 
@@ -59,8 +60,9 @@ def safe_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def plan_table() -> MemoryPlan:
-    return plan_memory("the export", driver_bytes=40 * BLOCK_BYTES, task_bytes=8 * BLOCK_BYTES)
+def plan_table(suffix: str = ".parquet", *, compiles: bool = True) -> MemoryPlan:
+    held = 24 * BLOCK_BYTES + (0 if suffix == ".csv" else _ARROW_BYTES)
+    return plan_memory("the export", driver_bytes=held, task_bytes=8 * BLOCK_BYTES, compiles=compiles)
 
 
 def _same(data: Any) -> Any:
@@ -69,7 +71,7 @@ def _same(data: Any) -> Any:
 
 def blocks_in_turn(table: Source) -> Iterator[Any]:
     """Yield the blocks of any source in order, which the workers read a few at a time."""
-    plan = plan_table()
+    plan = plan_table(".csv", compiles=False)  # The least that any job has planned for.
     with Progress("exporting", table.n_blocks, "blocks") as progress:
         for first in range(0, table.n_blocks, _BLOCKS_AT_ONCE):
             some = range(first, min(first + _BLOCKS_AT_ONCE, table.n_blocks))

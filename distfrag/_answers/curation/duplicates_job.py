@@ -12,7 +12,7 @@ import numpy as np
 from distfrag._answers.curation.groups import BYTES_PER_COPY, Groups
 from distfrag._answers.curation.options import DuplicatesOptions
 from distfrag._answers.curation.pairs import entry_dtype
-from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search
+from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search, sample_size
 from distfrag._answers.curation.search import CopySearch, Found, task_bytes
 from distfrag._answers.curation.store import KIND, copy_table, crowd_warning, declare_groups, write_groups
 from distfrag._data.rows.checks import naming_zero_vectors
@@ -22,7 +22,7 @@ from distfrag._neighbours.reading import METRICS, directed_rows
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, run_job
-from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.memory import plan_all, plan_memory
 from distfrag._runtime.options import ExportOptions, Summary
 from distfrag._runtime.parameters import one_of, real_number
 from distfrag._runtime.passes import gather_pass
@@ -35,7 +35,7 @@ from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import SUFFIXES, plan_table, write_table
 from distfrag._views.results import Results, open_results
 
-_PLANNING_BYTES = 4 * SAMPLE_BYTES + (150 << 20)
+_PLANNING_BYTES = 150 << 20  # Beside four copies of the sample.
 _HOPELESS_HOURS = 240  # Of one processor.
 _RULE = "near a kept row"  # So that a store whose groups are chains does not pass for the same work.
 
@@ -85,9 +85,12 @@ class SearchJob(Job):
 
     def plan(self) -> Needs:
         rows, begun = self._rows, self.destination.begun
-        self._memory = plan_memory(
-            "the search for copies", driver_bytes=_PLANNING_BYTES, task_bytes=task_bytes(rows)
+        sample = 4 * min(SAMPLE_BYTES, 8 * rows.n_values * sample_size(rows))
+        plan = functools.partial(plan_memory, "the search for copies", driver_bytes=sample)
+        plan_all(
+            [lambda: plan(driver_bytes=sample + _PLANNING_BYTES), lambda: plan(task_bytes=task_bytes(rows))]
         )
+        self._memory = plan(task_bytes=task_bytes(rows))
         if saved := begun and begun.load_checkpoint("plan"):
             self._plan = Plan.from_record(saved)
         else:

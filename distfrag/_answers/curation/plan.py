@@ -129,11 +129,19 @@ def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) ->
     return widths[int(np.argmax(is_enough | (false == 0)))]
 
 
+def _most_cells(n_rows: int) -> int:
+    return 1 if n_rows <= _ONE_CELL_ROWS else min(_MOST_CELLS, math.isqrt(n_rows) // 2)
+
+
+def sample_size(rows: Rows) -> int:
+    fitting = SAMPLE_BYTES // (rows.n_values * rows.dtype.itemsize)
+    return max(16, min(_ROWS_PER_CELL * _most_cells(rows.n_rows) + _TRIALS, fitting))
+
+
 def plan_search(rows: Rows, within: float, *, cosine: bool, exact: bool) -> Plan:
     n_rows, rng = rows.n_rows, np.random.default_rng([0, 14])
-    n_cells = 1 if n_rows <= _ONE_CELL_ROWS else min(_MOST_CELLS, math.isqrt(n_rows) // 2)
-    size = min(_ROWS_PER_CELL * n_cells + _TRIALS, SAMPLE_BYTES // (rows.n_values * rows.dtype.itemsize))
-    sample = rng.permutation(rows.take(sample_indices(n_rows, max(16, size), rng)))
+    n_cells = _most_cells(n_rows)
+    sample = rng.permutation(rows.take(sample_indices(n_rows, sample_size(rows), rng)))
     if cosine:
         sample[~sample.any(axis=1)] = 1  # The search itself refuses a zero vector, and says where it is.
     n_trials = max(1, min(_TRIALS, len(sample) // 3, _AXIS_VALUES // rows.n_values))

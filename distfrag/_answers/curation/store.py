@@ -47,10 +47,11 @@ def crowd_warning(n_rows: int, n_unequal: int) -> list[str]:
     return [warning] if 2 * n_unequal > n_rows else []
 
 
-def _copies_in(store: Store, origins: Origins, index: int) -> Columns:
-    found = {name: store[name].read_chunk(index) for name in _WITHOUT_COPY}
+def _copies_in(store: Store, origins: Origins, block_rows: int, index: int) -> Columns:
+    block = np.arange(index * block_rows, min((index + 1) * block_rows, store["group"].shape[0]))
+    found = {name: store[name].take(block) for name in _WITHOUT_COPY}
     places = np.flatnonzero(found["group"] >= 0)
-    rows, group = places + index * store["group"].chunk_rows, found["group"][places]
+    rows, group = block[places], found["group"][places]
     return {
         "patch": rows,
         **origins.take(rows),
@@ -64,4 +65,5 @@ def _copies_in(store: Store, origins: Origins, index: int) -> Columns:
 def copy_table(store: Store, origins: Origins) -> Source:
     """Return a row for each patch that is dropped, or kept for one that is."""
     groups = store["group"]
-    return Computed(functools.partial(_copies_in, store, origins), groups.shape[0], groups.chunk_rows)
+    block_rows = origins.columns.get("id", groups).chunk_rows  # Ids may be long, and then those are few.
+    return Computed(functools.partial(_copies_in, store, origins, block_rows), groups.shape[0], block_rows)

@@ -51,6 +51,11 @@ class ImageMethod(ABC, Generic[M]):
         """Return what a store records. A field that takes no part in comparisons is left out."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.compare}
 
+    @property
+    def least_side(self) -> int:
+        """The side of the smallest image that it takes. With `on_error="skip"`, smaller files are skipped."""
+        return 1
+
     @classmethod
     @abstractmethod
     def of(cls, model: M) -> Self:

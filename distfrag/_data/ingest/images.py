@@ -1,6 +1,7 @@
 """`ingest` with `images`: from image files to an image store."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,8 @@ def _own_channels(headers: set[Header]) -> str:
 class ImagesJob(IngestJob):
     """It lays the images out as patches of one pixel, which all sizes have room for."""
 
+    choose_channels: Callable[[], str] | None = None  # If other images decide what "auto" means.
+
     def __init__(self, options: IngestOptions) -> None:
         for name in (*_GRID, "samples", "frame"):
             if getattr(options, name) is not None:
@@ -61,7 +64,8 @@ class ImagesJob(IngestJob):
         survey.settle_transparency(masks_drawings=survey.settings.nodata != "drop")
         if self._is_auto:
             headers = {header for contents in set(survey.contents) for header in contents.headers}
-            survey.settings = replace(survey.settings, channels=_own_channels(headers))
+            channels = self.choose_channels() if self.choose_channels else _own_channels(headers)
+            survey.settings = replace(survey.settings, channels=channels)
         return survey.lay_out()
 
     @functools.cached_property
@@ -73,6 +77,10 @@ class ImagesJob(IngestJob):
     @functools.cached_property
     def _tiling(self) -> Tiling:
         return tiling_of(self._layout)
+
+    def channels(self) -> str:
+        """Return the setting that these images are read with, once "auto" is decided."""
+        return self._layout.settings.channels
 
     def outline(self) -> Images:
         """Return the images' sizes, channels and type, without their pixels."""

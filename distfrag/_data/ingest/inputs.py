@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from distfrag._data.ingest.images import ImagesJob
 from distfrag._runtime.chain import Chain
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import plan_job, run_job
-from distfrag._runtime.options import Options, declared
+from distfrag._runtime.options import Options, Summary, declared
 from distfrag._runtime.stores.directory_destination import Directory
 from distfrag._runtime.stores.folder import Location, folder_at
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
@@ -51,14 +52,20 @@ class ImageInput:
     `fingerprint` names the images, whether or not they are stored yet.
     """
 
-    def __init__(self, inputs: Any, place: Location, options: Options, like: Store | None = None) -> None:
+    def __init__(
+        self,
+        inputs: Location | Iterable[Location],
+        place: Location,
+        options: Options,
+        like: Store | None = None,
+    ) -> None:
         names, given = input_names(inputs), _given(options)
         self._store: Store | None = None
         self._job: ImagesJob | None = None
         fitted = {} if like is None else like.notes.get("ingest", {})
         if _is_store(names[0]):
             self._store = _one_store(names, given)
-            self.reads: list[Any] = [self._store]
+            self.reads: list[Location | Store] = [self._store]
             settings, files = self._store.settings, self._store.inputs
         else:
             defaults: dict[str, Any] = {"channels": "auto"}
@@ -76,6 +83,17 @@ class ImageInput:
     def is_stored(self) -> bool:
         """Whether the user gave a store, so that nothing is written at `place`."""
         return self._job is None
+
+    def suit(self, least_side: int, like: "ImageInput | None" = None) -> None:
+        """Let files that are too small for a method count as bad, and take the channels of `like`."""
+        if self._job is not None:
+            self._job.least_side, self._job.choose_channels = least_side, like and like._channels
+
+    def _channels(self) -> str:
+        if self._job is not None:
+            return self._job.channels()
+        assert self._store is not None
+        return str(reading_of(self._store)["channels"])
 
     def plan(self, chain: Chain | None = None) -> Images:
         """Refuse files that cannot be ingested. Return the images for planning: they cannot yet be read."""
@@ -118,6 +136,17 @@ class ImageInput:
             destination.place.remove("")
             raise
         destination.place.remove("")
+
+
+def ingest_remarks(stores: Iterable[Store]) -> Summary:
+    """Return what a command's summary must say of the files that it ingested, if there is anything."""
+    remarks: Summary = {}
+    for store in stores:
+        for name in filter(store.summary.get, ("skipped", "notes")):
+            remarks.setdefault(name, []).extend(store.summary[name])
+        if passed_over := Counter(store.summary["passed_over"]) + Counter(remarks.get("passed_over")):
+            remarks["passed_over"] = dict(passed_over)
+    return {"ingest": remarks} if remarks else {}
 
 
 def scratch_place(output: Location) -> str:

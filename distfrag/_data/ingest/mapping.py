@@ -7,7 +7,7 @@ from typing import Generic
 from distfrag._data.images.collection import Images
 from distfrag._data.images.images import as_images
 from distfrag._data.images.method import ImageMethod, M
-from distfrag._data.ingest.inputs import ImageInput, scratch_place
+from distfrag._data.ingest.inputs import ImageInput, ingest_remarks, scratch_place
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.memory import plan_all
@@ -37,6 +37,8 @@ class MappingJob(Job, Generic[M]):
         stores: Mapping[str, Store] | None = None,
     ) -> None:
         self._method, self._model, self.sources, stores = method, model, sources, stores or {}
+        for name, source in sources.items():
+            source.suit(method.least_side, like=None if name == "normal" else sources.get("normal"))
         self.reads = [*(each for source in sources.values() for each in source.reads), *stores.values()]
         self.destination = StoreDestination(
             output,
@@ -73,8 +75,9 @@ class MappingJob(Job, Generic[M]):
             model.write(output)
         # The report looks for the images beside the result, unless they are in a store of the user's own.
         place = {"images": str(images.store)} if self.sources["images"].is_stored else {}
+        remarks = ingest_remarks(store for name, store in sources.items() if not self.sources[name].is_stored)
         results = method.write_results(model, images, output)
-        return {"n_images": len(images), "n_pixels": images.n_pixels, **results, **place}
+        return {"n_images": len(images), "n_pixels": images.n_pixels, **results, **place, **remarks}
 
 
 def apply_job(method: type[ImageMethod[M]], options: ApplyOptions) -> MappingJob[M]:

@@ -87,6 +87,7 @@ class _PatchStore(StoreDestination):
 
 class IngestJob(Job):
     destination: _PatchStore
+    least_side = 1  # Smaller images count as bad files, if those are skipped.
 
     def __init__(self, options: IngestOptions) -> None:
         self._settings, self.force = check_settings(**options.recorded()), options.force
@@ -116,6 +117,7 @@ class IngestJob(Job):
         elif saved := begun and begun.load_checkpoint("bad_files"):
             survey.reject_table(saved["reasons"])
         else:
+            survey.reject(survey.smaller_than(self.least_side))
             survey.reject(survey.find_undecodable())
         return survey
 

@@ -87,6 +87,18 @@ class Survey:
             good = [index for index, entry in enumerate(self.entries) if entry.name not in reasons]
             self.entries, self.contents = [self.entries[i] for i in good], [self.contents[i] for i in good]
 
+    def smaller_than(self, side: int) -> dict[str, Failure]:
+        """Return the files that have an image with a shorter side."""
+        shapes = {
+            each: min((header.shape for header in each.headers), key=min) for each in set(self.contents)
+        }
+        reason = "it has an image of {}x{}, smaller than a window of {side}x{side}"
+        return {
+            entry.name: Failure("too_small", reason.format(*shapes[contents], side=side))
+            for entry, contents in zip(self.entries, self.contents, strict=True)
+            if min(shapes[contents]) < side
+        }
+
     def bad_table(self) -> np.ndarray:
         """Return the bad files as text, for a checkpoint. `reject_table` takes it back."""
         return np.array([(name, *failure) for name, failure in self.bad.items()], str)

@@ -39,7 +39,8 @@ class PatchExport(Job):
         self.destination = FileDestination(options.output, suffixes, overwrite=options.overwrite, reads=reads)
 
     def plan(self) -> None:
-        plan_table()
+        # The labels of k-means are plain arrays, while the others are decoded.
+        plan_table(self.destination.suffix, compiles=self._results.stores.keys() != {"kmeans"})
 
     def _summary(self, output: IO[bytes]) -> Summary:
         return {"path": str(self.destination), "n_patches": len(self._span), "bytes": output.tell()}

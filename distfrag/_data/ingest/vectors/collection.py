@@ -13,7 +13,7 @@ from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.failures import damaged, printable
 from distfrag._data.ingest.scan import opening_bytes
 from distfrag._data.ingest.vectors.files import checked_rows, is_tensor_file, open_table
-from distfrag._data.ingest.vectors.tables import ID_ROWS, Columns, Role, TableHeader
+from distfrag._data.ingest.vectors.tables import Columns, Role, TableHeader
 from distfrag._data.ingest.vectors.tensors import TORCH_BYTES, held_bytes
 from distfrag._data.rows.store import block_rows_with_ids
 from distfrag._runtime.blocks import Block, Source
@@ -26,6 +26,7 @@ from distfrag._runtime.stores.arrays import BLOCK_BYTES, TEXT, StoredArray
 _FILES_PER_TASK = 16
 _LEAST_BLOCKS_PER_TASK, _MOST_TASKS = 8, 4096
 _BLOCK_COPIES = 6  # As a block is gathered, checked, padded and encoded.
+_ID_COPIES = 4  # Of a chunk of text: packed, unpacked, as Python's strings and as NumPy's.
 _STRING_BYTES = 60  # What Python needs for a string beside its letters.
 
 _log = logging.getLogger("distfrag")
@@ -47,8 +48,7 @@ def _inspect(entries: Sequence[Entry], columns: Columns, block: Block) -> list[_
             with open_table(opener, entries, index, columns) as table:
                 for ids in checked_rows(table, "ids", 0) if columns.ids and table.header.n_rows else ():
                     types.add(TEXT if ids.dtype == object else ids.dtype.name)
-                    for some in np.array_split(ids, -(-len(ids) // ID_ROWS)) if ids.dtype == object else ():
-                        length = max(length, len("".join(some).encode()) // len(some))
+                    length = max(length, len("".join(ids).encode()) // len(ids) if ids.dtype == object else 0)
                 files.append(_File(table.header, frozenset(types), length))
     return files
 
@@ -60,6 +60,7 @@ def _plan(entries: Sequence[Entry], task_bytes: int) -> MemoryPlan:
         driver_bytes=0 if has_workers() else library,
         task_bytes=task_bytes + 2 * opening_bytes(entries) + (library if has_workers() else 0),
         cure="save them in smaller chunks",
+        compiles=False,
     )
 
 
@@ -149,7 +150,7 @@ class Collection:
 
     def plan(self) -> MemoryPlan:
         reading = max(
-            header.reading_bytes + 3 * header.id_rows * (id_bytes and id_bytes + _STRING_BYTES)
+            header.reading_bytes + _ID_COPIES * header.id_rows * (id_bytes and id_bytes + _STRING_BYTES)
             for header, _, id_bytes in self.files
         )
         block = max(BLOCK_BYTES, self.shape[1] * self.dtype.itemsize) + self.block_rows * self.id_bytes

@@ -142,4 +142,8 @@ class ArrayTable:
             return
         for first in range(start - start % step, self.header.n_rows, step):
             values = array[max(first, start) : first + step]
-            yield values.ravel() if role == "ids" else values.reshape(len(values), -1)
+            if role == "ids":  # Copied in parts, so that no part keeps a large chunk in memory.
+                yield from (values[at : at + ID_ROWS].flatten() for at in range(0, len(values), ID_ROWS))
+            else:
+                yield values.reshape(len(values), -1)
+            del values
