@@ -62,8 +62,13 @@ share=$((node_megabytes / (SLURM_NTASKS_PER_NODE + 1)))MiB
 export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=${DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT:-120s}
 export DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT=${DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT:-10m}
 export DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES=8 DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES=[]
+
+# Keep one broken TLS connection from closing others. Dask's --preload would drop what your settings preload.
+for role in scheduler worker; do
+    export "DASK_DISTRIBUTED__${role^^}__PRELOAD=$(python -c "import dask.distributed
+print([*dask.config.get('distributed.$role.preload'), 'distfrag._runtime.clusters.tls_errors'])")"
+done
 common=(--scheduler-file "$run/scheduler.json" --protocol "$protocol" --no-dashboard --dashboard-address 127.0.0.1:0)
-common+=(--preload distfrag._runtime.clusters.tls_errors)
 
 dask scheduler "${common[@]}" --port 0 "${scheduler_network[@]}" &>"$run/scheduler.log" &
 

@@ -13,6 +13,7 @@ cores: 16
 memory: 32GB
 processes: 2          # Two workers, each with 8 threads and 16 GB.
 walltime: 01:00:00    # Workers leave shortly before this, and a new job is submitted.
+# gpus: 2             # Cards for `--device cuda`, with a worker for each.
 # queue: compute      # The partition.
 # account: my-project
 # job-extra-directives:

@@ -75,12 +75,16 @@ class Search:
         return self._set.values
 
     @property
+    def basis(self) -> Basis:
+        return self._set.basis
+
+    @property
     def cosine(self) -> bool:
         return self._set.cosine
 
     def updated(self, centers: np.ndarray, shifts: np.ndarray | None = None) -> "Search":
         """Return the search for these centres in new places. `shifts` are their squared moves, if known."""
-        following = Search(centers, self._set.basis, cosine=self.cosine)
+        following = type(self)(centers, self._set.basis, cosine=self.cosine)
         if shifts is None:
             shifts = squared_distances(centers, self.centers, np.arange(len(centers), dtype=np.int32))
         following._drift = np.sqrt(shifts) * (self._set.basis.scale * (1 + 1e-6))

@@ -38,7 +38,7 @@ class Limits:
     local_workers: int = 0
     pool: Workers | None = None
     uses_client: bool = True
-    device: str = "cpu"  # Where networks run.
+    device: str = "cpu"  # Or "cuda".
 
 
 _limits: ContextVar[Limits | None] = ContextVar("distfrag_limits", default=None)

@@ -57,7 +57,10 @@ OutputDirectory = Annotated[Location, output_option("The folder for the stores a
 Results = Annotated[Location, argument("A folder of stores, as `run` makes, or one store.", "DIR")]
 Seed = Annotated[int, Option("Seed of every random choice.")]
 UnusedSeed = Annotated[int, Option("Accepted as in other commands; this one draws nothing.", recorded=False)]
-Device = Annotated[str | None, _resource("Where a network runs. By default, on the processor.", "cpu|cuda")]
+Device = Annotated[
+    str | None,
+    _resource("Where k-means, a search or a network runs. By default, on the processor.", "cpu|cuda"),
+]
 Overwrite = Annotated[
     bool, Option("Replace the output. The old one stands until the new one is complete.", recorded=False)
 ]

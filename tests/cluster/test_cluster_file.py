@@ -255,3 +255,22 @@ def test_the_dry_run_prints_each_example_and_leaves_nothing(name, directive, tmp
     assert f"{shlex.quote(sys.executable)} -m distributed.cli.dask_worker" in script
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("kind", "directive"),
+    [
+        ("slurm", "#SBATCH --gres=gpu:2"),
+        ("pbs", ":ngpus=2"),
+        ("sge", "#$ -l gpu=2"),
+        ("lsf", '#BSUB -gpu "num=2"'),
+    ],
+)
+def test_a_job_asks_for_cards_and_has_a_worker_for_each(kind, directive, tmp_path):
+    (file := tmp_path / "c.yaml").write_text(f"kind: {kind}\ncores: 16\nmemory: 32GB\ngpus: 2\n")
+    script = read_cluster_file(file).job_script()
+    assert f"{directive}\n" in script
+    assert "--nworkers 2 " in script
+    file.write_text(file.read_text() + "processes: 4\n")
+    with pytest.raises(InputError, match="each worker takes one card"):
+        read_cluster_file(file)

@@ -124,11 +124,14 @@ class RobustDescent(EuclideanDescent):
             self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
         return centers
 
+    def _pull(self, finder: BlockSearch, width: float) -> ShiftedSums:
+        are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
+        fold = _PullBlock(finder, width, are_bytes)
+        return self._space.sum_clusters(len(finder.search.centers), fold, ShiftedSums.merged)
+
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None
-        are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
-        fold = _PullBlock(self._searching(centers), 2 * self.scale**2, are_bytes)
-        total = self._space.sum_clusters(len(centers), fold, ShiftedSums.merged)
+        total = self._pull(self._searching(centers), 2 * self.scale**2)
         moved = self._advance(centers, total.sums, total.totals)
         criterion, rounding = total.criterion(), rounding_of(centers)
         # Sigma alone would pass any shift if it is wide, and the criterion alone none if the fit is exact.

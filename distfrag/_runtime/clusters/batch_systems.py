@@ -85,6 +85,7 @@ class BatchSystem:
     listing: tuple[str, ...]
     state_columns: slice
     ended_states: str
+    card_directive: str = ""  # Asks for so many cards on the job's node.
 
     def job_class(self) -> Any:
         return getattr(_jobqueue(), f"{self.kind.upper()}Cluster").job_cls
@@ -104,6 +105,9 @@ class BatchSystem:
 
     def format_walltime(self, seconds: int) -> str:
         return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+    def with_cards(self, header: str, count: int) -> str:
+        return f"{header.rstrip()}\n{self.card_directive.format(count)}"
 
     def submit(self, job: "Job") -> JobId:
         """Submit the script of one of dask-jobqueue's jobs. Its own call would hide why LSF refused."""
@@ -179,6 +183,11 @@ class _Slurm(BatchSystem):
 class _Pbs(BatchSystem):
     """A queue written as NAME@SERVER belongs to another server."""
 
+    def with_cards(self, header: str, count: int) -> str:
+        """PBS Pro takes them within its chunk, and Torque within its node."""
+        header = re.sub(r"(?m)^#PBS -l .*?select=[^,\s]*", rf"\g<0>:ngpus={count}", header)
+        return re.sub(r"(?m)^#PBS -l .*?nodes=[^,\s]*", rf"\g<0>:gpus={count}", header)
+
     def submit(self, job: "Job") -> JobId:
         servers = re.findall(r"(?m)^#PBS -q \S*@(\S+)", job.job_header)
         return super().submit(job)._replace(cluster=servers[-1] if servers else "")
@@ -213,10 +222,16 @@ SYSTEMS = {
     system.kind: system
     for system in (
         _Slurm(
-            "slurm", _SLURM_RECEIPTS, ((60,), (60, 1), (3600, 60, 1)), _SQUEUE, slice(1, None), _SLURM_ENDS
+            "slurm",
+            _SLURM_RECEIPTS,
+            ((60,), (60, 1), (3600, 60, 1)),
+            _SQUEUE,
+            slice(1, None),
+            _SLURM_ENDS,
+            "#SBATCH --gres=gpu:{}",
         ),
         _Pbs("pbs", _PBS_RECEIPTS, _SECONDS_LAST, ("qstat",), slice(4, 5), "C E F"),
-        BatchSystem("sge", _SGE_RECEIPTS, _SECONDS_LAST, ("qstat",), slice(4, 5), "Eqw dr"),
+        BatchSystem("sge", _SGE_RECEIPTS, _SECONDS_LAST, ("qstat",), slice(4, 5), "Eqw dr", "#$ -l gpu={}"),
         _Lsf(
             "lsf",
             _LSF_RECEIPTS,
@@ -224,6 +239,7 @@ SYSTEMS = {
             ("bjobs", "-a"),
             slice(2, 3),
             "DONE EXIT",
+            '#BSUB -gpu "num={}"',
         ),
     )
 }

@@ -23,7 +23,7 @@ from distfrag._runtime.text import decode_text
 
 _LARGEST_FILE = 100_000
 _KINDS = "slurm, pbs, sge or lsf"
-_OWN_KEYS = {"jobs", "timeout", "scheduler_options", "shared_temp_directory"}
+_OWN_KEYS = {"jobs", "gpus", "timeout", "scheduler_options", "shared_temp_directory"}
 _NOT_KEYS = {"scheduler", "config_name", "base_class_kwargs", "kwargs"}
 _OLD_NAMES = {  # dask-jobqueue still takes them.
     "name": "job_name",
@@ -46,7 +46,7 @@ _SIZE = r"\d+(\.\d+)? ?[A-Za-z]+", lambda text: f"{parse_bytes(text)}B", "a size
 _TIME = r"[^:]+|\d+:\d\d:\d\d", SYSTEMS["pbs"].seconds_in, "a time such as 30m or 01:30:00"
 _SWITCH = r"\w+", lambda text: _BOOLEANS[text.lower()], "true or false"
 _SCALARS: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    **dict.fromkeys(("jobs", "cores", "processes", "job_cpu", "ncpus", "mem"), _COUNT),
+    **dict.fromkeys(("jobs", "gpus", "cores", "processes", "job_cpu", "ncpus", "mem"), _COUNT),
     **dict.fromkeys(("nanny", "use_stdin", "security"), _SWITCH),
     **dict.fromkeys(("timeout", "death_timeout"), _TIME),
     "memory": _SIZE,

@@ -47,6 +47,7 @@ class ClusterSpec:
 
     system: BatchSystem
     jobs: int
+    gpus: int
     timeout: float
     lifetime: float | None  # The seconds after which a worker leaves.
     key_folder: Path | None  # Where the nodes find the key, or None without TLS.
@@ -77,6 +78,8 @@ class ClusterSpec:
         # A job would make its log folder, even in a dry run, and would not quote it.
         job = self.system.job_class()(scheduler, name=name, **options | {"log_directory": os.devnull})
         job.job_header = re.sub(f"{os.devnull}/(.*)", self._log_path, job.job_header)
+        if self.gpus:
+            job.job_header = self.system.with_cards(job.job_header, self.gpus)
         return job
 
     def job_script(self) -> str:
@@ -152,6 +155,10 @@ def checked_spec(system: BatchSystem, settings: dict[str, Any]) -> ClusterSpec:
     scheduler = options.pop("scheduler_options", {})
     if {"host", "interface"} <= scheduler.keys():
         raise InputError("scheduler-options sets both host and interface; keep one")
+    if (gpus := options.pop("gpus", 0)) and options.setdefault("processes", gpus) != gpus:
+        raise InputError(
+            f"each worker takes one card, so {gpus} gpus need as many processes; remove processes"
+        )
     _check_size(options)
     lifetime = _set_lifetime(system, options)
     if "dashboard" not in " ".join(options["worker_extra_args"]):
@@ -162,6 +169,7 @@ def checked_spec(system: BatchSystem, settings: dict[str, Any]) -> ClusterSpec:
     return ClusterSpec(
         system=system,
         jobs=options.pop("jobs", 1),
+        gpus=gpus,
         timeout=options.pop("timeout", DEFAULT_TIMEOUT),
         lifetime=lifetime,
         key_folder=keys if _is_secure(options.pop("security", None), options, scheduler) else None,

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import tifffile
 import xarray
-from distfrag._storage.store import FORMAT_VERSION
 from scipy import ndimage
 
 import distfrag
+from distfrag._runtime.stores.store import FORMAT_VERSION
 from tests.jobs.harness import distfrag_here, save_scene
 
 SCENE = "memory://images/scene.png"
