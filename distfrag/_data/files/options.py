@@ -111,7 +111,7 @@ class IngestOptions(Reading):
         Option("Store each image once, whole, with its nodata mask and its place on a map.", recorded=False),
     ] = False
     vectors: Annotated[
-        bool, _vectors("Read embeddings, not images: rows of .npy, Parquet, HDF5 or Zarr files.")
+        bool, _vectors("Read embeddings, not images: rows of NumPy, Parquet, HDF5, Zarr or .pt files.")
     ] = False
     column: Annotated[
         str | None, _vectors("The column or dataset of the vectors, if there are several.", "NAME")

@@ -87,7 +87,7 @@ class ImageInput:
     def suit(self, least_side: int, like: "ImageInput | None" = None) -> None:
         """Let files that are too small for a method count as bad, and take the channels of `like`."""
         if self._job is not None:
-            self._job.least_side, self._job.choose_channels = least_side, like and like._channels
+            self._job.least_side, self._job.choose_channels = least_side, like._channels if like else None
 
     def _channels(self) -> str:
         if self._job is not None:

@@ -52,7 +52,7 @@ def _refuse_image_options(options: IngestOptions) -> None:
 
 
 def _find_files(options: IngestOptions) -> list[Entry]:
-    names, output = input_names(options.inputs), options.output and os.fspath(options.output)
+    names, output = input_names(options.inputs), None if options.output is None else os.fspath(options.output)
     listing = find_inputs(names, VECTORS, output=output, keep_order=options.keep_order)
     if listing.bad:
         raise bad_vectors(*min(listing.bad.items()))
@@ -89,7 +89,7 @@ class VectorsJob(Job):
             raise InputError("ingest needs an `output`, such as vectors.zarr")
         self._columns, self.force = Columns(options.column, options.id_column), options.force
         self._files = _find_files(options)
-        if not options.dry_run:
+        if options.output is not None and not options.dry_run:
             self.destination = StoreDestination(
                 options.output,
                 "patches",
