@@ -88,6 +88,11 @@ def test_a_fourth_band_of_data_is_a_band(tmp_path, name):
     assert "read as a band" in notes(result)
 
 
+def test_infrared_that_is_mostly_saturated_is_still_data(tmp_path):
+    image = np.dstack([COLOUR, np.where(np.broadcast_to(np.arange(32) < 8, (32, 32)), 90, 255).astype("u1")])
+    assert_same(whole(geotiff(tmp_path / "a.tif", image), tmp_path).read(0).pixels, [image])
+
+
 @pytest.mark.parametrize("write", [geotiff, save])
 def test_the_empty_border_of_a_scene_is_nodata(tmp_path, write):
     path = write(tmp_path / "a.tif", np.dstack([COLOUR, RIGHT_HALF * np.uint8(255)]))

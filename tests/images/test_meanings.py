@@ -207,6 +207,15 @@ def test_an_undeclared_fill_is_named_and_not_learned_from(tmp_path, dtype, fill)
         as_images(image[None]).read(0)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "mark"), [("i8", -9999), ("i8", -(2**63)), ("u8", 2**64 - 1), ("u4", 2**32 - 1)]
+)
+def test_nodata_of_wide_integers(tmp_path, dtype, mark):
+    image = np.where(RIGHT_HALF, GREY.astype(dtype), np.array(mark, dtype))
+    tifffile.imwrite(tmp_path / "a.tif", image, extratags=[(42113, "s", 0, str(mark))])
+    assert_right_half_is_kept(tmp_path / "a.tif", image)
+
+
 def test_a_colour_that_gdal_calls_nodata(tmp_path):
     image = np.where(RIGHT_HALF[..., None], COLOUR, np.uint8([255, 0, 7]))
     with rasterio.open(write_with_gdal(tmp_path / "a.tif", image), "r+") as file:

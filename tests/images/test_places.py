@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 import rasterio
+import rasterio.warp
 import tifffile
 import xarray
 import zarr
@@ -167,7 +168,8 @@ def test_coordinates_are_brought_to_the_unit_of_their_system(tmp_path, part, uni
     path = cube(tmp_path / "a.zarr", numbers if by_numbers else {"crs_wkt": UTM.to_wkt()}, y, x, units)
     place = place_of(f"{path}{part}")
     assert Affine(*place.transform).almost_equals(NORTH_UP)
-    assert CRS.from_wkt(place.crs).to_dict()["zone"] == 31
+    same_point = rasterio.warp.transform(CRS.from_wkt(place.crs), UTM, [400_000], [4_000_000])
+    np.testing.assert_allclose(same_point, [[400_000], [4_000_000]])
 
 
 def test_a_stated_transform_serves_without_coordinates(tmp_path):

@@ -1,7 +1,6 @@
 """What an alpha band holds, judged by its pixels, and the ground that keeps a drawing visible."""
 
 import itertools
-import math
 from typing import Literal
 
 import numpy as np
@@ -42,11 +41,6 @@ def sample(reader: Reader, header: Header) -> np.ndarray:
     return np.concatenate([np.ma.getdata(reader.read(header, slice(0, 1), *window)) for window in windows])
 
 
-def sample_bytes(header: Header) -> int:
-    pixels = max(math.prod(header.unit_shape), _MOST_PIXELS)
-    return 6 * pixels * header.channels * np.dtype(header.dtype).itemsize
-
-
 def role(reader: Reader, contents: Contents) -> Role | None:
     """Judge a file's first alpha band. One that is the same everywhere shows nothing, and gives None.
 
@@ -63,8 +57,8 @@ def role(reader: Reader, contents: Contents) -> Role | None:
     neighbours = visible[:, :, 1:] & visible[:, :, :-1]
     texture = (neighbours & (colours[:, :, 1:] != colours[:, :, :-1]).any(axis=-1)).sum() / n_visible
     is_flat = (colours[visible] == colours[visible][0]).all()
-    is_graded = 2 * n_partial > n_visible and np.ptp(alpha[visible]) > 0
-    if is_graded and (is_on_map or (visible.mean() > 0.5 and not is_flat)):
+    graded = n_partial / n_visible if np.ptp(alpha[visible]) else 0
+    if graded > 0.1 if is_on_map else graded > 0.5 and visible.mean() > 0.5 and not is_flat:
         return "data"
     n_edges = (visible[:, :, 1:] != visible[:, :, :-1]).sum() + (visible[:, 1:] != visible[:, :-1]).sum()
     is_solid = n_edges + n_partial < n_visible / 10

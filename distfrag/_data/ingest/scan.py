@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from distfrag._data.files import alpha
 from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
-from distfrag._data.files.cells import Cells
+from distfrag._data.files.cells import Cells, reading_bytes
 from distfrag._data.files.failures import HOLES, Failure, reason_for
 from distfrag._data.files.formats import HELD_MEMBER_BYTES, open_reader
 from distfrag._data.files.formats.header import Contents, Header, Reader
@@ -21,6 +21,7 @@ from distfrag._runtime.passes import gather_pass
 
 _MOST_FILES_PER_TASK = 4096
 _LEAST_TASKS = 64
+_JUDGING_BYTES = 32 << 20
 _ROWS_PER_PARQUET_PAGE = 1024  # Arrow's writer looks at the size of a page only so often.
 _Seen = TypeVar("_Seen")
 
@@ -57,7 +58,8 @@ def look_at_alpha(
 ) -> list[_Seen | None]:
     """Return what `look` sees in each file. A bad one gives None, and is reported when it is cut."""
     headers = (header for each in contents for header in each.headers)
-    most = max((alpha.sample_bytes(header) for header in headers), default=0)
+    window = replace(settings, size=None, frame=(0, 0, 1024, 1024))
+    most = max((reading_bytes(header, window) for header in headers), default=0) + _JUDGING_BYTES
     plan = plan_memory("looking at alpha", task_bytes=most + 2 * opening_bytes(entries))
     work = functools.partial(_look_at_block, entries, contents, settings, look)
     return _over_files(entries, work, "looking at alpha", plan)

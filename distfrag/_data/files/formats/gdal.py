@@ -149,9 +149,10 @@ class Description(NamedTuple):
 
     def as_tiff(self) -> bytes:
         file, has_bands = io.BytesIO(), self.n_bands > 1
+        dtype = "float64" if self.dtype == "uint64" else self.dtype  # rasterio loses its largest value.
         tifffile.imwrite(
             file,
-            np.zeros((1, 1, self.n_bands) if has_bands else (1, 1), self.dtype),
+            np.zeros((1, 1, self.n_bands) if has_bands else (1, 1), dtype),
             photometric="minisblack",
             planarconfig="contig" if has_bands else None,
             extratags=self.tags,
