@@ -3,12 +3,10 @@
 The inputs have the shapes that strain a plan. Peak over plan should lie between a half and 1.
 """
 
-import os
 import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from dask.utils import parse_bytes
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.harness import Settings, report
-from distfrag._runtime.memory import PROCESS_BYTES
 
 _WHOLE_IMAGES = [
     "ingest {} --images -o images.zarr",
@@ -44,20 +41,24 @@ _PATCHES = [
 ]
 
 
+# The kernel's own count for this program. That of `getrusage` would begin at the benchmark's peak.
+_COMMAND = """
+import atexit, sys
+atexit.register(lambda: print(open("/proc/self/status").read()))
+from distfrag._cli.app import main; main()
+"""
+
+
 def _run(line: str, limit: int, folder: Path) -> tuple[int, str, int]:
-    """Return a command's exit code, its messages and its peak resident size, which the kernel counts."""
-    with tempfile.TemporaryFile("w+") as messages:
-        command = [sys.executable, "-m", "distfrag", *shlex.split(line), "--memory", str(limit)]
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=messages)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        messages.seek(0)
-        return process.returncode, messages.read(), usage.ru_maxrss * 1024
+    """Return a command's exit code, its messages and its peak resident size."""
+    command = [sys.executable, "-c", _COMMAND, *shlex.split(line), "--memory", str(limit)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return done.returncode, done.stderr, 1024 * int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1])
 
 
 def _measure(shape: str, lines: Sequence[str], name: str, folder: Path) -> None:
     for line in (each.format(name) for each in lines):
-        limit = PROCESS_BYTES + 1
+        limit = 2 << 20
         while True:
             code, messages, peak = _run(line, limit, folder)
             needed = re.search(r"needs ([\d.]+ \w+) but --memory allows", messages) if code else None

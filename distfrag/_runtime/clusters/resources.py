@@ -115,7 +115,7 @@ def resources(
     cluster : str or path, optional
         A YAML file that describes worker jobs for Slurm, PBS, SGE or LSF.
     device : {"cpu", "cuda"}, optional
-        Where networks run. By default, on the processor.
+        Where k-means, searches and networks run. By default, on the processor. Each worker takes one card.
 
     Raises
     ------
