@@ -139,7 +139,7 @@ def hold(estimator: BaseKMeans, model: Model) -> None:
     estimator._model, estimator.n_features_in_ = model, model.centers.shape[1]
     estimator.history_, estimator.n_iter_ = model.history, len(model.history)
     estimator.inertia_, estimator.ignored_share_ = model.inertia, model.ignored_share
-    estimator.init_size_ = model.init_size
+    estimator.init_size_, estimator.nearest_share_ = model.init_size, model.nearest_share
     if model.feature_names is not None:
         estimator.feature_names_in_ = np.array(model.feature_names, object)
     elif hasattr(estimator, "feature_names_in_"):

@@ -3,12 +3,14 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans.held_out import RunnerUp
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -19,6 +21,7 @@ Assigner: TypeAlias = Callable[[Block], tuple[np.ndarray, np.ndarray]]  # Gives 
 
 _MOST_MOMENTUM = 0.8
 _STALL_STEPS = 5
+_CARRIED = "carried_"
 
 _log = logging.getLogger("distfrag")
 
@@ -30,18 +33,27 @@ class Step(NamedTuple):
     has_empty: bool = False  # Some cluster had no rows.
 
 
+class Labelling(NamedTuple):
+    """How a fit labels its rows, how it ranks them, and the share of those labels that are the nearest."""
+
+    assign: Assigner
+    runner_up: RunnerUp
+    nearest_share: float | None = None  # None if all are.
+
+
 class Descent(ABC):
     """One loss on one set of rows.
 
     `scale` is the width of a robust loss. If it is None, the first `seed` may set it; it then stays
-    for all restarts, so that they compare. Only it and the centres are restored on a resume, so a
-    step's result may depend on nothing else.
+    for all restarts, so that they compare. A resume restores only it, the centres and the arrays that
+    are `carried` from step to step, so a step's result may depend on nothing else.
 
     A descent that sets `least_gain` can be hastened: see `Run.hasten`.
     """
 
     scale: float | None = None
     least_gain: float | None = None
+    carried: Mapping[str, np.ndarray] = {}
 
     @abstractmethod
     def seed(self, rng: np.random.Generator) -> np.ndarray:
@@ -54,6 +66,10 @@ class Descent(ABC):
     @abstractmethod
     def assigner(self, centers: np.ndarray) -> Assigner:
         """Return a picklable function of a block of these rows."""
+
+    def inexact_labelling(self, centers: np.ndarray, rows: Rows) -> Labelling | None:
+        """Return how to label these rows, or those that they are a sample of, if not by the exact search."""
+        return None
 
     def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Bring extrapolated centres, in place, to where centres may lie."""
@@ -125,15 +141,16 @@ def descend(
     if "scale" in saved:
         descent.scale = float(saved["scale"])
     if saved:
+        descent.carried = {name[len(_CARRIED) :]: saved[name] for name in saved if name.startswith(_CARRIED)}
         _log.info("k-means resumes after step %d", steps)
 
     def save(start: int, run: Run) -> None:
         if output is not None:
             scale = {} if descent.scale is None else {"scale": descent.scale}
             earlier = {} if best is None else best.arrays("best_")
-            output.save_checkpoint(
-                "descent", start=start, steps=steps, **scale, **earlier, **run.arrays("run_")
-            )
+            carried = {_CARRIED + name: values for name, values in descent.carried.items()}
+            arrays = scale | earlier | carried | run.arrays("run_")
+            output.save_checkpoint("descent", start=start, steps=steps, **arrays)
 
     for start in range(first, n_init):
         if run is None:

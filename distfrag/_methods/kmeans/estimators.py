@@ -48,6 +48,10 @@ class KMeans(BaseKMeans):
     metric : {"euclidean", "cosine"}
         With "cosine", rows count as scaled to length one, and so are the centres. Distances are those
         between unit vectors, whose square is 2 - 2 cos. A zero row is refused.
+    algorithm : {"exact", "graph"}
+        "graph" is for thousands of clusters and more. A row meets only the neighbours of its centre, so a
+        few of `labels_` are not the nearest, while `predict` stays exact. It makes one start, and stops
+        when moving the centres gains under 10 `tol` of the error.
     init : {"k-means++", "random"} or array of shape (n_clusters, d)
     n_init : int or "auto"
         The number of starts, of which the best is kept; "auto" is one. Given centres are one start.
@@ -75,6 +79,8 @@ class KMeans(BaseKMeans):
         The mean squared distance before each step.
     init_size_ : int
         The size that `init_size` came to.
+    nearest_share_ : float or None
+        With "graph", the share of `labels_` that are the nearest, measured on 2,000 rows.
     """
 
     _learner = SquaredLearner
@@ -84,6 +90,7 @@ class KMeans(BaseKMeans):
         n_clusters: int = 8,
         *,
         metric: str = "euclidean",
+        algorithm: str = "exact",
         init: str | ArrayLike = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -94,6 +101,7 @@ class KMeans(BaseKMeans):
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
+        self.algorithm = algorithm
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows, as_rows
+from distfrag._methods.kmeans.held_out import RunnerUp
 from distfrag._methods.kmeans.histograms import Divergences, Histograms
 from distfrag._methods.kmeans.labelling import Labeller, labels_only
 from distfrag._methods.kmeans.lloyd import on_sphere
 from distfrag._neighbours.distances import AllDistances
-from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
 from distfrag._neighbours.search import Search
 from distfrag._runtime.errors import InputError
@@ -49,13 +49,12 @@ class Geometry(ABC):
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]: ...
 
     @abstractmethod
-    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]: ...
+    def runner_up(self, centers: np.ndarray) -> RunnerUp: ...
 
 
-def _two_nearest(search: Search, rows: np.ndarray) -> TwoNearest:
-    labels, squared = search.nearest(rows, min(2, len(search.centers)))
-    second = squared[:, 1] if len(search.centers) > 1 else np.full(len(rows), np.inf)
-    return TwoNearest(labels[:, 0], squared[:, 0], labels[:, -1], second)
+def _runner_up(search: Search, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    found = search.nearest(rows, min(2, len(search.centers)))
+    return np.where(found.indices == labels[:, None], np.inf, found.squared).min(axis=1)
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,8 @@ class Euclidean(Geometry):
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return AllDistances(centers, self.cosine)
 
-    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]:
-        return functools.partial(_two_nearest, Search(centers, cosine=self.cosine))
+    def runner_up(self, centers: np.ndarray) -> RunnerUp:
+        return functools.partial(_runner_up, Search(centers, cosine=self.cosine))
 
 
 @dataclass(frozen=True)
@@ -116,8 +115,8 @@ class Kullback(Geometry):
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return Divergences(centers, self.smoothing).table
 
-    def two_nearest(self, centers: np.ndarray) -> Callable[[np.ndarray], TwoNearest]:
-        return Divergences(centers, self.smoothing).two_nearest
+    def runner_up(self, centers: np.ndarray) -> RunnerUp:
+        return Divergences(centers, self.smoothing).runner_up
 
 
 def geometry_of(settings: Mapping[str, Any]) -> Geometry:

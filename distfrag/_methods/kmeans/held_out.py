@@ -5,13 +5,14 @@ their cluster's pull, and a ranking measures them against where the centres woul
 A few copies of one row count as one, so that they do not vouch for each other.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from distfrag._neighbours.kernels.tables import TwoNearest
+RunnerUp: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]  # From rows and labels to other losses.
 
 _LEAST_SHARE = 1 / 16  # A row with less shortens its distance by at most so much. It bounds those kept.
 _WHOLE_SHARE = 0.9  # Beyond it, a row's loss tells more of the last step's length than of the other rows.
@@ -84,23 +85,30 @@ class Pulls(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`distance` turns losses into distances, and `two_nearest` searches the centres for some rows."""
+    """`distance` turns losses into distances, and `runner_up` gives rows' least loss to another centre."""
 
     influential: Influential
     typical_loss: float
     distance: Callable[[np.ndarray], np.ndarray]
-    two_nearest: Callable[[np.ndarray], TwoNearest]
+    runner_up: RunnerUp
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        """Complex numbers, which sort by label and then by distance."""
+        return self.influential.labels + 1j * self.distance(self.influential.losses)
 
     def _shares(self, labels: np.ndarray, distances: np.ndarray) -> np.ndarray:
         """Return the share of the pull that each row had: 0, unless it is an influential one."""
         known, shares = self.influential, np.zeros(len(labels))
-        if len(rows := np.flatnonzero(np.isin(labels, known.labels))):
-            keys = known.labels + 1j * self.distance(known.losses)  # They sort by label, then by distance.
-            sought = labels[rows] + 1j * distances[rows]
-            slack = _SAME * (distances[rows] + self.distance(np.array(self.typical_loss)))
-            places = np.minimum(np.searchsorted(keys, sought - 1j * slack), len(keys) - 1)
-            is_known = (known.labels[places] == labels[rows]) & (abs(keys[places] - sought) <= slack)
-            shares[rows[is_known]] = known.shares[places[is_known]]
+        if not len(keys := self._keys):
+            return shares
+        firsts = np.minimum(np.searchsorted(known.labels, labels), len(keys) - 1)
+        rows = np.flatnonzero(known.labels[firsts] == labels)
+        sought = labels[rows] + 1j * distances[rows]
+        slack = _SAME * (distances[rows] + self.distance(np.array(self.typical_loss)))
+        places = np.minimum(np.searchsorted(keys, sought - 1j * slack), len(keys) - 1)
+        is_known = (known.labels[places] == labels[rows]) & (abs(keys[places] - sought) <= slack)
+        shares[rows[is_known]] = known.shares[places[is_known]]
         return shares
 
     def __call__(
@@ -112,8 +120,7 @@ class HeldOut:
             return distances
         stretch = self.distance(without_own_pull(np.ones(len(rows)), shares[rows]))
         to_own = np.multiply(distances[rows], stretch, out=stretch, where=np.isfinite(stretch))
-        found = self.two_nearest(read()[rows])
-        to_other = self.distance(np.where(found.labels == labels[rows], found.second_losses, found.losses))
+        to_other = self.distance(self.runner_up(read()[rows], labels[rows]))
         nearest, held_out = np.minimum(to_own, to_other), distances.copy()
         held_out[rows] = np.where(np.isfinite(nearest), np.maximum(nearest, distances[rows]), distances[rows])
         return held_out

@@ -13,7 +13,6 @@ from distfrag._data.rows.arrays import Rows, SourcedRows, as_rows
 from distfrag._methods.kmeans.kernels import cluster_sums, divergences
 from distfrag._methods.kmeans.kernels.divergences import LANES, Centers, SparseLogs
 from distfrag._neighbours.kernels import tables
-from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._neighbours.reading import for_kernels, read_only
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -248,9 +247,13 @@ class Divergences:
     def table(self, counts: Counts) -> np.ndarray:
         return np.concatenate([self.to(logs) for _, logs in self.pieces(counts)])
 
-    def two_nearest(self, counts: Counts) -> TwoNearest:
-        parts = (self.padded_table(logs) for _, logs in self.pieces(counts))
-        return TwoNearest.joined(tables.two_nearest(table, len(self._centers)) for table in parts)
+    def runner_up(self, counts: Counts, labels: np.ndarray) -> np.ndarray:
+        others = np.arange(len(self._centers))
+        parts = (
+            np.where(others == labels[rows, None], np.inf, self.to(logs))
+            for rows, logs in self.pieces(counts)
+        )
+        return np.concatenate([part.min(axis=1) for part in parts])
 
     def label(self, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
         labels, losses = zip(*(self.nearest(logs) for _, logs in self.pieces(counts)), strict=True)

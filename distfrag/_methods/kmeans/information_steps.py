@@ -11,11 +11,12 @@ from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.histograms import Counts, Divergences, Logs
 from distfrag._methods.kmeans.kernels.divergences import take_geometric_means
 from distfrag._methods.kmeans.robust import ShiftedSums
-from distfrag._methods.kmeans.seeding_sample import PIECE_VALUES, SeedingSample, map_on_threads
+from distfrag._methods.kmeans.seeding_sample import PIECE_VALUES, SeedingSample
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.reading import read_only
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import RepeatedPass, add_each
+from distfrag._runtime.passes.threads import map_on_threads
 
 _ROUNDING = 1e-12  # A divergence is a difference of sums of logs, so below this it is noise.
 

@@ -10,7 +10,7 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.checks import naming_zero_vectors, require_made_alike
 from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
-from distfrag._methods.kmeans.learn import Learner
+from distfrag._methods.kmeans.learn import UNRECORDED, Learner
 from distfrag._methods.kmeans.learners import LEARNERS
 from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.options import KMeansOptions
@@ -18,7 +18,7 @@ from distfrag._methods.kmeans.store import KIND, label_sink, write_ranking
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ApplyOptions, Summary
-from distfrag._runtime.parameters import one_of, seed_from
+from distfrag._runtime.parameters import is_word, one_of, seed_from
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
@@ -60,8 +60,7 @@ def make_learner(options: KMeansOptions) -> Learner:
         given |= _start_from(open_store(options.init, KIND), options)
     if "n_clusters" not in given:
         raise InputError("give `n_clusters`, or a model to start from with `init`")
-    if given.get("metric") == "euclidean":  # The default, which `loss="kl"` does not know.
-        del given["metric"]
+    given = {name: value for name, value in given.items() if not is_word(value, UNRECORDED.get(name))}
     learner = LEARNERS[one_of("loss", given.pop("loss"), LEARNERS)]
     for name in given.keys() - {field.name for field in dataclasses.fields(learner)}:
         raise InputError(f"`{name}` does not apply to `loss={options.loss!r}`; leave it out")
@@ -102,11 +101,12 @@ class KMeansJob(Job):
             )
         for warning in filter(None, (fit.empty_clusters, fit.ignored_rows)):
             _log.warning("%s", warning)
-        model, tally, self._resumed_from = fit
-        write_ranking(model, rows, output)
+        model, tally, self._resumed_from = fit.model, fit.tally, fit.resumed_from
+        write_ranking(model.held_out(fit.runner_up), rows, output)
         model.write(output)
         sampling = {"sample": min(learner.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size}
-        return model.summary(tally) | sampling | made_from(rows, self.destination.place)
+        measured = {} if model.nearest_share is None else {"nearest_share": model.nearest_share}
+        return model.summary(tally) | measured | sampling | made_from(rows, self.destination.place)
 
     def conclude(self, summary: Summary) -> Summary:
         steps = summary["n_iter"] if self._resumed_from is None else self._resumed_from
@@ -143,7 +143,7 @@ class ApplyJob(Job):
                 "check that they were ingested with the same `log` and `depth`",
                 loss / fitted_loss,
             )
-        write_ranking(model, rows, output)
+        write_ranking(model.held_out(), rows, output)
         dataclasses.replace(model, sizes=tally.sizes).write(output)
         summary: Summary = {}
         for name, value in model.summary(tally).items():

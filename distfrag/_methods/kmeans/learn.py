@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from distfrag._data.arrays import unwrap
 from distfrag._data.rows.arrays import Rows
-from distfrag._methods.kmeans.descent import Descent, descend
+from distfrag._methods.kmeans.descent import Descent, Labelling, descend
 from distfrag._methods.kmeans.geometry import Geometry, geometry_of
+from distfrag._methods.kmeans.held_out import RunnerUp
 from distfrag._methods.kmeans.labelling import Sink, Tally, TallyBlock, assign_data, tally_rows
 from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.weights import Sample, as_weights, draw_sample
@@ -24,6 +25,7 @@ from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.parameters import is_word, one_of, real_number, whole_number
 from distfrag._runtime.stores.output import Output
 
+UNRECORDED = {"metric": "euclidean", "algorithm": "exact"}  # Older stores lack them, as does the kl loss.
 _MANY_IGNORED = 0.1
 
 _log = logging.getLogger("distfrag")
@@ -33,6 +35,7 @@ class Fit(NamedTuple):
     model: Model
     tally: Tally
     resumed_from: int  # The steps that the output had saved already.
+    runner_up: RunnerUp
 
     @property
     def empty_clusters(self) -> str:
@@ -99,11 +102,9 @@ class Learner(ABC):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What a store records. It leaves out the default metric, as those of the first release do."""
+        """What a store records."""
         settings = {"loss": self.loss, **vars(self), "init": self.init if self._is_seeded else "given"}
-        if settings.get("metric") == "euclidean":
-            del settings["metric"]
-        return settings
+        return {name: value for name, value in settings.items() if (name, value) not in UNRECORDED.items()}
 
     @property
     def geometry(self) -> Geometry:
@@ -156,6 +157,12 @@ class Learner(ABC):
         )
         return part, as_weights(drawn_weights, part)
 
+    def _exactly(self, descent: Descent, centers: np.ndarray, has_all_rows: bool) -> Labelling:
+        anew = functools.partial(assign_data, self.geometry.labeller(centers))
+        return Labelling(
+            descent.assigner(centers) if has_all_rows else anew, self.geometry.runner_up(centers)
+        )
+
     def fit(
         self,
         rows: Rows,
@@ -170,10 +177,8 @@ class Learner(ABC):
             run, resumed_from = descend(
                 descent, n_init, self.max_iter, self.seed, output, hasten=self._is_seeded
             )
-            if used is rows:
-                assign = descent.assigner(run.centers)
-            else:
-                assign = functools.partial(assign_data, self.geometry.labeller(run.centers))
+            labelling = descent.inexact_labelling(run.centers, rows)
+            assign, runner_up, nearest_share = labelling or self._exactly(descent, run.centers, used is rows)
             width = None if descent.scale is None else self.geometry.width(descent.scale)
             sink = None if make_sink is None else make_sink(run.centers)
             tally = tally_rows(
@@ -198,5 +203,6 @@ class Learner(ABC):
             risk=tally.risk / tally.weight,
             largest_loss=tally.largest,
             ignored_share=tally.ignored_share,
+            nearest_share=nearest_share,
         )
-        return Fit(model, tally, resumed_from)
+        return Fit(model, tally, resumed_from, runner_up)

@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+import logging
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +16,7 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans import seeding
 from distfrag._methods.kmeans.descent import Descent
 from distfrag._methods.kmeans.geometry import Kullback
+from distfrag._methods.kmeans.graph_steps import TASK_BYTES, WAVE_BYTES, GraphDescent
 from distfrag._methods.kmeans.histograms import PIECE_VALUES
 from distfrag._methods.kmeans.information_steps import HistogramSample, InformationDescent
 from distfrag._methods.kmeans.learn import Learner
@@ -23,67 +27,111 @@ from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
 from distfrag._neighbours.reading import METRICS, unit_rows
 from distfrag._neighbours.search import state_bytes
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.limits import has_workers
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.parameters import is_word, one_of, real_number
 from distfrag._runtime.passes import RepeatedPass
+from distfrag._runtime.passes.threads import pieces
 
-_SEEDING_VALUES = 48 << 20
+_MOST_LEVELLED_VALUES = 256 << 20  # In the graph's seeding sample, if that leaves four rows a cluster.
+_SCALED_VALUES = 1 << 20
+_SLOW_STEP = 5e12  # Rows times centres times values, for each thread.
+_MANY_CLUSTERS = 2000  # With fewer, the graph saves little.
+
+_log = logging.getLogger("distfrag")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _EuclideanLearner(Learner):
+    _seeding_values: ClassVar[int]  # As many as the seeding sample holds, unless the clusters need more.
+
     metric: str = "euclidean"
+    algorithm: str = "exact"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("metric", self.metric, METRICS)
+        if one_of("algorithm", self.algorithm, ("exact", "graph")) == "graph" and self.n_init not in (
+            "auto",
+            1,
+        ):
+            raise InputError("`algorithm='graph'` makes one start; leave out `n_init`")
+
+    @abstractmethod
+    def _exact_descent(self, space: Workspace) -> Descent: ...
+
+    @contextlib.contextmanager
+    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+        is_slow = rows.n_rows * self.n_clusters * rows.n_values > _SLOW_STEP * plan.threads
+        if self.algorithm == "exact" and is_slow and self.n_clusters >= _MANY_CLUSTERS:
+            _log.warning(
+                "an exact step may take minutes; `algorithm='graph'` is far quicker, and nearly as good"
+            )
+        with workspace(rows, weights, plan, self.metric == "cosine") as space:
+            exact = self._exact_descent(space)
+            yield exact if self.algorithm == "exact" else GraphDescent(space, exact)
+
+    def _auto_init_size(self, rows: Rows) -> int:
+        size = seeding.default_sample_size(self.n_clusters, rows.n_values, self._seeding_values)
+        most = max(4 * self.n_clusters, _MOST_LEVELLED_VALUES // rows.n_values)
+        return size if self.algorithm == "exact" else min(size, most)
 
     def _plan(self, rows: Rows) -> MemoryPlan:
-        centers, row_bytes = 8 * self.n_clusters * rows.n_values, rows.n_values * rows.dtype.itemsize
-        sampled = min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
-        seeding_rows = self._seeding_size(rows) * (2 * row_bytes + 600)
-        per_row = state_bytes(rows.n_values) + 64
-        searching = min(rows.block_rows, rows.n_rows) * per_row + 600 * self.n_clusters + (4 << 20)
-        return plan_memory(
-            "k-means",
-            driver_bytes=16 * centers + sampled + seeding_rows,
-            task_bytes=(4 if centers > 8 * SMALL_SUMS else 8) * centers + 4 * rows.block_bytes + searching,
-            cure="lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`",
-        )
+        k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize
+        centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
+        block = 4 * rows.block_bytes + min(rows.block_rows, rows.n_rows) * (state_bytes(d) + 64) + (4 << 20)
+        cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
+        if self.algorithm == "exact":
+            driver = 16 * centers + self._seeding_size(rows) * (2 * row_bytes + 600)
+            task = (4 if centers > 8 * SMALL_SUMS else 8) * centers + 600 * k
+            cure = f"use `algorithm='graph'`, or {cure}" if k >= _MANY_CLUSTERS else cure
+        else:
+            starting = 4 * centers + self._seeding_size(rows) * (row_bytes + 400)
+            stepping = (
+                4 * centers
+                + min(WAVE_BYTES, 64 * centers)
+                + 16 * min(self.sample or rows.n_rows, rows.n_rows)
+            )
+            driver, task = max(starting, stepping), 2 * min(TASK_BYTES, centers) + 40 * k
+            task += 3 * centers + min(WAVE_BYTES, 64 * centers) if has_workers() else 0
+        return plan_memory("k-means", driver_bytes=driver + sampled, task_bytes=task + block, cure=cure)
 
     def _seeding_sample(self, space: Workspace, rng: np.random.Generator) -> EuclideanSample:
         values, weights = self._seeding_rows(space.rows, space.weights, rng)
-        values = unit_rows(values, np.float32) if space.cosine else values
-        return EuclideanSample(values, weights, space.basis, space.rows.n_channels)
+        if space.cosine:  # The graph's sample is large, so its rows stay float16 if they are.
+            is_half = self.algorithm == "graph" and values.dtype == np.float16
+            parts = pieces(values, _SCALED_VALUES // values.shape[1])
+            values = np.concatenate(
+                [unit_rows(part, np.float16 if is_half else np.float32) for part in parts]
+            )
+        sample = EuclideanSample(values, weights, space.basis, space.rows.n_channels)
+        return sample if self.algorithm == "exact" else sample.by_levels(self.n_clusters)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SquaredLearner(_EuclideanLearner):
     loss = "squared"
     inits = ("k-means++", "random")
+    _seeding_values = 48 << 20
 
     init: str | ArrayLike = "k-means++"
-
-    def _auto_init_size(self, rows: Rows) -> int:
-        return seeding.default_sample_size(self.n_clusters, rows.n_values, _SEEDING_VALUES)
 
     def _start(self, space: Workspace, rng: np.random.Generator) -> np.ndarray:
         if (given := self._given_centers(space.rows)) is not None:
             return given
         return seeding.plain_centers(self._seeding_sample(space, rng), self.n_clusters, str(self.init), rng)
 
-    @contextlib.contextmanager
-    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+    def _exact_descent(self, space: Workspace) -> Descent:
         # One wild row inflates the variance that shifts are compared with, so our own start ignores them.
         shift_tol = 0 if self._is_seeded else self.tol
-        with workspace(rows, weights, plan, self.metric == "cosine") as space:
-            yield SquaredDescent(space, shift_tol, self.tol, functools.partial(self._start, space))
+        return SquaredDescent(space, shift_tol, self.tol, functools.partial(self._start, space))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RobustLearner(_EuclideanLearner):
     loss = "robust"
     inits = ("robust", "k-means++", "random")
+    _seeding_values = SAMPLE_VALUES
 
     init: str | ArrayLike = "robust"
     tol: float = 1e-6
@@ -99,9 +147,6 @@ class RobustLearner(_EuclideanLearner):
                 f"the square of `sigma={self.sigma}` is beyond float64; give one on the scale of the data"
             )
 
-    def _auto_init_size(self, rows: Rows) -> int:
-        return seeding.default_sample_size(self.n_clusters, rows.n_values, SAMPLE_VALUES)
-
     def _start(
         self, space: Workspace, rng: np.random.Generator, sigma: float | None
     ) -> tuple[np.ndarray, float | None]:
@@ -112,11 +157,9 @@ class RobustLearner(_EuclideanLearner):
         centers, width = robust_start(sample, self.n_clusters, init, sigma and 2 * sigma**2, rng)
         return centers, sigma or (width and math.sqrt(width / 2))
 
-    @contextlib.contextmanager
-    def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
+    def _exact_descent(self, space: Workspace) -> Descent:
         sigma = None if self.sigma == "auto" else float(self.sigma)
-        with workspace(rows, weights, plan, self.metric == "cosine") as space:
-            yield RobustDescent(space, self.tol, sigma, functools.partial(self._start, space))
+        return RobustDescent(space, self.tol, sigma, functools.partial(self._start, space))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,24 +73,25 @@ class Workspace:
         return (self.passes.fold_large if is_large else self.passes.fold)(fold, merge, least_run)
 
 
-def _spread_rows(rows: Rows) -> np.ndarray:
-    """Return rows from a few blocks spread over the data, for the basis."""
+def spread_numbers(rows: Rows, count: int) -> np.ndarray:
+    """Return the numbers of about `count` rows, from a few blocks spread over the data."""
     blocks = np.unique(np.linspace(0, rows.n_blocks - 1, _BASIS_BLOCKS).astype(np.int64))
-    each = -(-min(_BASIS_ROWS, max(32, _BASIS_VALUES // rows.n_values)) // len(blocks))
+    each = -(-count // len(blocks))
     rng, starts = np.random.default_rng(0), blocks * rows.block_rows
     sizes = np.minimum(rows.block_rows, rows.n_rows - starts)
     picks = [
         start + rng.choice(size, min(size, each), replace=False)
         for start, size in zip(starts, sizes, strict=True)
     ]
-    return rows.take(np.sort(np.concatenate(picks)))
+    return np.sort(np.concatenate(picks))
 
 
 @contextlib.contextmanager
 def workspace(
     rows: Rows, weights: Rows | None, plan: MemoryPlan, cosine: bool = False
 ) -> Iterator[Workspace]:
-    examples = (unit_rows if cosine else for_kernels)(_spread_rows(rows))
+    numbers = spread_numbers(rows, min(_BASIS_ROWS, max(32, _BASIS_VALUES // rows.n_values)))
+    examples = (unit_rows if cosine else for_kernels)(rows.take(numbers))
     basis = Basis.fit(examples, 0 if rows.n_rows * rows.n_values < _FEW_VALUES else None)
     with job_cache(plan.cache_bytes) as cache:
         yield Workspace(rows, weights, plan, cosine, examples, basis, cache)

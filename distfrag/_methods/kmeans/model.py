@@ -10,7 +10,7 @@ import numpy as np
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.store import patch_dims
 from distfrag._methods.kmeans.geometry import Geometry, geometry_of
-from distfrag._methods.kmeans.held_out import HeldOut, Influential
+from distfrag._methods.kmeans.held_out import HeldOut, Influential, RunnerUp
 from distfrag._methods.kmeans.labelling import Labeller, Sink, Tally, TallyBlock, assign_data, tally_rows
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.options import Summary
@@ -31,6 +31,7 @@ _NOTED = {  # The name in the store's note "model", and the field.
     "risk": "risk",
     "largest_loss": "largest_loss",
     "ignored_share": "ignored_share",
+    "nearest_share": "nearest_share",
 }
 
 
@@ -59,6 +60,7 @@ class Model(FittedModel):
     risk: float  # The mean of their bounded losses.
     largest_loss: float
     ignored_share: float
+    nearest_share: float | None  # Of their labels, measured on a sample. None if all are the nearest.
     feature_names: list[str] | None = None
 
     def disk_form(self) -> DiskForm:
@@ -107,9 +109,9 @@ class Model(FittedModel):
     def labeller(self) -> Labeller:
         return self.geometry.labeller(self.centers)
 
-    def held_out(self) -> HeldOut:
-        geometry = self.geometry
-        return HeldOut(self.influential, self.risk, geometry.distance, geometry.two_nearest(self.centers))
+    def held_out(self, runner_up: RunnerUp | None = None) -> HeldOut:
+        runner_up = runner_up or self.geometry.runner_up(self.centers)
+        return HeldOut(self.influential, self.risk, self.geometry.distance, runner_up)
 
     def rows(self, X: object, name: str = "the model") -> Rows:
         """Return X as rows, if they are like those that the model was fitted on."""

@@ -44,6 +44,14 @@ class KMeansOptions(Computing):
             default_text="euclidean, or the start's",
         ),
     ] = None
+    algorithm: Annotated[
+        str | None,
+        Option(
+            "graph is far quicker for many thousands of clusters, but a few labels are not the nearest.",
+            "exact|graph",
+            default_text="exact",
+        ),
+    ] = None
     init: Annotated[Location | None, Option("Start from the centres of a stored model.", "KMEANS.zarr")] = (
         None
     )

@@ -22,6 +22,7 @@ class RobustKMeans(BaseKMeans):
         sample, and widens it if the rows that this leaves out of reach prove to have structure, as
         where most rows are background. It is set once, before the first step.
     metric : {"euclidean", "cosine"}
+    algorithm : {"exact", "graph"}
         As in `KMeans`.
     init : {"robust", "k-means++", "random"} or array of shape (n_clusters, d)
         "robust" chooses rows greedily under the bounded loss, by what they do for other rows.
@@ -42,7 +43,7 @@ class RobustKMeans(BaseKMeans):
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_iter_, init_size_
+    cluster_centers_, labels_, inertia_, n_iter_, init_size_, nearest_share_
         As in `KMeans`.
     sigma_ : float
     ignored_share_ : float
@@ -60,6 +61,7 @@ class RobustKMeans(BaseKMeans):
         sigma: float | str = "auto",
         *,
         metric: str = "euclidean",
+        algorithm: str = "exact",
         init: str | ArrayLike = "robust",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -71,6 +73,7 @@ class RobustKMeans(BaseKMeans):
         self.n_clusters = n_clusters
         self.sigma = sigma
         self.metric = metric
+        self.algorithm = algorithm
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter

@@ -12,9 +12,10 @@ import numpy as np
 from distfrag._methods.kmeans.held_out import without_own_pull
 from distfrag._methods.kmeans.kernels import cluster_sums
 from distfrag._methods.kmeans.kernels.greedy import Offers, Trial, choose_greedily, list_offers
-from distfrag._methods.kmeans.seeding_sample import Cell, SeedingSample, map_on_threads, pieces
+from distfrag._methods.kmeans.seeding_sample import Cell, SeedingSample
 from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.passes.threads import map_on_threads, pieces, split_by
 from distfrag._runtime.progress import Progress
 
 LEAST_CANDIDATES = 48
@@ -86,10 +87,20 @@ def random_centers(sample: SeedingSample, k: int, rng: np.random.Generator) -> n
     return sample.as_centers(rng.choice(n, k, replace=k > n, p=sample.weights / sample.weights.sum()))
 
 
-def _split_by(keys: np.ndarray, count: int) -> list[np.ndarray]:
-    """Return the places at which each of `count` keys stands."""
-    order = np.argsort(keys.astype(np.min_scalar_type(count)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(keys, minlength=count))[:-1])
+def _groups(points: SeedingSample, rng: np.random.Generator) -> list[np.ndarray]:
+    """Cluster points into groups of LARGEST_CELL at most."""
+    wanted = len(points) // _CELL_CENTERS
+    is_last = wanted <= points.most_pivots
+    pivots = random_centers(points, wanted if is_last else math.isqrt(wanted), rng)
+    for _ in range(2):
+        pivots = points.means(points.nearest(pivots)[0], points.weights, pivots)
+    groups = []
+    for group in filter(len, split_by(points.nearest(pivots)[0], len(pivots))):
+        if is_last or not LARGEST_CELL < len(group) < len(points):
+            groups += np.array_split(group, -(-len(group) // LARGEST_CELL))
+        else:
+            groups += [group[part] for part in _groups(points.subset(group), rng)]
+    return groups
 
 
 def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> list[Cell]:
@@ -97,20 +108,11 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> lis
     k = len(start.centers)
     if k <= LARGEST_CELL:
         return [Cell(np.arange(len(sample)), np.arange(k))]
-    points = sample.of_centers(start.centers)
-    pivots = random_centers(points, k // _CELL_CENTERS, rng)
-    for _ in range(2):
-        pivots = points.means(points.nearest(pivots)[0], points.weights, pivots)
-    groups = [
-        part
-        for group in _split_by(points.nearest(pivots)[0], len(pivots))
-        if len(group)
-        for part in np.array_split(group, -(-len(group) // LARGEST_CELL))
-    ]
+    groups = _groups(sample.of_centers(start.centers), rng)
     homes = np.empty(k, np.int64)
     for number, group in enumerate(groups):
         homes[group] = number
-    return list(map(Cell, _split_by(homes[start.labels], len(groups)), groups))
+    return list(map(Cell, split_by(homes[start.labels], len(groups)), groups))
 
 
 def _table(sample: SeedingSample, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
@@ -174,9 +176,19 @@ def _first_center(sample: SeedingSample, rng: np.random.Generator) -> Start:
     return Start(centers, *sample.nearest(centers))
 
 
-def _with_centers_on(sample: SeedingSample, start: Start, rows: np.ndarray) -> Start:
+def _with_centers_on(
+    sample: SeedingSample, start: Start, rows: np.ndarray, rng: np.random.Generator
+) -> Start:
     added = sample.as_centers(rows)
-    labels, losses = sample.nearest(added)
+    if len(rows) <= sample.most_searched:
+        labels, losses = sample.nearest(added)
+    else:
+        numbers = np.full(len(sample), -1)
+        numbers[rows] = np.arange(len(rows))
+        cells = (
+            Cell(cell.rows, (own := numbers[cell.rows])[own >= 0]) for cell in _cells(sample, start, rng)
+        )
+        labels, losses = sample.two_nearest(added, [cell for cell in cells if len(cell.centers)])[:2]
     labels = np.where(losses < start.losses, labels + len(start.centers), start.labels)
     return Start(np.vstack([start.centers, added]), labels, np.minimum(losses, start.losses))
 
@@ -194,7 +206,7 @@ def _grow(sample: SeedingSample, k: int, size: int, width: float | None, rng: np
             if not len(rows):  # Every row lies on a centre.
                 spare = np.repeat(start.centers[:1], max(0, k - held), axis=0)
                 return start._replace(centers=np.vstack([start.centers, spare]))
-            start = _with_centers_on(sample, start, rows)
+            start = _with_centers_on(sample, start, rows, rng)
             progress.advance(len(rows))
     return start
 
@@ -266,7 +278,9 @@ def _mend(sample: SeedingSample, start: Start, width: float, rng: np.random.Gene
     if not (count := min(int(np.count_nonzero(far)) // 2, k // 8 + 1)):
         return start
     rows = _best_additions(sample, start, count, width, rng, among=far)
-    return _shrink(sample, _with_centers_on(sample, start, rows), k, k, width, rng) if len(rows) else start
+    return (
+        _shrink(sample, _with_centers_on(sample, start, rows, rng), k, k, width, rng) if len(rows) else start
+    )
 
 
 def settle(

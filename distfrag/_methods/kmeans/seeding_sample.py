@@ -2,31 +2,29 @@
 
 import copy
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
-import dask.threaded
 import numpy as np
-from dask.task_spec import Task
 
 from distfrag._methods.kmeans.kernels import cluster_sums
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
+from distfrag._neighbours.graph import GraphSearch, entry_count, find_links
 from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
-from distfrag._neighbours.reading import for_kernels
+from distfrag._neighbours.reading import as_stored, for_kernels, kernel_dtype
 from distfrag._neighbours.search import Search
 from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.limits import thread_count
-
-T = TypeVar("T")
-Item = TypeVar("Item")
+from distfrag._runtime.kernels.simd import HALF
+from distfrag._runtime.passes.threads import map_on_threads, pieces
 
 PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
 _SEARCH_VALUES = 1 << 20
+_MOST_PIVOTS = 1024
 _LEAST_PIXELS = 8  # In fewer, brightness cannot be told from content.
 
 
@@ -37,35 +35,13 @@ class Cell(NamedTuple):
     centers: np.ndarray
 
 
-def _each(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-    return [function(item) for item in items]
-
-
-def map_on_threads(function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-    """Return the function of each item, in order."""
-    threads = thread_count()
-    if threads == 1 or len(items) < 4:
-        return _each(function, items)
-    step = -(-len(items) // (2 * threads))
-    runs = {
-        ("seeding", first): functools.partial(_each, function, items[first : first + step])
-        for first in range(0, len(items), step)
-    }
-    graph = {key: Task(key, run) for key, run in runs.items()}
-    # Dask's standing pool has no threads in a forked process, which would wait for ever.
-    with ThreadPoolExecutor(threads, "distfrag") as pool:
-        return [result for run in dask.threaded.get(graph, list(graph), pool=pool) for result in run]
-
-
-def pieces(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[first : first + max(1, size)] for first in range(0, len(rows), max(1, size))]
-
-
 class SeedingSample(ABC):
     """Weighted rows under some loss. Methods take and give the numbers of rows in the sample."""
 
     # The default width of the robust loss, as a multiple of the median loss.
     width_in_medians: ClassVar[float]
+    most_searched = math.inf  # Among more centres than this, a row meets only those of its cell.
+    most_pivots = math.inf  # Centres that need more cells than this are parted by levels.
 
     def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
         self.values = values
@@ -107,8 +83,9 @@ class SeedingSample(ABC):
         return max(16, PIECE_VALUES // max(n_centers, self.n_values))
 
     def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell]) -> TwoNearest:
-        """Find each row's two nearest among the centres of its cell."""
+        """Find each row's two nearest among the centres of its cell. A row in none has infinite losses."""
         found = TwoNearest.empty(len(self))
+        found.labels[:], found.losses[:] = 0, np.inf
 
         def search(cell: Cell) -> None:
             table = self.table_to(centers[cell.centers])
@@ -160,13 +137,15 @@ def _narrowed(rows: np.ndarray) -> np.ndarray:
 
 def table_type(rows: np.ndarray) -> np.dtype:
     """Return float32 where it holds the rows exactly and their squares are within its range."""
+    if rows.dtype == HALF:
+        return kernel_dtype(HALF)
     if rows.dtype == np.float32 and not 1e-6 < max(-float(rows.min()), float(rows.max())) < 1e14:
         return np.dtype(np.float64)
     return np.result_type(rows.dtype, np.float32)
 
 
 def _nearest_by_table(packed: np.ndarray, k: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return tables.two_nearest(tables.squared_table(packed, rows), k)[:2]
+    return tables.two_nearest(tables.squared_table(packed, for_kernels(rows)), k)[:2]
 
 
 class EuclideanSample(SeedingSample):
@@ -177,30 +156,40 @@ class EuclideanSample(SeedingSample):
     def __init__(
         self, rows: np.ndarray, weights: np.ndarray | None, basis: Basis, n_channels: int = 1
     ) -> None:
-        super().__init__(for_kernels(_narrowed(rows)), weights)
+        super().__init__(as_stored(_narrowed(rows)), weights)
         self._n_channels = n_channels
         self._basis, self._real = basis, table_type(self.values)
 
     def of_centers(self, centers: np.ndarray) -> "EuclideanSample":
         sample = EuclideanSample(centers.astype(self._real), None, self._basis)
-        sample._real = self._real
+        sample._real, sample.most_pivots = self._real, self.most_pivots
         return sample
 
     def as_centers(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self.values[rows], np.float64)
+        return for_kernels(self.values[rows]).astype(np.float64)
 
     def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-        return lambda rows: tables.squared_table(packed, self.values[rows])
+        return lambda rows: tables.squared_table(packed, for_kernels(self.values[rows]))
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
         sums, totals = np.zeros(previous.shape), np.zeros(len(previous))
-        cluster_sums.add_rows(for_kernels(self.values), labels, pulls, sums, totals)
+        cluster_sums.add_rows(as_stored(self.values), labels, pulls, sums, totals)
         cluster_sums.average(sums, totals, previous, sums)
         return sums
 
     def rounding(self, centers: np.ndarray) -> np.ndarray:
         return np.asarray(1e-26 * np.einsum("ij,ij->i", centers, centers))
+
+    def _search(self, centers: np.ndarray) -> Labeller:
+        if len(centers) <= self.most_searched:
+            return Search(centers, self._basis).assign
+        return GraphSearch(centers, find_links(centers), self._basis, cosine=False).assign
+
+    def by_levels(self, k: int) -> Self:
+        """Keep the work of starting k centres from growing as the rows times k, or as k squared."""
+        self.most_searched, self.most_pivots = entry_count(k), _MOST_PIVOTS
+        return self
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assign: Labeller
@@ -211,7 +200,7 @@ class EuclideanSample(SeedingSample):
                 self.piece_rows(len(centers)),
             )
         else:
-            assign, step = Search(centers, self._basis).assign, -(-_SEARCH_VALUES // self.n_values)
+            assign, step = self._search(centers), -(-_SEARCH_VALUES // self.n_values)
         return self._joined(map_on_threads(assign, pieces(self.values, step)), centers)
 
     def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:

@@ -64,10 +64,10 @@ def _write_held_out(
         written.write_chunk(block.index, found)
 
 
-def write_ranking(model: Model, rows: Rows, output: Output) -> None:
+def write_ranking(held_out: HeldOut, rows: Rows, output: Output) -> None:
     """Add the held-out distances of rows whose labels and distances are written."""
     written = output.declare(HELD_OUT, (rows.n_rows,), "float64", ("patch",), rows.block_rows)
-    work = functools.partial(_write_held_out, model.held_out(), output["labels"], output["distance"], written)
+    work = functools.partial(_write_held_out, held_out, output["labels"], output["distance"], written)
     run_pass(rows, work, title="ranking", minor=True)
 
 

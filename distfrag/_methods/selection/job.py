@@ -47,7 +47,7 @@ class _FitJob(Job):
 
     def work(self, output: Output) -> Summary:
         with naming_zero_vectors(self._patches, output):
-            model, tally, _ = self._learner.fit(self._rows, None, output)
+            model, tally, *_ = self._learner.fit(self._rows, None, output)
         output.note(ingest=self._patches.origins.reading)
         model.write(output)
         return model.summary(tally)

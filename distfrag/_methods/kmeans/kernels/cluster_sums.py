@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distfrag._neighbours.kernels.distances import value_at
 from distfrag._runtime.kernels.jit import lean_kernel
 from distfrag._runtime.kernels.simd import convert, intrinsic, lane_sum, load, splat, store
 
@@ -23,7 +24,7 @@ def add_rows(
             values = convert(load(rows, i * d + s, 16), np.float64)
             store(sums, j * d + s, load(sums, j * d + s, 16) + values * splat(weight, 16))
         for s in range(d - d % 16, d):
-            sums[j, s] += weight * rows[i, s]
+            sums[j, s] += weight * value_at(rows, i * d + s)
 
 
 @lean_kernel

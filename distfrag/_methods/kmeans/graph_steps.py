@@ -1,0 +1,163 @@
+"""The steps of `algorithm="graph"`, in which a row meets only the neighbours of its centre.
+
+A row leaves its centre only for a nearer one, so no step raises the criterion. For that the driver keeps
+every row's label. Tasks return only the sums of the clusters that their rows touched, a wave at a time.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distfrag._data.rows.arrays import Rows
+from distfrag._methods.kmeans.descent import Assigner, Descent, Labelling, Step
+from distfrag._methods.kmeans.kernels.cluster_sums import Recentering, add_rows, recenter
+from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Chunk, Members, Sums, add_members
+from distfrag._methods.kmeans.lloyd import Workspace, on_sphere, spread_numbers
+from distfrag._methods.kmeans.weights import weights_of
+from distfrag._neighbours.graph import GraphSearch, find_links
+from distfrag._neighbours.queries import nearest_rows
+from distfrag._neighbours.reading import full_rows, read_only, squared_distances, unit_rows
+from distfrag._runtime.blocks import Block
+from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.kernels.buffers import aligned_zeros
+from distfrag._runtime.passes import fold_pass
+
+TASK_BYTES, WAVE_BYTES = 32 << 20, 512 << 20  # Of the sums that one task returns, and a wave of them.
+_LEAST_TASKS = 64
+_RELINK_EVERY = 4  # Steps.
+_CHECKED_ROWS = 2000
+
+
+class _Touched:
+    """What a task finds in consecutive blocks. Only the `clusters` that it touched have a row of `sums`."""
+
+    def __init__(self, k: int, d: int) -> None:
+        self._slots, self.clusters = np.full(k, -1, np.int32), np.empty(0, np.int32)
+        self.sums = Sums(np.empty((0, d)), np.empty(0))
+        self.labels: list[np.ndarray] = []
+        self.weight = self.risk = 0.0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "sums": Sums(*(each[: len(self.clusters)] for each in self.sums))}
+
+    def slots_of(self, labels: np.ndarray, most: int) -> np.ndarray:
+        """Return the row of the sums for each label. There will be `most` clusters at most."""
+        n_old, new = len(self.clusters), np.unique(labels[self._slots[labels] < 0])
+        if len(self.sums.totals) < most:
+            old, self.sums = self.sums, Sums(aligned_zeros((most, self.sums.sums.shape[1])), np.zeros(most))
+            self.sums.sums[:n_old], self.sums.totals[:n_old] = old
+        self._slots[new], self.clusters = n_old + np.arange(len(new)), np.concatenate([self.clusters, new])
+        return self._slots[labels]
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Labels a block. `labels` are those that the rows from number `first` on had, if they had any."""
+
+    search: GraphSearch
+    labels: np.ndarray | None
+    first: int = 0
+
+    def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        before = None if self.labels is None else self.labels[block.start - self.first :][: len(block)]
+        return self.search.assign(block.data, before)
+
+
+def _add_block(
+    walk: _Walk, width: float | None, most: int, total: list[_Touched] | None, block: Block
+) -> list[_Touched]:
+    (touched,) = total = total or [_Touched(*walk.search.centers.shape)]
+    (labels, risks), weights = walk(block), weights_of(block)
+    pulls = weights
+    if width is not None:  # The cap keeps the weights from vanishing, however far a cluster's rows are.
+        exponents = -np.minimum(risks / width, NEGLIGIBLE)
+        pulls, risks = weights * portable_math.exp(exponents), -width * portable_math.expm1(exponents)
+    members = Members(np.arange(len(block), dtype=np.int32), touched.slots_of(labels, most), pulls)
+    add_members(full_rows(block.data, walk.search.cosine), members, touched.sums, Chunk.empty())
+    touched.labels.append(labels)
+    touched.weight, touched.risk = touched.weight + weights.sum(), touched.risk + (weights * risks).sum()
+    return total
+
+
+class GraphDescent(Descent):
+    """It takes its start, its scale and its tolerance from the `exact` descent of the same loss."""
+
+    def __init__(self, space: Workspace, exact: Descent) -> None:
+        self._space, self._exact, self.scale = space, exact, exact.scale
+        self._least_gain = 10 * (exact.least_gain or 0)
+
+    def seed(self, rng: np.random.Generator) -> np.ndarray:
+        centers = self._exact.seed(rng)
+        self.scale = self._exact.scale
+        return centers
+
+    def _search(self, centers: np.ndarray) -> GraphSearch:
+        return GraphSearch(centers, self.carried["links"], self._space.basis, cosine=self._space.cosine)
+
+    def _waves(self, search: GraphSearch, width: float | None) -> Iterator[_Touched]:
+        """Yield the tasks' findings in the order of the rows. A task's blocks depend on the data alone."""
+        space, rows, (k, d) = self._space, self._space.rows, search.centers.shape
+        length = -(-rows.n_blocks // _LEAST_TASKS)
+        if 8 * k * d > TASK_BYTES:
+            length = min(length, max(1, TASK_BYTES // (8 * d * rows.block_rows)))
+        most, labels = min(k, length * rows.block_rows), self.carried.get("labels")
+        wave = length * max(2 * space.plan.threads, WAVE_BYTES // (8 * d * most))
+        for first in range(0, rows.n_blocks, wave):
+            start, stop = first * rows.block_rows, (first + wave) * rows.block_rows
+            walk = _Walk(search, None if labels is None else labels[start:stop], start)
+            yield from fold_pass(
+                rows,
+                functools.partial(_add_block, walk, width, most),
+                list.__add__,
+                title="k-means step",
+                minor=True,
+                plan=space.plan,
+                beside=space.weights,
+                blocks=range(rows.n_blocks)[first : first + wave],
+                blocks_per_task=length,
+            )
+
+    def step(self, centers: np.ndarray) -> Step:
+        (k, d), age = centers.shape, self.carried.get("age", np.array(0))
+        if age % _RELINK_EVERY == 0:
+            self.carried = {**self.carried, "links": find_links(centers)}
+        width = None if self.scale is None else 2 * self.scale**2
+        sums, totals, labels, weight, risk = aligned_zeros((k, d)), np.zeros(k), [], 0.0, 0.0
+        for part in self._waves(self._search(centers), width):
+            clusters, (part_sums, part_totals) = part.clusters.copy(), part.sums
+            add_rows(
+                read_only(part_sums[: len(clusters)]), clusters, np.ones(len(clusters)), sums, np.empty(k)
+            )
+            totals[clusters] += part_totals[: len(clusters)]
+            labels, weight, risk = labels + part.labels, weight + part.weight, risk + part.risk
+        self.carried = {**self.carried, "labels": np.concatenate(labels), "age": age + 1}
+        criterion, pull = risk / weight, totals.sum()
+        if width is not None:
+            is_small = criterion < width / 2  # Each of the two forms loses its digits at one end.
+            logarithm = (
+                portable_math.log1p(-criterion / width) if is_small else portable_math.log(pull / weight)
+            )
+            criterion = -width * float(logarithm)
+        means, shifts = moved = Recentering(sums, np.empty(k))
+        recenter(sums, 1.0, totals, centers, self._space.basis.origin, moved)
+        if self._space.cosine:
+            shifts = squared_distances(on_sphere(means, centers), centers, np.arange(k, dtype=np.int32))
+        gain = math.fsum(totals * shifts) / pull
+        return Step(means, float(criterion), bool(gain <= self._least_gain * criterion))
+
+    def assigner(self, centers: np.ndarray) -> Assigner:
+        return _Walk(self._search(centers), self.carried["labels"])
+
+    def inexact_labelling(self, centers: np.ndarray, rows: Rows) -> Labelling:
+        search, labels = self._search(centers), self.carried["labels"] if rows is self._space.rows else None
+        checked = rows.take(numbers := spread_numbers(rows, _CHECKED_ROWS))
+        found = search.assign(checked, None if labels is None else labels[numbers])[1]
+        nearest = nearest_rows(Rows(centers), unit_rows(checked) if search.cosine else checked, 1).squared[
+            :, 0
+        ]
+        return Labelling(
+            _Walk(search, labels), search.runner_up, float(np.mean(found <= nearest * (1 + 1e-9)))
+        )
