@@ -21,13 +21,10 @@ class Listing:
     pages: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of a file, if a list wants only these.
 
 
-def _order(found: tuple[int, Entry]) -> tuple[int, tuple[str, str], tuple[str, str]]:
+def _order(found: tuple[int, Entry]) -> tuple[int | str, ...]:
     rank, entry = found
-    return (
-        rank,
-        natural_key(unquote(entry.path) if is_web(entry.path) else entry.path),
-        natural_key(entry.member),
-    )
+    path = natural_key(unquote(entry.path) if is_web(entry.path) else entry.path)
+    return (rank, *path, *natural_key(entry.member)) if entry.member else (rank, *path)
 
 
 class Collector:

@@ -159,11 +159,10 @@ class Bucket(Tree):
     def children(self, folder: str, *, deep: bool = False) -> dict[str, str]:
         if folder not in self._children:
             system, path = system_of(folder)
+            search = system.find if deep else system.ls
+            found = retrying(folder, lambda: search(path, detail=True))
             self._children[folder] = {}
-            for details in retrying(
-                folder,
-                lambda: system.find(path, detail=True).values() if deep else system.ls(path, detail=True),
-            ):
+            for details in found.values() if deep else found:
                 self._remember(system.unstrip_protocol(details["name"]), details, folder)
         return self._children[folder]
 
