@@ -12,19 +12,19 @@ from distfrag._runtime.errors import InputError
 _log = logging.getLogger("distfrag")
 
 
-def require_dense(array: Any, name: str) -> None:
+def require_dense(array: object, name: str) -> None:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array):
         raise InputError(f"{name} is sparse, but dense data is required; convert it with .toarray()")
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise InputError(f"{name} has masked values; remove them, or fill them with .filled(value)")
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """Test for a class without importing its library: if that is not loaded, the answer is no."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def is_dask(value: Any) -> bool:
+def is_dask(value: object) -> bool:
     return is_instance(value, "dask.array", "Array")
 
 

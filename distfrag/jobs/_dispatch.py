@@ -18,10 +18,11 @@ def ingest_job(options: IngestOptions) -> Job:
         from distfrag._data.ingest.vectors.job import VectorsJob
 
         return VectorsJob(options)
-    from distfrag._data.ingest.images import images_job
-    from distfrag._data.ingest.patches import ingest_job as patches_job
+    from distfrag._data.ingest.images import ImagesJob
+    from distfrag._data.ingest.patches import DryRun, IngestJob
 
-    return images_job(options) if options.images else patches_job(options)
+    job = ImagesJob(options) if options.images else IngestJob(options)
+    return DryRun(job) if options.dry_run else job
 
 
 def apply_job(options: ApplyOptions) -> Job:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.ingest.patches import IngestJob, ingest_job
+from distfrag._data.ingest.patches import DryRun, IngestJob
 from distfrag._data.rows.arrays import Outline, Rows
 from distfrag._methods.fragments.coder import plan_coding
 from distfrag._methods.fragments.job import FragmentJob, job_settings
@@ -113,4 +113,4 @@ class RunJob(Chain):
 def run_or_dry_run(options: RunOptions) -> Job:
     patches = folder_at(options.output).path(STORES[0])
     ingest = options.stage(IngestOptions, inputs=options.inputs, output=patches)
-    return ingest_job(ingest) if ingest.dry_run else RunJob(options, ingest)
+    return DryRun(IngestJob(ingest)) if ingest.dry_run else RunJob(options, ingest)

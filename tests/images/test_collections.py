@@ -269,7 +269,7 @@ def test_a_dry_run_foretells_the_store_and_writes_nothing(folder, tmp_path):
         144,
     )
     summary = ingest(folder, output, size=2, on_error="skip")
-    assert all(foretold[key] == value for key, value in summary.items() if key != "seconds")
+    assert all(foretold[key] == value for key, value in summary.items() if key not in ("seconds", "warnings"))
     assert foretold["files_to_write"] == sum(path.is_file() for path in output.rglob("*"))
 
 

@@ -1,9 +1,8 @@
 """A value for each patch of a grid, laid out on the pixels of the images."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -96,11 +95,11 @@ class PatchMaps:
     def _chunk(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return *self._origins.read(index), self._values.read_chunk(index)
 
-    def reader(self) -> Any:
+    def reader(self) -> Callable[[Region], np.ndarray]:
         """Return one task's function from a band of an image to its map. It keeps the last chunk."""
         return functools.partial(self._band, functools.lru_cache(1)(self._chunk))
 
-    def _band(self, read_chunk: Any, band: Region) -> np.ndarray:
+    def _band(self, read_chunk: Callable[[int], tuple[np.ndarray, ...]], band: Region) -> np.ndarray:
         down, across = self._axes(band.image_shape)
         rows, columns = down.nearest(np.arange(band.top, band.bottom)), across.nearest(np.arange(band.right))
         if not across.count or rows.max() < 0:

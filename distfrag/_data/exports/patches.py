@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -135,7 +135,12 @@ def _measure(store: Store, rows: Rows) -> _Grids:
         store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
     )
     work = functools.partial(
-        _measure_block, origins, rows.patch_shape[:2], source << 32 | page, heights, widths
+        _measure_block,
+        origins,
+        (rows.patch_shape[0], rows.patch_shape[1]),
+        source << 32 | page,
+        heights,
+        widths,
     )
     try:
         return run_pass(
@@ -151,7 +156,7 @@ def _measure(store: Store, rows: Rows) -> _Grids:
 
 def _measure_block(
     origins: list[StoredArray],
-    size: Any,
+    size: tuple[int, int],
     keys: np.ndarray,
     heights: np.ndarray,
     widths: np.ndarray,

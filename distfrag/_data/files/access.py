@@ -11,9 +11,9 @@ import tarfile
 import threading
 import time
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.tables import ImageColumn
@@ -56,6 +56,9 @@ class Entry(NamedTuple):
     def is_swept(self) -> bool:
         """Whether it lies in a stream that can only be read from its start."""
         return self.container in DECOMPRESSORS
+
+
+_Member: TypeAlias = tuple[Entry, Callable[[], IO[bytes]]]
 
 
 def split_member(name: str) -> tuple[str, str]:
@@ -205,7 +208,7 @@ class Opener:
 
 
 @contextmanager
-def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[tuple[Entry, Any]]]:
+def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[_Member]]:
     """Give each file of an archive, with a function that opens it. Links are not followed."""
     with open_path(path, request_bytes=_ARCHIVE_REQUEST_BYTES) as file:
         if container == "zip":
@@ -224,7 +227,7 @@ def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[
             yield _tar_members(tar, stream, Entry(path, 0, stamp, container))
 
 
-def _tar_members(tar: tarfile.TarFile, stream: IO[bytes], archive: Entry) -> Iterator[tuple[Entry, Any]]:
+def _tar_members(tar: tarfile.TarFile, stream: IO[bytes], archive: Entry) -> Iterator[_Member]:
     by_name: dict[str, tarfile.TarInfo] = {}
     for info in tar:
         # A hard link is how tar keeps a second name of a member that it already holds.
@@ -235,7 +238,7 @@ def _tar_members(tar: tarfile.TarFile, stream: IO[bytes], archive: Entry) -> Ite
             by_name[info.name] = data
             name = info.name.removeprefix("./")
             entry = archive._replace(size=data.size, member=name, offset=data.offset_data)
-            yield entry, functools.partial(tar.extractfile, data)
+            yield entry, functools.partial(tarfile.ExFileObject, tar, data)
     # tarfile takes a missing or damaged header for the end of the archive.
     stream.seek(tar.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

@@ -63,7 +63,7 @@ class _StoredTiles(Images):
         self.store, self.is_list = store, len(self.tiling.stack_shapes) > 1
         self._values = TiledArray(array)
         block_bytes = array.shape[1] * (self.n_channels * self.dtype.itemsize + 1)
-        self._recent = Recent(CACHE_BYTES // block_bytes)
+        self._recent = Recent[list[Tile]](CACHE_BYTES // block_bytes)
         self.cache_bytes = min(CACHE_BYTES, self.tiling.n_blocks * block_bytes)
 
     def name(self, image: int) -> str:

@@ -5,32 +5,34 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Generic, TypeVar
 
 from distfrag._data.images.tiles import Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling
 
 _LOWEST_STRIP = 16
 
+T = TypeVar("T")
 
-class Recent:
+
+class Recent(Generic[T]):
     """The values last used, up to a total size. It is pickled empty."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._used, self._lock = capacity, 0, threading.Lock()
-        self._values: OrderedDict[Hashable, Any] = OrderedDict()
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
 
     def __reduce__(self) -> tuple:
         return Recent, (self._capacity,)
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: Hashable) -> T | None:
         with self._lock:
             if key in self._values:
                 self._values.move_to_end(key)
             return self._values.get(key)
 
-    def put(self, key: Hashable, value: Any, size: int = 1) -> None:
+    def put(self, key: Hashable, value: T, size: int = 1) -> None:
         with self._lock:
             self._used += size - self._sizes.get(key, 0)
             self._values[key], self._sizes[key] = value, size
@@ -68,7 +70,7 @@ class Strips:
 
         while self._height > _LOWEST_STRIP and needed() > most_pixels:
             self._height //= 2
-        self._recent = Recent(min(most_pixels, needed() + 2 * n_readers * tiling.side**2))
+        self._recent = Recent[list[Tile]](min(most_pixels, needed() + 2 * n_readers * tiling.side**2))
 
     def whole_images(self, block: int) -> list[Tile]:
         if (tiles := self._recent.get(block)) is None:
@@ -91,9 +93,9 @@ class Strips:
     def _strips(self, block: int, tops: range) -> Iterator[Tile]:
         side, tile = self._tiling.side, None
         for top in tops:
-            if (strip := self._recent.get((block, top))) is None:
+            if (held := self._recent.get((block, top))) is None:
                 tile = tile or self._decode(block)[0]
                 region = replace(tile.extent, top=top, bottom=min(top + self._height, tile.extent.bottom))
-                strip = tile if self._height == side else _copy_of(tile, region)
-                self._recent.put((block, top), strip, self._height * side)
-            yield strip
+                held = [tile if self._height == side else _copy_of(tile, region)]
+                self._recent.put((block, top), held, self._height * side)
+            yield from held

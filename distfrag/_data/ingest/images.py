@@ -17,10 +17,9 @@ from distfrag._data.ingest.layout import Layout
 from distfrag._data.ingest.patches import IngestJob
 from distfrag._data.ingest.reading import RegionReader, span_bytes
 from distfrag._data.ingest.scan import opening_bytes
-from distfrag._data.ingest.survey import Survey
 from distfrag._data.ingest.tile_pass import tiling_of, write_tiles
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.job import Job, Needs
+from distfrag._runtime.job import Needs
 from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.arrays import packed_share
@@ -69,12 +68,6 @@ class ImagesJob(IngestJob):
         return survey.lay_out()
 
     @functools.cached_property
-    def _layout(self) -> Layout:
-        layout = self._lay_out()
-        layout.check_pixels()
-        return layout
-
-    @functools.cached_property
     def _tiling(self) -> Tiling:
         return tiling_of(self._layout)
 
@@ -107,6 +100,9 @@ class ImagesJob(IngestJob):
             **summary,
         }
 
+    def _estimate(self) -> Summary:
+        return {"n_tiles": self._tiling.n_blocks}
+
     def plan(self) -> Needs:
         layout, tiling, settings = self._layout, self._tiling, self._layout.settings
 
@@ -137,7 +133,7 @@ class ImagesJob(IngestJob):
         output.note(channels=self._layout.settings.channels)
         missing, fills = write_tiles(output, self._layout, self._tiling, self._plan)
         self._survey.name_fills(fills)
-        return {**self.outlook(), "n_tiles": self._tiling.n_blocks, "nodata_pixels": missing}
+        return {**self.outlook(), **self._estimate(), "nodata_pixels": missing}
 
 
 class _Outline(Images):
@@ -151,29 +147,3 @@ class _Outline(Images):
                 return printable(self._layout.entries[run.file + image // run.header.n_pages].name)
             image -= run.n_pages
         raise IndexError(image)
-
-
-class _DryRun(ImagesJob):
-    def __init__(self, options: IngestOptions) -> None:
-        super().__init__(replace(options, output=options.output or "images.zarr"))
-        self.destination = None  # type: ignore[assignment]
-        self._survey = Survey(self._listing, self._settings, self._max_pixels)
-        self._layout = self._lay_out()
-
-    def plan(self) -> Needs:
-        return Needs()
-
-    def work(self, output: Output) -> Summary:
-        would_fail = None
-        try:
-            if self._settings.on_error == "fail":
-                self._survey.fail_on_bad_files()
-            self._layout.check_pixels()
-            super().plan()
-        except InputError as error:
-            would_fail = str(error)
-        return {**self.outlook(), "n_tiles": self._tiling.n_blocks, "would_fail": would_fail, "dry_run": True}
-
-
-def images_job(options: IngestOptions) -> Job:
-    return _DryRun(options) if options.dry_run else ImagesJob(options)

@@ -60,20 +60,19 @@ class ImageInput:
         like: Store | None = None,
     ) -> None:
         names, given = input_names(inputs), _given(options)
-        self._store: Store | None = None
-        self._job: ImagesJob | None = None
+        self._source: Store | ImagesJob
         fitted = {} if like is None else like.notes.get("ingest", {})
         if _is_store(names[0]):
-            self._store = _one_store(names, given)
-            self.reads: list[Location | Store] = [self._store]
-            settings, files = self._store.settings, self._store.inputs
+            self._source = _one_store(names, given)
+            self.reads: list[Location | Store] = [self._source]
+            settings, files = self._source.settings, self._source.inputs
         else:
             defaults: dict[str, Any] = {"channels": "auto"}
             defaults |= {name: fitted[name] for name in _OF_THE_MODEL if name in fitted}
             ingest = IngestOptions(names, place, force=getattr(options, "force", False))
-            self._job = ImagesJob(replace(ingest, **defaults | given))
+            self._source = ImagesJob(replace(ingest, **defaults | given))
             self.reads = list(names)
-            settings, files = self._job.destination.settings, self._job.destination.inputs
+            settings, files = self._source.destination.settings, self._source.destination.inputs
         if {fitted.get("log"), settings["log"]} == {True, False}:
             word = "with" if fitted["log"] else "without"
             raise InputError(f"{like} was fitted on images read {word} `log=True`; read these {word} it too")
@@ -82,51 +81,49 @@ class ImageInput:
     @property
     def is_stored(self) -> bool:
         """Whether the user gave a store, so that nothing is written at `place`."""
-        return self._job is None
+        return isinstance(self._source, Store)
 
     def suit(self, least_side: int, like: "ImageInput | None" = None) -> None:
         """Let files that are too small for a method count as bad, and take the channels of `like`."""
-        if self._job is not None:
-            self._job.least_side, self._job.choose_channels = least_side, like._channels if like else None
+        if isinstance(self._source, ImagesJob):
+            self._source.least_side, self._source.choose_channels = (
+                least_side,
+                like._channels if like else None,
+            )
 
     def _channels(self) -> str:
-        if self._job is not None:
-            return self._job.channels()
-        assert self._store is not None
-        return str(reading_of(self._store)["channels"])
+        source = self._source
+        return str(reading_of(source)["channels"]) if isinstance(source, Store) else source.channels()
 
     def plan(self, chain: Chain | None = None) -> Images:
         """Refuse files that cannot be ingested. Return the images for planning: they cannot yet be read."""
-        if self._job is None:
-            assert self._store is not None
-            return StoredImages(self._store)
-        destination = self._job.destination
+        if isinstance(self._source, Store):
+            return StoredImages(self._source)
+        destination = self._source.destination
         if chain is None:
             destination.overwrite = destination.keeps_same = True
-        if (destination.check() if chain is None else chain.check_stage(self._job)) is not None:
+        if (destination.check() if chain is None else chain.check_stage(self._source)) is not None:
             return StoredImages(open_store(str(destination), KIND))
-        plan_job(self._job)
-        return self._job.outline()
+        plan_job(self._source)
+        return self._source.outline()
 
     def open(self, chain: Chain, directory: Directory) -> Store:
         """Return the image store, after running `ingest` as a stage if need be."""
-        if self._job is None:
-            assert self._store is not None
-            return self._store
-        chain.run_stage(directory, self._job)
-        return open_store(str(self._job.destination), KIND)
+        if isinstance(self._source, Store):
+            return self._source
+        chain.run_stage(directory, self._source)
+        return open_store(str(self._source.destination), KIND)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Store]:
         """Give the image store to a job that is no chain. One made at `place` stays only to be resumed."""
-        if self._job is None:
-            assert self._store is not None
-            yield self._store
+        if isinstance(self._source, Store):
+            yield self._source
             return
-        destination = self._job.destination
+        destination = self._source.destination
         destination.overwrite = destination.keeps_same = True
         try:
-            run_job(self._job)
+            run_job(self._source)
         except BadFileError:  # Not any refusal: the store may be another job's.
             destination.place.remove("")
             raise

@@ -55,25 +55,6 @@ def _listing(options: IngestOptions, names: list[str]) -> Listing:
     return listing
 
 
-class DryRunJob(Job):
-    def __init__(self, options: IngestOptions) -> None:
-        self._settings = check_settings(**options.recorded())
-        self._max_pixels = whole_number("max_pixels", options.max_pixels)
-        self._listing = _listing(options, input_names(options.inputs))
-
-    def work(self, output: None) -> Summary:
-        survey = Survey(self._listing, self._settings, self._max_pixels)
-        layout, would_fail = survey.lay_out(), None
-        try:
-            if survey.settings.on_error == "fail":
-                survey.fail_on_bad_files()
-            layout.check_pixels()
-        except InputError as error:
-            would_fail = str(error)
-        summary = survey.summary(layout, layout.n_chosen)
-        return {**summary, **survey.estimate(layout), "would_fail": would_fail, "dry_run": True}
-
-
 class _PatchStore(StoreDestination):
     """It names the file by which the inputs differ from those of the store that is there."""
 
@@ -92,20 +73,20 @@ class IngestJob(Job):
     def __init__(self, options: IngestOptions) -> None:
         self._settings, self.force = check_settings(**options.recorded()), options.force
         self._max_pixels = whole_number("max_pixels", options.max_pixels)
-        if options.output is None:
+        if options.output is None and not options.dry_run:
             raise InputError("ingest needs an `output`, such as patches.zarr")
-        self._names = input_names(options.inputs)
-        listing = self._listing = _listing(options, self._names)
+        names = input_names(options.inputs)
+        listing = self._listing = _listing(options, names)
         spare(entry.path for entry in listing.entries)
         stamps = {printable(entry.name): entry.version for entry in listing.entries}
         identity = (stamps, sorted(listing.bad), *listing.pages.items())
         self.destination = _PatchStore(
-            options.output,
+            options.output or "",
             "patches",
             settings=self._settings.recorded(),
             inputs={"images": hashlib.sha256(repr(identity).encode()).hexdigest()[:32]},
             overwrite=options.overwrite,
-            reads=[*self._names, *_folders(listing)],
+            reads=[*names, *_folders(listing)],
         )
         self.destination.stamps = stamps
 
@@ -123,9 +104,28 @@ class IngestJob(Job):
 
     @functools.cached_property
     def _layout(self) -> Layout:
-        layout = self._survey.lay_out()
+        layout = self._lay_out()
         layout.check_pixels()
         return layout
+
+    def _lay_out(self) -> Layout:
+        return self._survey.lay_out()
+
+    def foretell(self) -> Summary:
+        """Read only headers. Return the summary, and why the job would fail if it would."""
+        self._survey = Survey(self._listing, self._settings, self._max_pixels)
+        self._layout, would_fail = self._lay_out(), None
+        try:
+            if self._settings.on_error == "fail":
+                self._survey.fail_on_bad_files()
+            self._layout.check_pixels()
+            self.plan()
+        except InputError as error:
+            would_fail = str(error)
+        return {**self.outlook(), **self._estimate(), "would_fail": would_fail, "dry_run": True}
+
+    def _estimate(self) -> Summary:
+        return dict(self._survey.estimate(self._layout))
 
     def outlook(self) -> Summary:
         """Return the summary as far as the headers tell it."""
@@ -155,11 +155,25 @@ class IngestJob(Job):
         return summary
 
     def _write(self, output: Output) -> Summary:
-        return _fill(output, self._survey, self._layout, self._plan)
+        survey, layout, plan = self._survey, self._layout, self._plan
+        kept = _count_without_holes(output, layout, plan)
+        n_patches = layout.n_chosen if kept is None else int(kept.sum())
+        if not n_patches:
+            raise BadFileError(
+                "every patch touches a NaN or nodata pixel; lower `size`, or fill them with `nodata=VALUE`"
+            )
+        patches = declare_patches(output, n_patches, layout.patch_shape, layout.dtype)
+        arrays = {"patches": patches, **declare_origins(output, n_patches, patches.chunk_rows)}
+        survey.name_fills(write_patches(layout, arrays, kept, plan, resumed=output.resumed))
+        return survey.summary(layout, n_patches)
 
 
-def ingest_job(options: IngestOptions) -> Job:
-    return DryRunJob(options) if options.dry_run else IngestJob(options)
+class DryRun(Job):
+    def __init__(self, job: IngestJob) -> None:
+        self._job = job
+
+    def work(self, output: None) -> Summary:
+        return self._job.foretell()
 
 
 def _cut_block(layout: Layout, index: int) -> np.ndarray:
@@ -208,19 +222,6 @@ def _list_files(store: Output, survey: Survey, stamps: dict[str, int]) -> None:
     store.put("file_stamp", np.array([stamps[name] for name in files], np.int64), ["file"])
     for name, column in survey.image_table().items():
         store.put(name, column, ["image"])
-
-
-def _fill(store: Output, survey: Survey, layout: Layout, plan: MemoryPlan) -> Summary:
-    kept = _count_without_holes(store, layout, plan)
-    n_patches = layout.n_chosen if kept is None else int(kept.sum())
-    if not n_patches:
-        raise BadFileError(
-            "every patch touches a NaN or nodata pixel; lower `size`, or fill them with `nodata=VALUE`"
-        )
-    patches = declare_patches(store, n_patches, layout.patch_shape, layout.dtype)
-    arrays = {"patches": patches, **declare_origins(store, n_patches, patches.chunk_rows)}
-    survey.name_fills(write_patches(layout, arrays, kept, plan, resumed=store.resumed))
-    return survey.summary(layout, n_patches)
 
 
 def _count_without_holes(store: Output, layout: Layout, plan: MemoryPlan) -> np.ndarray | None:

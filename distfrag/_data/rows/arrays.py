@@ -5,7 +5,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from dask.task_spec import Task, TaskRef
@@ -21,6 +21,10 @@ from distfrag._runtime.sources import Graph, Mapped, as_dask, gather, take
 from distfrag._runtime.stores.arrays import ChunkedArray, rows_per_block
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
 
+if TYPE_CHECKING:
+    import dask.array
+    import zarr
+
 ROW_ARRAYS = {"patches": "patches", "features": "features"}  # The kinds of store that hold rows, and where.
 
 
@@ -30,7 +34,7 @@ def _is_finite(block: np.ndarray) -> bool:
     return bool(np.isfinite(block.min()) and np.isfinite(block.max()))
 
 
-def _checked(block: Any, dtype: np.dtype, start: int, name: str) -> np.ndarray:
+def _checked(block: ArrayLike, dtype: np.dtype, start: int, name: str) -> np.ndarray:
     """Return a block as a C-ordered (rows, values) array in native byte order, if it is finite."""
     require_dense(block, name)  # A Dask array's chunks need not be what it declares.
     block = np.asarray(block)
@@ -150,7 +154,7 @@ class Rows(Source):
 
     def collect(
         self, function: Callable[[np.ndarray], np.ndarray], dtype: DTypeLike, width: int | None = None
-    ) -> Any:
+    ) -> "np.ndarray | dask.array.Array":
         """Return a value, or `width` values, for each row: in NumPy if the rows are, else lazily."""
         shape = () if width is None else (width,)
         if not self.in_memory:
@@ -190,7 +194,7 @@ def stored_rows(store: Store) -> Rows:
     return Rows(store[ROW_ARRAYS[store.kind]]).known_as([store.fingerprint], Origins.of(store))
 
 
-def _zarr_rows(array: Any) -> Rows | None:
+def _zarr_rows(array: "zarr.Array") -> Rows | None:
     """Return checked rows if a Zarr array is the `patches` of one of our stores on disk."""
     path = str(array.store_path).removesuffix("/")
     if path.startswith("file://") and path.endswith("/patches") and is_store(path.removesuffix("/patches")):
@@ -198,7 +202,7 @@ def _zarr_rows(array: Any) -> Rows | None:
     return None
 
 
-def as_rows(X: Any) -> Rows:
+def as_rows(X: object) -> Rows:
     """Accept a NumPy, Dask, Zarr or xarray array, or a patch store's path or URL."""
     if isinstance(X, Rows):
         return X

@@ -97,8 +97,10 @@ def _join_origins(parts: Sequence[Rows], block_rows: int) -> Origins:
             if all(name in each for each in arrays)
         }
 
-    table_rows = rows_per_block((), np.int64)
-    return Origins(stores, join(tables, table_rows), join(columns, block_rows), parts[0].origins.reading)
+    table_rows, too_small = rows_per_block((), np.int64), sum(part.origins.too_small for part in parts)
+    return Origins(
+        stores, join(tables, table_rows), join(columns, block_rows), parts[0].origins.reading, too_small
+    )
 
 
 def join_rows(parts: Sequence[Rows]) -> Rows:

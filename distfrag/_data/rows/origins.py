@@ -32,6 +32,7 @@ class Origins:
     tables: Mapping[str, ChunkedArray] = field(default_factory=dict)
     columns: Mapping[str, ChunkedArray] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict)
+    too_small: int = 0  # Images that give no row when they are cut on reading.
 
     @classmethod
     def of(cls, store: Store | None) -> "Origins":

@@ -17,12 +17,13 @@ def _parent(folder: Folder) -> Folder:
 
 
 def made_from(rows: Rows, output: Folder) -> Summary:
-    """Return what a result's summary must hold for its input to be found: nothing, for one beside it."""
+    """Return what a result's summary says of its rows: their place, unless beside it, and their gaps."""
     first, *others = rows.stores
-    if not others and _parent(first.folder) == _parent(output) and str(first).endswith(".zarr"):
-        return {}
-    parts = zip(rows.stores, rows.fingerprints, strict=True)
-    return {"made_from": [{"path": str(store), "fingerprint": fingerprint} for store, fingerprint in parts]}
+    facts: Summary = {}
+    if others or _parent(first.folder) != _parent(output) or not str(first).endswith(".zarr"):
+        parts = zip(rows.stores, rows.fingerprints, strict=True)
+        facts["made_from"] = [{"path": str(store), "fingerprint": each} for store, each in parts]
+    return facts | ({"too_small": rows.origins.too_small} if rows.origins.too_small else {})
 
 
 def _opened(locations: list[str]) -> Iterator[Store]:

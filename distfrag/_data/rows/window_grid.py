@@ -33,7 +33,7 @@ class WindowGrid:
         room = size[0], plan.threads, int(_CACHE_SHARE * plan.cache_bytes) // pixel_bytes
         self._pixels = Strips(images.tiling, images.read_block, *room)
         self._masks = Strips(images.tiling, images.read_masks, *room)
-        self._recently_kept = Recent(4 * plan.threads)
+        self._recently_kept = Recent[np.ndarray](4 * plan.threads)
         self._numbering: Kept | None = None
         if self.count and has_nodata:
             blocks = Source(self.grid.count, self.block_rows)
@@ -78,7 +78,7 @@ class WindowGrid:
             for chosen, tile in self._by_tile(self._masks, places):
                 is_whole[chosen] = are_whole(tile, places[chosen], self._size)
             self._recently_kept.put(index, kept := numbers[is_whole])
-        return np.asarray(kept)
+        return kept
 
     def _count_kept(self, block: Block) -> int:
         return len(self._kept(block.index))

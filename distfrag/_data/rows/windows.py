@@ -72,5 +72,5 @@ def windows_of(store: Store, size: Pair = None, stride: Pair = None) -> Rows:
     columns = computed_columns(PLACE, functools.partial(_locate, windows, Sources(store)), count, block_rows)
     dims = ("patch", *patch_dims(shape))
     patches = ComputedArray((count, *shape), store["pixels"].dtype, dims, block_rows, windows.patches)
-    origins = Origins((store,), file_tables(store), columns, reading)
+    origins = Origins((store,), file_tables(store), columns, reading, windows.grid.too_small)
     return Rows(patches).known_as([windows_fingerprint(store, reading)], origins)
