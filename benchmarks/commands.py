@@ -49,6 +49,8 @@ CASES = {
     "motifs": Case("motifs {} --max-size 16", "scene.png", "motifs", "--max-size 20", "--max-size 0"),
     "apply motifs": Case("apply motifs/motifs.zarr {}", "scene.png", "am.zarr", ""),
     "export occurrences": Case("export occurrences {}", "motifs/motifs.zarr", "places.parquet", ""),
+    "clean": Case("clean {}", "scene.png", "cleaned", "--no-exif", "--against none.png"),
+    "export review": Case("export review {}", "cleaned/review.zarr", "review.csv", "", "--patches 0:5"),
     "ingest vectors": Case("ingest {} --vectors", "rows.npy", "v.zarr", "", "--size 8"),
     "search": Case("search {} scene.png", "p.zarr", "found.csv", "-n 3", "-n 0"),
     "sweep": Case("sweep {} -k 2,4 --max-iter 6", "p.zarr", "sweep", "--seed 1", "--held-out 2"),

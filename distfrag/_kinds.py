@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from distfrag._lazy import Package
 
 if TYPE_CHECKING:
+    import distfrag._answers.cleaning.job
+    import distfrag._answers.cleaning.view
     import distfrag._answers.curation.duplicates_job
     import distfrag._answers.curation.view
     import distfrag._answers.motifs.estimator
@@ -176,6 +178,12 @@ KINDS = {
             load=lambda store: distfrag._encoders.words.estimator.load_model(store),
             apply=lambda options: distfrag._encoders.words.features.apply_job(options),
         ),
+    ),
+    "thumbnails": Kind("clean"),
+    "review": Kind(
+        "clean",
+        exports={"review": lambda options: distfrag._answers.cleaning.job.ExportJob(options)},
+        view=lambda store: distfrag._answers.cleaning.view.ReviewView(store),
     ),
     "duplicates": Kind(
         "duplicates",

@@ -43,6 +43,11 @@ class Shuffle:
     buckets: np.ndarray
     step: int = 1
 
+    @classmethod
+    def to_one(cls, folder: Folder, name: str, dtype: np.dtype, key: str) -> "Shuffle":
+        """Return a shuffle with one bucket, for one reader. `key` is any field of int64."""
+        return cls(folder, name, dtype, key, np.zeros(1, int), step=2**62)
+
     @property
     def n_buckets(self) -> int:
         return int(self.buckets[-1]) + 1
@@ -113,6 +118,9 @@ class Shuffle:
 
     def read_bucket(self, files: Sequence[str], bucket: int) -> Iterator[np.ndarray]:
         return map(self.read, self.pieces(files, bucket))
+
+    def read_whole(self, files: Sequence[str], bucket: int) -> np.ndarray:
+        return self.read([segment for piece in self.pieces(files, bucket) for segment in piece])
 
 
 @dataclass

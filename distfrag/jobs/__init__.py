@@ -12,6 +12,7 @@ Examples
 from collections.abc import Callable as _Callable
 from typing import TYPE_CHECKING
 
+from distfrag._answers.cleaning import options as _cleaning
 from distfrag._answers.curation import options as _curation
 from distfrag._answers.motifs import options as _motifs
 from distfrag._answers.novelty import options as _novelty
@@ -33,6 +34,7 @@ from distfrag.jobs import _options as _own
 from distfrag.jobs._command import command as _command
 
 if TYPE_CHECKING:
+    import distfrag._answers.cleaning.job
     import distfrag._answers.curation.duplicates_job
     import distfrag._answers.curation.subset_job
     import distfrag._answers.search.job
@@ -73,6 +75,7 @@ sweep: _Callable[..., _Summary] = _command(
     "sweep", _selection.SweepOptions, lambda: distfrag._methods.selection.job.SweepJob
 )
 search = _command("search", _search.SearchOptions, lambda: distfrag._answers.search.job.SearchJob)
+clean = _command("clean", _cleaning.CleanOptions, lambda: distfrag._answers.cleaning.job.CleanChain)
 duplicates = _command(
     "duplicates",
     _curation.DuplicatesOptions,

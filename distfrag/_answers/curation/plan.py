@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Plan:
 
     @classmethod
     def from_record(cls, record: Record) -> "Plan":
-        fields = {name: each if each.ndim else each.item() for name, each in record.items()}
+        fields: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in record.items()}
         basis = Basis(fields.pop("origin"), fields.pop("scale"), fields.pop("axes"))
         return cls(basis, cells=Cells(fields.pop("centers")), **fields)
 

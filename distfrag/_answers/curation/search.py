@@ -65,8 +65,7 @@ class CopySearch:
         return Shuffle(self.folder, name, dtype, "cell", even_buckets(counts * dtype.itemsize))
 
     def _links(self, name: str) -> Shuffle:
-        """Links all go to one bucket, which one task reads."""
-        return Shuffle(self.folder, name, LINK, "row", np.zeros(1, int), step=self.rows.n_rows)
+        return Shuffle.to_one(self.folder, name, LINK, "row")
 
     def _reader(self, files: list[str]) -> Links:
         return functools.partial(self._links("").read_bucket, files, 0)

@@ -1,5 +1,6 @@
 """Reading a file at a fraction of its size, as cheaply as its format allows."""
 
+import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.cells import Cells
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
-from distfrag._data.files.formats.pictures import JpegReader
+from distfrag._data.files.formats.pictures import JpegReader, _jpeg_segments
 from distfrag._data.files.pixels import as_set, convert, upright
 from distfrag._data.files.settings import Settings
 
@@ -21,11 +22,13 @@ def read_reduced(
     side: int,
     settings: Settings,
     data: bytes | None = None,
+    pages: Sequence[int] | None = None,
 ) -> Iterator[tuple[int, Header, np.ndarray]]:
     """Give the number, the header and the upright pixels (y, x, channel) of each page of a file.
 
     A page is shrunk by a whole factor, as far as leaves its shorter side at least `side` long. The header
-    describes it at full size. `data` is the file's content, if that has been read already.
+    describes it at full size. `data` is the file's content, if that has been read already. `pages`
+    are those to give, in order, if not all.
     """
     with open_reader(opener, entries, index, settings.axes, data) as reader:
         for header in reader.inspect().headers:
@@ -38,8 +41,16 @@ def read_reduced(
                 yield 0, header, _shrink(pixels, max(1, min(pixels.shape[:2]) // side))
                 continue
             cells, factor = Cells(reader, header, settings), max(1, min(header.shape) // side)
-            for page in range(header.n_pages):
-                yield header.first_page + page, header, _shrink_page(cells, page, header.shape, factor)
+            own = range(header.first_page, header.first_page + header.n_pages)
+            for page in own if pages is None else filter(own.__contains__, pages):
+                yield page, header, _shrink_page(cells, page - own.start, header.shape, factor)
+
+
+def jpeg_step(data: bytes) -> float:
+    """Return the mean step to which a JPEG rounds its six slowest waves: 2 at quality 92, and 25 at 25."""
+    tables = (segment for marker, segment in _jpeg_segments(io.BytesIO(data)) if marker == 0xDB)
+    table = next(tables, b"\0")
+    return sum(table[2:14:2] if table[0] >> 4 else table[1:7]) / 6
 
 
 def _shrink_page(cells: Cells, page: int, shape: tuple[int, int], factor: int) -> np.ndarray:

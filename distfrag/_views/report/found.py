@@ -47,7 +47,7 @@ def image_stores(result: Store, nearby: Sequence[Store], role: str = "images") -
     """Yield the image stores beside a result, and then the one whose path it noted."""
     noted = [place for place in [result.summary.get(role)] if isinstance(place, str)]
     stores = itertools.chain(nearby, map(open_store, filter(is_finished, noted)))
-    return (store for store in stores if store.kind == IMAGES)
+    return (store for store in stores if store.kind == IMAGES or role != "images")
 
 
 def source_images(result: Store, nearby: Sequence[Store], role: str) -> Store | None:

@@ -1,0 +1,1 @@
+"""Laying one grey picture on another, and measuring how well their detail agrees."""

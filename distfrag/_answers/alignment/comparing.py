@@ -1,0 +1,82 @@
+"""Whether two pictures show the same pixels where they overlap, whatever their sizes and tones.
+
+A *pose* is an affine map, (3, 3), of (y, x, 1) in one picture to the same point in another. Coordinates run
+from 0 to 1 over each picture, so a pose holds at any resolution.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distfrag._answers.alignment.kernels import differences, inverse, overlay
+
+_PLAIN_USUAL, _PLAIN_WORST = 0.45, 3.0
+_AMPLE_BLOCKS = 60  # Fewer can agree by chance, and so must agree better.
+
+
+class Comparison(NamedTuple):
+    """How two pictures differ, over the `n_blocks` of their overlap that hold detail.
+
+    A block's error is its difference over what noise and resampling explain. `usual` is the error of the
+    better 60%, and `worst` the greatest. `off` is the share of blocks that show something else, and `added`
+    is positive if the second picture has more detail there. `similarity` runs from 0 to 1.
+    """
+
+    pose: np.ndarray
+    similarity: float
+    usual: float
+    worst: float
+    off: float
+    added: float
+    n_blocks: float
+
+
+def is_plain(
+    usual: np.ndarray | float, worst: np.ndarray | float, n_blocks: np.ndarray | float
+) -> np.ndarray:
+    """Say whether pictures differ by no more than resampling and compression. Look-alikes differ by more."""
+    trust = np.sqrt(np.minimum(1, np.divide(n_blocks, _AMPLE_BLOCKS)))
+    return np.asarray((usual <= _PLAIN_USUAL * trust) & (worst <= _PLAIN_WORST * trust))
+
+
+def compare(first: np.ndarray, second: np.ndarray, pose: np.ndarray, noise: float = 0.0) -> Comparison | None:
+    """Align two grey pictures of uint8 from a rough pose of the first on the second, and compare them.
+
+    They should be about 128 pixels across, and the pose right to within a twentieth of their overlap.
+    `noise` is any variance that compression is known to have added. Return None if they do not align.
+    """
+    if np.array_equal(first, second):
+        return Comparison(np.eye(3), 1, 0, 0, 0, 0, _AMPLE_BLOCKS)
+    pose = np.array(pose, np.float64)
+    if abs(pose[0, 0] * pose[1, 1] - pose[0, 1] * pose[1, 0]) * second.size >= first.size:
+        pose, a, b = overlay(first.astype(np.float32), second.astype(np.float32), pose)
+    else:
+        back, b, a = overlay(second.astype(np.float32), first.astype(np.float32), inverse(pose))
+        pose = inverse(back)
+    if not a.size:
+        return None
+    found = Comparison(pose, *differences(a, b, noise).tolist())
+    if is_plain(found.usual, found.worst, found.n_blocks):
+        return found
+    other = Comparison(pose, *differences(b, a, noise).tolist())  # A tone curve that clips has no inverse.
+    return min(found, other._replace(added=-other.added), key=lambda each: each.usual)
+
+
+def inverses(poses: np.ndarray) -> np.ndarray:
+    """Invert poses (n, 3, 3), by cofactors: LAPACK's last bits depend on the processor."""
+    cofactors = np.cross(np.roll(poses, -1, axis=1), np.roll(poses, -2, axis=1))
+    return np.asarray(cofactors.swapaxes(1, 2) / cofactors[:, 2, 2, None, None])
+
+
+def areas(poses: np.ndarray) -> np.ndarray:
+    """Return the area of each first picture, where that of the second is 1."""
+    return np.abs(poses[:, 0, 0] * poses[:, 1, 1] - poses[:, 0, 1] * poses[:, 1, 0])
+
+
+def covering(poses: np.ndarray) -> np.ndarray:
+    """Return the share of each second picture that the first covers. A slight tilt is ignored."""
+    middles, halves = (
+        poses[:, :2, :2].sum(axis=2) / 2 + poses[:, :2, 2],
+        np.abs(poses[:, :2, :2]).max(axis=2) / 2,
+    )
+    return np.asarray((np.clip(middles + halves, 0, 1) - np.clip(middles - halves, 0, 1)).prod(axis=1))
