@@ -132,6 +132,17 @@ def test_coords_are_the_places_in_the_table_of_labels(tmp_path, read):
     assert jobs.report(tmp_path / "out")["n_patches"] == 5
 
 
+def test_coords_in_a_group_in_a_batch_of_one_or_alone(tmp_path, read):
+    np.savez(tmp_path / "group", **{"slide/features": X, "slide/coords": COORDS})
+    np.savez(tmp_path / "batch", features=X[None], coords=COORDS[None].astype(float))
+    for found in map(read, ("group.npz", "batch.npz")):
+        np.testing.assert_array_equal(found, X)
+        np.testing.assert_array_equal(np.column_stack([found.left, found.top]), COORDS)
+    np.savez(tmp_path / "alone", coords=COORDS)
+    with pytest.raises(InputError, match="but for coords"):
+        read("alone.npz")
+
+
 @pytest.mark.parametrize("is_zip", [True, False])
 def test_tensors(tmp_path, read, is_zip):
     torch = pytest.importorskip("torch")

@@ -46,7 +46,8 @@ def _listing(options: IngestOptions, names: list[str]) -> Listing:
         others = f" (files passed over: {passed:,})" if passed else ""
         raise InputError(
             f"no images found in {printable(', '.join(names[:3]))}{others}; "
-            "give pictures (such as PNG, JPEG or TIFF) or arrays (NumPy, Zarr, HDF5), or folders of them"
+            "give pictures (such as PNG, JPEG or TIFF) or arrays (NumPy, Zarr, HDF5), or folders of them, "
+            "or pass `vectors=True` for embeddings"
         )
     first = listing.entries[:_FILES_TO_JUDGE]
     if table := resemblance.first_with_vectors(first):

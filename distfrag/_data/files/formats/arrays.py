@@ -81,6 +81,10 @@ class RawArray:
         return cursor.held[1][key if self._fortran else (slice(None), *key[1:])]
 
     def _read(self, file: IO[bytes], first: int, count: int) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise unsupported(
+                "an array holds Python objects", "save numbers, or text as numpy.array(..., str)"
+            )
         file.seek(self._start + first * self.dtype.itemsize)
         data = file.read(count * self.dtype.itemsize)
         if len(data) < count * self.dtype.itemsize:

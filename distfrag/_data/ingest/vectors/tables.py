@@ -29,11 +29,11 @@ class Columns:
         for name, option in ((self.vectors, "column"), (self.ids, "id_column")):
             if name is not None and name not in names:
                 raise needs_option(f"it has no column {name!r}, only {_listed(names)}", f"correct `{option}`")
-        others = [name for name in tables if name not in (self.ids, COORDS)]
-        suitable = [self.vectors] if self.vectors else others or [name for name in tables if name == COORDS]
-        if not suitable:
+        others = [name for name in tables if name != self.ids and name.rpartition("/")[2] != COORDS]
+        if not (suitable := [self.vectors] if self.vectors else others):
+            but = f", but for {COORDS}" if COORDS in tables else ""
             raise unsupported(
-                f"none of its columns ({_listed(names)}) holds a list of numbers in each row",
+                f"none of its columns ({_listed(names)}) holds a list of numbers in each row{but}",
                 "leave the file out, or save the vectors as one such column",
             )
         if len(suitable) > 1:
@@ -42,8 +42,9 @@ class Columns:
         chosen: dict[Role, str] = {"vectors": suitable[0]}
         if self.ids is not None:
             chosen["ids"] = self.ids
-        if COORDS in tables and COORDS not in chosen.values():
-            chosen["coords"] = COORDS
+        coords = suitable[0][: suitable[0].rfind("/") + 1] + COORDS  # Those in the vectors' own group.
+        if coords in tables and coords not in chosen.values():
+            chosen["coords"] = coords
         return chosen
 
 
@@ -93,6 +94,29 @@ def _step(array: Variable) -> int:
     return min(-(-wanted // chunk_rows) * chunk_rows, max(1, SPAN_BYTES // row_bytes))
 
 
+@dataclass(frozen=True)
+class _Unbatched:
+    """An array without its first axis, of length 1."""
+
+    array: Variable
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(self.array[(slice(None), *key)][0])
+
+
+def _without_batch_axis(arrays: Mapping[str, Variable]) -> Mapping[str, Variable]:
+    """A slide may be saved as a batch of one. Coords of (1, rows, 2) tell that from one image's tokens."""
+    if COORDS not in arrays or arrays[COORDS].shape[::2] != (1, 2):
+        return arrays
+    return {
+        name: Variable(name, _Unbatched(each, each.shape[1:], each.dtype), each.chunks[1:])
+        for name, each in arrays.items()
+        if each.shape[:1] == (1,)
+    }
+
+
 class ArrayTable:
     """The named arrays of a file, or its only one, whose name is "".
 
@@ -102,7 +126,7 @@ class ArrayTable:
     def __init__(
         self, arrays: Mapping[str, Variable], columns: Columns, *, is_stream: bool, held_bytes: int = 0
     ) -> None:
-        names = sorted(arrays)
+        names = sorted(arrays := _without_batch_axis(arrays))
         tables = [name for name in names if _is_table(arrays[name].shape) and arrays[name].shape[1:] != (1,)]
         if not arrays:
             raise needs_option("no array is listed in it", "name that of the vectors with `column`")
@@ -132,7 +156,7 @@ class ArrayTable:
             reading_bytes=held_bytes + (8 if vectors.is_packed else 3) * decoded * dtype.itemsize,
             id_rows=min(shape[0], _step(ids)) if ids else 0,
             has_id_column="id" in arrays and arrays["id"].shape in (shape[:1], (shape[0], 1)),
-            has_coords="coords" in chosen and arrays[COORDS].shape == (shape[0], 2),
+            has_coords="coords" in chosen and self._arrays["coords"].shape == (shape[0], 2),
         )
 
     def read(self, role: Role, start: int) -> Iterator[np.ndarray]:

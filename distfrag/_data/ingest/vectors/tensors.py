@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.failures import unsupported
+from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats.variables import Variable
 from distfrag._data.ingest.vectors.tables import ArrayTable, Columns
 from distfrag._runtime.remote import is_url
@@ -16,7 +16,7 @@ from distfrag._runtime.remote import is_url
 if TYPE_CHECKING:
     import torch
 
-TORCH_BYTES = 200_000_000  # What a process needs for the library itself.
+TORCH_BYTES = 550_000_000  # What a process needs for the library itself, if it was built for CUDA.
 
 
 class _Tensor:
@@ -59,15 +59,19 @@ def tensor_table(opener: Opener, entry: Entry, index: int, columns: Columns) -> 
     except ImportError:
         raise unsupported("a .pt file needs torch", "install 'distfrag[networks]'") from None
 
+    if not entry.size:
+        raise damaged("the file is empty")
     held = held_bytes(entry)
     try:
         with opener.open(index) as file:
             content = torch.load(file if held else entry.path, "cpu", weights_only=True, mmap=not held)
     except pickle.UnpicklingError:
         raise unsupported(
-            "it holds more than tensors, and loading that could run code",
+            "it holds more than tensors, which could run code, or torch did not write it",
             "save tensors only, or a dict of them",
         ) from None
+    except RuntimeError:
+        raise damaged("it is truncated or damaged") from None
     if not (arrays := {each.name: each for each in _variables("", content)}):
         raise unsupported("it is no tensor, and no dict of them", "save the vectors as one, with torch.stack")
     return ArrayTable(arrays, columns, is_stream=bool(held), held_bytes=held)
