@@ -155,6 +155,7 @@ class ApplyOptions(Computing):
     ] = None
     seed: UnusedSeed = 0
     overwrite: Overwrite = False
+    device: Device = None
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from distfrag._methods.kmeans.held_out import RunnerUp
 from distfrag._methods.kmeans.histograms import Divergences, Histograms
 from distfrag._methods.kmeans.labelling import Labeller, labels_only
 from distfrag._methods.kmeans.lloyd import on_sphere
+from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.distances import AllDistances
 from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
 from distfrag._neighbours.search import Search
+from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
 
 
@@ -76,16 +78,16 @@ class Euclidean(Geometry):
         return 2 * scale**2
 
     def labeller(self, centers: np.ndarray) -> Labeller:
-        return Search(centers, cosine=self.cosine).assign
+        return search_type()(centers, cosine=self.cosine).assign
 
     def predictor(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        return Search(centers, cosine=self.cosine).labels
+        return search_type()(centers, cosine=self.cosine).labels
 
     def distances(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return AllDistances(centers, self.cosine)
 
     def runner_up(self, centers: np.ndarray) -> RunnerUp:
-        return functools.partial(_runner_up, Search(centers, cosine=self.cosine))
+        return functools.partial(_runner_up, search_type()(centers, cosine=self.cosine))
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Kullback(Geometry):
     smoothing: float
 
     def rows(self, X: object) -> Histograms:
+        if wants_card():
+            raise InputError("the Kullback divergence is not computed on a card; leave `device` out")
         return X if isinstance(X, Histograms) else Histograms(X, allow_zeros=self.smoothing > 0)
 
     def as_centers(self, given: np.ndarray) -> np.ndarray:

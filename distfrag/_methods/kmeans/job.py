@@ -15,6 +15,7 @@ from distfrag._methods.kmeans.learners import LEARNERS
 from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.options import KMeansOptions
 from distfrag._methods.kmeans.store import KIND, label_sink, write_ranking
+from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ApplyOptions, Summary
@@ -76,6 +77,8 @@ class KMeansJob(Job):
         patches = open_rows(options.input, options.size, options.stride)
         self._rows = self._learner.geometry.rows(patches)
         inputs, reads = {"patches": patches.fingerprint}, list(patches.stores)
+        if wants_card():  # Its sums are rounded otherwise, so neither device goes on from the other's steps.
+            inputs["device"] = "cuda"
         if options.init is not None:
             start = open_store(options.init, KIND)
             _fitting_rows(start, Model.read(start), patches)

@@ -26,6 +26,7 @@ from distfrag._methods.kmeans.seeding_sample import EuclideanSample
 from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
 from distfrag._neighbours.reading import METRICS, unit_rows
 from distfrag._neighbours.search import state_bytes
+from distfrag._runtime.cards import host_bytes, wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers
 from distfrag._runtime.memory import MemoryPlan, plan_memory
@@ -39,6 +40,14 @@ _SLOW_STEP = 5e12  # Rows times centres times values, for each thread.
 _MANY_CLUSTERS = 2000  # With fewer, the graph saves little.
 
 _log = logging.getLogger("distfrag")
+
+
+def _descent_types() -> tuple[type[SquaredDescent], type[RobustDescent]]:
+    if not wants_card():
+        return SquaredDescent, RobustDescent
+    from distfrag._methods.kmeans.card_steps import CardRobustDescent, CardSquaredDescent
+
+    return CardSquaredDescent, CardRobustDescent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +72,7 @@ class _EuclideanLearner(Learner):
     @contextlib.contextmanager
     def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
         is_slow = rows.n_rows * self.n_clusters * rows.n_values > _SLOW_STEP * plan.threads
-        if self.algorithm == "exact" and is_slow and self.n_clusters >= _MANY_CLUSTERS:
+        if self.algorithm == "exact" and is_slow and self.n_clusters >= _MANY_CLUSTERS and not wants_card():
             _log.warning(
                 "an exact step may take minutes; `algorithm='graph'` is far quicker, and nearly as good"
             )
@@ -83,8 +92,12 @@ class _EuclideanLearner(Learner):
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":
             driver = 16 * centers + self._seeding_size(rows) * (2 * row_bytes + 600)
-            task = (4 if centers > 8 * SMALL_SUMS else 8) * centers + 600 * k
+            task = (
+                (4 if centers > 8 * SMALL_SUMS else 8) * centers + 600 * k + host_bytes(rows.dtype.itemsize)
+            )
             cure = f"use `algorithm='graph'`, or {cure}" if k >= _MANY_CLUSTERS else cure
+        elif wants_card():
+            raise InputError("`algorithm='graph'` does not run on a card; leave `device` out")
         else:
             starting = 4 * centers + self._seeding_size(rows) * (row_bytes + 400)
             stepping = (
@@ -124,7 +137,7 @@ class SquaredLearner(_EuclideanLearner):
     def _exact_descent(self, space: Workspace) -> Descent:
         # One wild row inflates the variance that shifts are compared with, so our own start ignores them.
         shift_tol = 0 if self._is_seeded else self.tol
-        return SquaredDescent(space, shift_tol, self.tol, functools.partial(self._start, space))
+        return _descent_types()[0](space, shift_tol, self.tol, functools.partial(self._start, space))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +172,7 @@ class RobustLearner(_EuclideanLearner):
 
     def _exact_descent(self, space: Workspace) -> Descent:
         sigma = None if self.sigma == "auto" else float(self.sigma)
-        return RobustDescent(space, self.tol, sigma, functools.partial(self._start, space))
+        return _descent_types()[1](space, self.tol, sigma, functools.partial(self._start, space))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ from distfrag._methods.kmeans.kernels.step_sums import Chunk, Members, Sums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW, Basis
 from distfrag._neighbours.blocks import BlockSearch, Found
+from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
@@ -137,7 +138,7 @@ class EuclideanDescent(Descent):
     def _searching(self, centers: np.ndarray) -> BlockSearch:
         space, last, moved = self._space, self._search, self._moved
         if last is None:
-            self._search = Search(centers, space.basis, cosine=space.cosine)
+            self._search = search_type()(centers, space.basis, cosine=space.cosine)
         elif last.centers is not centers:
             is_plain = moved and moved.origins is last.centers and moved.centers is centers
             self._search = last.updated(centers, moved.shifts if moved and is_plain else None)
@@ -191,7 +192,7 @@ def _whole_scale(space: Workspace) -> float | None:
     return scale if is_fine.all() and small.any() else None
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
     """A pass's sums. The spreads are of squared distances to the origin, added exactly to be order-free."""
 
     sums: np.ndarray
@@ -202,11 +203,11 @@ class _Totals(NamedTuple):
     n_forgetful: int  # Blocks that did not know their last labels.
     n_unkept: int  # Blocks that cannot keep these.
 
-    def merged(self, other: "_Totals") -> "_Totals":
-        return _Totals._make(add_each(self, other))
+    def merged(self, other: "Totals") -> "Totals":
+        return Totals._make(add_each(self, other))
 
 
-def _exactly(value: float) -> Fraction:
+def exactly(value: float) -> Fraction:
     if not math.isfinite(value):
         raise InputError(OVERFLOW)
     return Fraction(value)
@@ -227,11 +228,11 @@ class _AddBlock:
     moves_only: bool
     origin: np.ndarray | None  # Of the spreads, if they are wanted.
 
-    def __call__(self, total: _Totals | None, block: Block) -> _Totals:
+    def __call__(self, total: Totals | None, block: Block) -> Totals:
         found, (k, d) = self.finder.find(block), self.finder.search.centers.shape
         if total is None:
             dtype = np.float64 if self.whole_scale is None else np.int64
-            total = _Totals(
+            total = Totals(
                 aligned_zeros((k, d), dtype), np.zeros(k, dtype), Fraction(), Fraction(), np.zeros(d), 0, 0
             )
         sums = Sums(total.sums, total.totals)
@@ -249,7 +250,7 @@ class _AddBlock:
             n_unkept=total.n_unkept + (not found.is_kept),
         )
 
-    def _add_spread(self, total: _Totals, block: Block, found: Found, origin: np.ndarray) -> _Totals:
+    def _add_spread(self, total: Totals, block: Block, found: Found, origin: np.ndarray) -> Totals:
         zeros = np.zeros(len(block), np.int32)
         squared = squared_distances(found.rows.values, origin[None], zeros, found.rows.factors)
         if block.beside is not None:
@@ -258,8 +259,8 @@ class _AddBlock:
                 found.rows, everyone, Sums(total.plain_sum[None], np.zeros(1)), Chunk.empty()
             )
         return total._replace(
-            spread=total.spread + _exactly((squared * weights_of(block)).sum()),
-            plain_spread=total.plain_spread + _exactly(squared.sum()),
+            spread=total.spread + exactly((squared * weights_of(block)).sum()),
+            plain_spread=total.plain_spread + exactly(squared.sum()),
         )
 
 
@@ -302,21 +303,21 @@ class SquaredDescent(EuclideanDescent):
         self._seeder, self.least_gain = seeder, least_gain
         self._whole_scale = _whole_scale(space)
         self._may_add_moves = True
-        self._summed: tuple[bytes, _Totals] | None = None
+        self._summed: tuple[bytes, Totals] | None = None
         self._spread: float | None = None
         self._variance = 0.0
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         return self._placed(self._seeder(rng))
 
-    def _sum_clusters(self, finder: BlockSearch) -> _Totals:
+    def _sum_clusters(self, finder: BlockSearch) -> Totals:
         """Whole sums are exact, so while all blocks remember their labels only moves are added."""
         stamp, last = self._summed or (b"", None)
         last = last if stamp == finder.search.previous_stamp else None
         space, is_whole = self._space, self._whole_scale is not None
         origin = space.basis.origin if self._spread is None else None
         fold = _AddBlock(finder, self._whole_scale, last is not None, origin)
-        total = space.sum_clusters(len(finder.search.centers), fold, _Totals.merged, is_whole)
+        total = space.sum_clusters(len(finder.search.centers), fold, Totals.merged, is_whole)
         self._summed = None
         if origin is not None and not self._whole_sums_fit(total):
             self._whole_scale = None
@@ -336,13 +337,13 @@ class SquaredDescent(EuclideanDescent):
         """The value that a 1 in a pass's sums stands for."""
         return 1 / (self._whole_scale or 1)
 
-    def _whole_sums_fit(self, total: _Totals) -> bool:
+    def _whole_sums_fit(self, total: Totals) -> bool:
         """Check the sums against overflow, since their scale came from only a few examples."""
         n, origin = self._space.rows.n_rows, self._space.basis.origin
         most = n * float(np.abs(origin).max()) + math.sqrt(n) * math.sqrt(total.spread)
         return self._whole_scale is None or most * self._whole_scale < 2.0**62
 
-    def _note_spread(self, total: _Totals) -> None:
+    def _note_spread(self, total: Totals) -> None:
         rows, origin = self._space.rows, self._space.basis.origin
         summed = total.sums.sum(axis=0) * self._unit if self._space.weights is None else total.plain_sum
         mean = summed / rows.n_rows
@@ -351,7 +352,7 @@ class SquaredDescent(EuclideanDescent):
             max(0.0, float(total.plain_spread / rows.n_rows) - np.square(mean - origin).sum()) / rows.n_values
         )
 
-    def _refill(self, finder: BlockSearch, total: _Totals) -> tuple[np.ndarray, np.ndarray]:
+    def _refill(self, finder: BlockSearch, total: Totals) -> tuple[np.ndarray, np.ndarray]:
         """Give each empty cluster one of the rows farthest from their centres, as scikit-learn does."""
         empty = np.flatnonzero(total.totals == 0)
         work, merge = (
@@ -367,7 +368,7 @@ class SquaredDescent(EuclideanDescent):
         totals[totals < 1e-12 * total.totals] = 0
         return sums, totals
 
-    def _criterion(self, finder: BlockSearch, total: _Totals, explained: float) -> float:
+    def _criterion(self, finder: BlockSearch, total: Totals, explained: float) -> float:
         """Get the mean loss from the sums or, if far rows make those too coarse for it, by another pass."""
         assert self._spread is not None
         origin, weight = self._space.basis.origin, float(total.totals.sum())

@@ -5,7 +5,16 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated
 
 from distfrag._data.images.options import WindowSize, WindowStride
-from distfrag._runtime.options import Computing, Location, Option, OutputPath, Overwrite, Seed, argument
+from distfrag._runtime.options import (
+    Computing,
+    Device,
+    Location,
+    Option,
+    OutputPath,
+    Overwrite,
+    Seed,
+    argument,
+)
 
 CLUSTERS = Option("Number of clusters.", "N", ("-k", "--clusters"))
 Stores = Annotated[
@@ -77,3 +86,4 @@ class KMeansOptions(Computing):
     init_size: Annotated[int | None, Option("Patches among which k-means chooses its start.", "N")] = None
     seed: Seed = 0
     overwrite: Overwrite = False
+    device: Device = None

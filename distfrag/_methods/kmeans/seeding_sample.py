@@ -12,11 +12,13 @@ import numpy as np
 from distfrag._methods.kmeans.kernels import cluster_sums
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
+from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.graph import GraphSearch, entry_count, find_links
 from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
 from distfrag._neighbours.reading import as_stored, for_kernels, kernel_dtype
 from distfrag._neighbours.search import Search
+from distfrag._runtime.cards import has_card, wants_card
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.simd import HALF
 from distfrag._runtime.passes.threads import map_on_threads, pieces
@@ -183,7 +185,10 @@ class EuclideanSample(SeedingSample):
 
     def _search(self, centers: np.ndarray) -> Labeller:
         if len(centers) <= self.most_searched:
-            return Search(centers, self._basis).assign
+            kind = (
+                search_type() if wants_card() and has_card() else Search
+            )  # A cluster's driver may lack one.
+            return kind(centers, self._basis).assign
         return GraphSearch(centers, find_links(centers), self._basis, cosine=False).assign
 
     def by_levels(self, k: int) -> Self:
