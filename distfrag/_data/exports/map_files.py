@@ -96,9 +96,8 @@ def write_tiff(files: Files, name: str, raster: Raster) -> None:
     )
     with files.folder.writing(name) as path, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
         with gdal.quietly():
-            # As a Path, which rasterio takes for neither a URL nor a member of an archive.
             file = rasterio.open(
-                Path(path), "w", "GTiff", width, height, 1, crs, dtype=raster.dtype, nodata=nodata, **options
+                path, "w", "GTiff", width, height, 1, crs, dtype=raster.dtype, nodata=nodata, **options
             )
         with file:
             file.update_tags(**_resolution_tags(place))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any
@@ -65,14 +66,14 @@ def check_settings(**given: Any) -> Settings:
     )
 
 
-def _numbers(value: Any) -> list[Any]:
+def _numbers(value: object) -> list[object]:
     if isinstance(value, str):
         words = re.split(r"\s*[xX\u00d7,]\s*", value.strip())
         return [int(word) if re.fullmatch(r"-?\d+", word) else word for word in words]
-    return list(value) if hasattr(value, "__iter__") else [value]
+    return list(value) if isinstance(value, Iterable) else [value]
 
 
-def pair(name: str, value: Any) -> tuple[int, int] | None:
+def pair(name: str, value: object) -> tuple[int, int] | None:
     if value is None:
         return None
     numbers = _numbers(value)
@@ -81,7 +82,7 @@ def pair(name: str, value: Any) -> tuple[int, int] | None:
     return whole_number(name, numbers[0]), whole_number(name, numbers[-1])
 
 
-def _frame(value: Any, size: tuple[int, int] | None) -> tuple[int, ...] | None:
+def _frame(value: object, size: tuple[int, int] | None) -> tuple[int, ...] | None:
     if value is None:
         return None
     numbers = _numbers(value)
@@ -97,7 +98,7 @@ def _frame(value: Any, size: tuple[int, int] | None) -> tuple[int, ...] | None:
     return top, left, bottom, right
 
 
-def _nodata(value: Any) -> str | float:
+def _nodata(value: object) -> str | float:
     if isinstance(value, str) and value in ("fail", "drop"):
         return value
     try:
@@ -109,7 +110,7 @@ def _nodata(value: Any) -> str | float:
     return number
 
 
-def _axes(value: Any) -> str | None:
+def _axes(value: object) -> str | None:
     if value is None:
         return None
     axes = str(value).upper()

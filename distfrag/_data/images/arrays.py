@@ -2,11 +2,13 @@
 
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.base import is_dask_collection
 from dask.task_spec import List, Task, TaskRef
+from dask.typing import Key
+from numpy.typing import DTypeLike
 
 from distfrag._data.files.formats.header import are_fills, undeclared_fill
 from distfrag._data.images.collection import Images
@@ -14,14 +16,17 @@ from distfrag._data.images.tiles import Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling, tile_side
 from distfrag._runtime.errors import InputError
 
+if TYPE_CHECKING:
+    import dask.array
 
-def _tile_type(dtype: Any) -> np.dtype:
+
+def _tile_type(dtype: DTypeLike) -> np.dtype:
     """Return a type that kernels can take: native, and neither boolean nor of half precision."""
     native = np.dtype(dtype).newbyteorder("=")
     return np.dtype({"bool": "uint8", "float16": "float32"}.get(native.name, native))
 
 
-def _checked_tile(values: Any, dtype: np.dtype, core: Region, extent: Region) -> Tile:
+def _checked_tile(values: np.ndarray, dtype: np.dtype, core: Region, extent: Region) -> Tile:
     shape, valid = (*extent.shape, -1), None
     if not np.can_cast(values.dtype, dtype):
         raise InputError(f"the images declare type {dtype}, but hold {values.dtype}; correct their dtype")
@@ -29,7 +34,7 @@ def _checked_tile(values: Any, dtype: np.dtype, core: Region, extent: Region) ->
     if values.dtype == bool:
         pixels = pixels * dtype.type(255)  # As a file of one bit is read.
     if np.ma.is_masked(values):
-        valid = ~values.mask.reshape(shape).any(axis=3)
+        valid = ~np.asarray(np.ma.getmaskarray(values).reshape(shape).any(axis=3))
         pixels = np.where(valid[..., None], pixels, dtype.type(0))
     fill = undeclared_fill(pixels)
     if fill or (dtype.kind == "f" and not (np.isfinite(pixels.min()) and np.isfinite(pixels.max()))):
@@ -82,13 +87,13 @@ class ListedImages(Images):
 class DaskImages(Images):
     """Dask arrays (n, y, x, channel), one after another. Each chunk is computed once in a pass."""
 
-    def __init__(self, stacks: Sequence[Any], *, is_list: bool) -> None:
+    def __init__(self, stacks: Sequence["dask.array.Array"], *, is_list: bool) -> None:
         counts, heights, widths, channels = np.array([stack.shape for stack in stacks]).T
         tiling = Tiling(counts, heights, widths, tile_side(channels[0]))
         super().__init__(tiling, channels[0], _tile_type(stacks[0].dtype))
         self.is_list = is_list
         self._stacks, self._starts = stacks, np.cumsum(counts) - counts
-        self._graphs: dict[int, tuple[dict[Any, Any], list[TaskRef]]] = {}
+        self._graphs: dict[int, tuple[dict[Key, object], list[TaskRef]]] = {}
 
     def read_tile(self, core: Region, halo: int = 0) -> Tile:
         import dask.array as da
@@ -98,7 +103,7 @@ class DaskImages(Images):
         values = da.concatenate([stack[:, extent.rows, extent.columns] for stack in stacks]).compute()
         return _checked_tile(values, self.dtype, core, extent)
 
-    def _chunk_graph(self) -> tuple[dict[Any, Any], dict[int, list[TaskRef]]]:
+    def _chunk_graph(self) -> tuple[dict[Key, object], dict[int, list[TaskRef]]]:
         """Return a graph whose chunks each lie in one block, and the tiles that make up each block."""
         from dask import optimize
 
@@ -116,7 +121,7 @@ class DaskImages(Images):
                 parts.setdefault(int(self.tiling.blocks_at(first, top, left)), []).append(TaskRef(key))
         return graph, parts
 
-    def block_graph(self, halo: int) -> tuple[dict[Any, Any], list[TaskRef]]:
+    def block_graph(self, halo: int) -> tuple[dict[Key, object], list[TaskRef]]:
         if halo not in self._graphs:
             (graph, parts), name = self._chunk_graph(), f"tiles-{uuid.uuid4().hex}"
             keys = [(name, index) for index in range(self.tiling.n_blocks)]

@@ -1,9 +1,9 @@
 """A collection of images, whatever holds it, as tiles for passes."""
 
-from typing import Any
-
 import numpy as np
 from dask.task_spec import TaskRef
+from dask.typing import Key
+from numpy.typing import DTypeLike
 
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region, Tiling
@@ -23,7 +23,7 @@ class Images:
     cache_bytes = 0  # What reading may keep in each process.
     store: Store | None = None
 
-    def __init__(self, tiling: Tiling, n_channels: int, dtype: Any) -> None:
+    def __init__(self, tiling: Tiling, n_channels: int, dtype: DTypeLike) -> None:
         self.tiling, self.n_channels, self.dtype = tiling, int(n_channels), np.dtype(dtype)
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Images:
     def read_block(self, index: int, halo: int = 0) -> list[Tile]:
         return [self.read_tile(region, halo) for region in self.tiling.regions(index)]
 
-    def block_graph(self, halo: int) -> tuple[dict[Any, Any], list[TaskRef]] | None:
+    def block_graph(self, halo: int) -> tuple[dict[Key, object], list[TaskRef]] | None:
         """Return a graph and the task of each block, if the pixels are Dask's to compute."""
         return None
 
@@ -109,5 +109,5 @@ class Tiles(Source):
     def read(self, index: int) -> list[Tile]:
         return self.images.read_block(index, self.halo)
 
-    def dask_graph(self) -> tuple[dict[Any, Any], list[TaskRef]] | None:
+    def dask_graph(self) -> tuple[dict[Key, object], list[TaskRef]] | None:
         return self.images.block_graph(self.halo)

@@ -1,6 +1,7 @@
 """The user's images, whatever holds them."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from distfrag._runtime.stores.store import Store, open_store
 _MOST_CHANNELS = 1024
 
 
-def as_images(X: Any) -> Images:
+def as_images(X: object) -> Images:
     """Accept an array (n, y, x[, channel]), a list of arrays (y, x[, channel]), or an image store.
 
     Arrays are NumPy's, Dask's, Zarr's or xarray's. Masked pixels are nodata.
@@ -38,7 +39,7 @@ def as_images(X: Any) -> Images:
     return array_images(array)
 
 
-def _unwrap(X: Any, name: str) -> Any:
+def _unwrap(X: object, name: str) -> Any:
     if not isinstance(X, np.ma.MaskedArray):
         return unwrap(X, name)
     return np.ma.MaskedArray(unwrap(X.data, name), X.mask)
@@ -53,7 +54,7 @@ def _check_shape(shape: tuple[int, ...], channels: tuple[int, ...], name: str) -
         )
 
 
-def _checked_list(given: Any) -> list[Any]:
+def _checked_list(given: Sequence[object]) -> list[Any]:
     if not given:
         raise InputError("the list of images is empty; give at least one image")
     arrays = [_unwrap(each, f"image {number}") for number, each in enumerate(given)]

@@ -4,11 +4,13 @@ import functools
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
+from numpy.typing import DTypeLike
 
 from distfrag._data.images.collection import Tiles
 from distfrag._data.images.tiles import Tile
@@ -18,15 +20,19 @@ from distfrag._runtime.limits import active_client, single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import gather_pass, run_pass
 
+if TYPE_CHECKING:
+    import dask.array
+
 TileWork = Callable[[Tile], np.ndarray]
+_BlockWork = Callable[[list[Tile]], list[np.ndarray]]
 
 
-def nodata_value(dtype: Any) -> Any:
+def nodata_value(dtype: DTypeLike) -> float:
     """Return what a map holds where its image has no data."""
     return np.nan if np.dtype(dtype).kind == "f" else -1
 
 
-def tile_map(tile: Tile, values: np.ndarray, dtype: Any) -> np.ndarray:
+def tile_map(tile: Tile, values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Return the values (image, y, x) of a tile's core in their final type, with nodata marked."""
     if values.shape != tile.core.shape:
         raise ValueError(f"the map of a tile must have shape {tile.core.shape}, not {values.shape}")
@@ -34,7 +40,7 @@ def tile_map(tile: Tile, values: np.ndarray, dtype: Any) -> np.ndarray:
     return values if tile.valid is None else np.where(tile.crop(tile.valid), values, nodata_value(dtype))
 
 
-def _map_tiles(work: TileWork, dtype: Any, tiles: list[Tile]) -> list[np.ndarray]:
+def _map_tiles(work: TileWork, dtype: DTypeLike, tiles: list[Tile]) -> list[np.ndarray]:
     return [tile_map(tile, work(tile), dtype) for tile in tiles]
 
 
@@ -42,20 +48,21 @@ def _each_tile(work: TileWork, tiles: list[Tile]) -> list[np.ndarray]:
     return [work(tile) for tile in tiles]
 
 
-def _on_tiles(function: Callable[[list[Tile]], Any], block: Block) -> Any:
+def _on_tiles(function: _BlockWork, block: Block) -> list[np.ndarray]:
     return function(block.data)
 
 
-def _with_one_blas_thread(function: Callable[[list[Tile]], Any], tiles: list[Tile]) -> Any:
+def _with_one_blas_thread(function: _BlockWork, tiles: list[Tile]) -> list[np.ndarray]:
     with single_threaded_blas:
         return function(tiles)
 
 
 def _deliver(
     tiles: Tiles,
-    function: Callable[[list[Tile]], list[np.ndarray]],
+    function: _BlockWork,
     keep: Callable[[Region, np.ndarray], None],
-    **options: Any,
+    title: str,
+    plan: MemoryPlan | None,
 ) -> None:
     """Hand each tile's result to `keep` in this process: on threads, as soon as it is made."""
 
@@ -64,9 +71,17 @@ def _deliver(
             keep(region, result)
 
     if active_client() is None:
-        run_pass(tiles, lambda block: keep_block(block.index, function(block.data)), **options)
+        run_pass(
+            tiles,
+            lambda block: keep_block(block.index, function(block.data)),
+            title=title,
+            minor=True,
+            plan=plan,
+        )
         return
-    for index, results in enumerate(gather_pass(tiles, functools.partial(_on_tiles, function), **options)):
+    for index, results in enumerate(
+        gather_pass(tiles, functools.partial(_on_tiles, function), title=title, minor=True, plan=plan)
+    ):
         keep_block(index, results)
 
 
@@ -76,12 +91,12 @@ class _LazyResults:
 
     tiling: Tiling
     name: str
-    layers: dict[str, dict[Any, Any]]
+    layers: dict[str, dict[Key, object]]
 
     @classmethod
-    def of(cls, tiles: Tiles, function: Callable[[list[Tile]], list[np.ndarray]]) -> "_LazyResults":
+    def of(cls, tiles: Tiles, function: _BlockWork) -> "_LazyResults":
         name, own = f"results-{uuid.uuid4().hex}", tiles.dask_graph()
-        graph: dict[Any, Any] = {} if own is None else dict(own[0])
+        graph: dict[Key, object] = {} if own is None else dict(own[0])
         work, source = TaskRef(f"work-{name}"), TaskRef(f"tiles-{name}")
         graph[work.key] = DataNode(work.key, function)
         if own is None:
@@ -91,13 +106,13 @@ class _LazyResults:
             graph[name, index] = Task((name, index), _with_one_blas_thread, work, block)
         return cls(tiles.images.tiling, name, {name: graph})
 
-    def array(self, name: str, layer: dict[Any, Any], chunks: tuple, dtype: Any) -> Any:
+    def array(self, name: str, layer: dict, chunks: tuple, dtype: DTypeLike) -> "dask.array.Array":
         import dask.array as da
 
         graph = HighLevelGraph({**self.layers, name: layer}, {self.name: set(), name: {self.name}})
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
-    def stack_maps(self, stack: int, dtype: Any) -> Any:
+    def stack_maps(self, stack: int, dtype: DTypeLike) -> "dask.array.Array":
         """Return the maps (image, y, x) of a run of images of one shape."""
         tiling, name, layer = self.tiling, f"maps-{uuid.uuid4().hex}", {}
         counts: list[int] = []
@@ -118,7 +133,7 @@ class _LazyResults:
 
 
 def map_pixels(
-    tiles: Tiles, work: TileWork, dtype: Any, *, title: str = "mapping", plan: MemoryPlan | None = None
+    tiles: Tiles, work: TileWork, dtype: DTypeLike, *, title: str = "mapping", plan: MemoryPlan | None = None
 ) -> Any:
     """Return maps: (n, y, x), or a list of (y, x) for a list; in NumPy if the images are, else in Dask.
 
@@ -129,14 +144,14 @@ def map_pixels(
     tiling = images.tiling
     if images.in_memory:
         sizes = zip(tiling.stack_counts, tiling.stack_shapes, strict=True)
-        stacks = [np.empty((count, *shape), dtype) for count, shape in sizes]
+        stacks: list = [np.empty((count, *shape), dtype) for count, shape in sizes]
 
         def keep(region: Region, values: np.ndarray) -> None:
             stack = np.searchsorted(tiling.stack_starts, region.first_image, side="right") - 1
             first = region.first_image - tiling.stack_starts[stack]
             stacks[stack][first : first + region.n_images, region.rows, region.columns] = values
 
-        _deliver(tiles, function, keep, title=title, minor=True, plan=plan)
+        _deliver(tiles, function, keep, title, plan)
     else:
         results = _LazyResults.of(tiles, function)
         stacks = [results.stack_maps(stack, dtype) for stack in range(len(tiling.stack_shapes))]
@@ -152,7 +167,7 @@ class PerImage:
     """
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DTypeLike
     combine: Callable[[np.ndarray, np.ndarray], np.ndarray]
     finish: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -179,7 +194,7 @@ def map_images(
         else:
             pieces.setdefault(region.first_image, {})[region.top, region.left] = values
 
-    _deliver(tiles, function, keep, title=title, minor=True, plan=plan)
+    _deliver(tiles, function, keep, title, plan)
     for image, results in pieces.items():
         rows[image] = row.rows(row.join(results[corner] for corner in sorted(results)))[0]
     return rows
@@ -189,7 +204,7 @@ def _group_rows(row: PerImage, blocks: list[list[np.ndarray]]) -> np.ndarray:
     return row.rows(row.join(np.concatenate(results) for results in blocks))
 
 
-def _lazy_rows(results: _LazyResults, row: PerImage) -> Any:
+def _lazy_rows(results: _LazyResults, row: PerImage) -> "dask.array.Array":
     tiling, name, layer = results.tiling, f"rows-{uuid.uuid4().hex}", {}
     for group in range(tiling.n_groups):
         blocks = List(*(TaskRef((results.name, block)) for block in tiling.blocks_of(group)))

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distfrag._data.images.collection import Images, Tiles
 from distfrag._data.images.maps import PerImage, tile_map
@@ -52,7 +52,7 @@ class MapArray(TiledArray):
         self.write(index, [tile_map(*pair, self.array.dtype) for pair in zip(tiles, values, strict=True)])
 
 
-def declare_maps(output: Output, images: Images, name: str, dtype: Any) -> MapArray:
+def declare_maps(output: Output, images: Images, name: str, dtype: DTypeLike) -> MapArray:
     """Declare a map of a signed or floating type, for a pass over ``images.tiles()`` to write."""
     carry_sources(images, output)
     return MapArray(TiledArray.declare(output, name, images.tiling, dtype).array)
@@ -133,7 +133,7 @@ def write_results(
     tiles: Tiles,
     work: Callable[[Tile], Mapping[str, np.ndarray]],
     *,
-    maps: Mapping[str, Any] | None = None,
+    maps: Mapping[str, DTypeLike] | None = None,
     rows: Mapping[str, PerImage] | None = None,
     title: str,
     plan: MemoryPlan | None = None,

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.stores.arrays import ChunkedArray
@@ -32,7 +32,7 @@ class Sources:
             self._counts, self._store["image_height"].read(), self._store["image_width"].read(), side
         )
 
-    def stacks(self, images: Any) -> np.ndarray:
+    def stacks(self, images: ArrayLike) -> np.ndarray:
         """Return the row of the table that describes each image."""
         return np.searchsorted(self._starts, images, side="right") - 1
 
@@ -44,7 +44,7 @@ class Sources:
     def _first_pages(self) -> np.ndarray:
         return self._store["image_first_page"].read()
 
-    def origins(self, images: Any) -> tuple[np.ndarray, np.ndarray]:
+    def origins(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each image's place in `files`, and its page."""
         stacks = self.stacks(images)
         return self._files[stacks], self._first_pages[stacks] + (images - self._starts[stacks])
@@ -55,14 +55,14 @@ class Sources:
         stacks = np.searchsorted(keys, files.astype(np.int64) << 32 | pages, side="right") - 1
         return self._starts[stacks] + pages - self._first_pages[stacks]
 
-    def placements(self, images: Any) -> np.ndarray:
+    def placements(self, images: np.ndarray) -> np.ndarray:
         """Return the JSON of each image's `Placement`, which is empty where nothing is known."""
         if "image_placement" not in self._store:
             return np.full(len(images), "", object)
         return self._store["image_placement"].take(self.stacks(images))
 
 
-def image_origins(store: Store, images: Any) -> tuple[np.ndarray, np.ndarray]:
+def image_origins(store: Store, images: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Return the file name and the page of some images of a store, or of the results made from it."""
     files, pages = Sources(store).origins(np.asarray(images, np.int64))
     return store["files"].take(files), pages

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distfrag._data.images.collection import Images
 from distfrag._data.images.sources import Sources, image_origins
@@ -28,7 +29,7 @@ class TiledArray:
 
     @classmethod
     def declare(
-        cls, output: Output, name: str, tiling: Tiling, dtype: Any, n_channels: int | None = None
+        cls, output: Output, name: str, tiling: Tiling, dtype: DTypeLike, n_channels: int | None = None
     ) -> "TiledArray":
         if output.notes.get("tile_side") != tiling.side:
             output.note(tile_side=tiling.side)

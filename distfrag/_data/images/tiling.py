@@ -7,9 +7,9 @@ A larger one is cut on a square grid, and each of its tiles is a block.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _LARGEST_SIDE = 1024
 _SMALLEST_SIDE = 64
@@ -105,7 +105,7 @@ class Tiling:
     one block. Both are kept in place of a row for each image or block, so a tiling travels light.
     """
 
-    def __init__(self, counts: Any, heights: Any, widths: Any, side: int) -> None:
+    def __init__(self, counts: ArrayLike, heights: ArrayLike, widths: ArrayLike, side: int) -> None:
         shapes = np.column_stack([heights, widths]).astype(np.int64)
         is_new = np.concatenate([[True], (shapes[1:] != shapes[:-1]).any(axis=1)])
         starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
@@ -143,7 +143,7 @@ class Tiling:
     def n_pixels(self) -> int:
         return int(self.stack_counts @ self.stack_shapes.prod(axis=1))
 
-    def shapes_of(self, images: Any) -> np.ndarray:
+    def shapes_of(self, images: ArrayLike) -> np.ndarray:
         return self.stack_shapes[np.searchsorted(self.stack_starts, images, side="right") - 1]
 
     def whole(self, image: int) -> Region:
@@ -172,7 +172,9 @@ class Tiling:
             start, stack = start + count, stack + 1
         return regions
 
-    def blocks_at(self, images: Any, rows: Any, columns: Any) -> np.ndarray:
+    def blocks_at(
+        self, images: np.ndarray | int, rows: np.ndarray | int, columns: np.ndarray | int
+    ) -> np.ndarray:
         """Return the block that holds each of some pixels."""
         groups = np.searchsorted(self.group_starts, images, side="right") - 1
         across = -(-self.shapes_of(images)[..., 1] // self.side)

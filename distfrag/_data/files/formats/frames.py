@@ -6,7 +6,7 @@ import math
 import os
 import re
 import struct
-from typing import IO, Any
+from typing import IO
 
 import imagecodecs
 import numpy as np
@@ -16,6 +16,7 @@ from PIL import (
     ExifTags,
     GifImagePlugin,
     Image,
+    ImageFile,
     PngImagePlugin,
     PpmImagePlugin,
     WebPImagePlugin,
@@ -26,7 +27,7 @@ from distfrag._data.files.formats.arrays import RawArray
 from distfrag._data.files.formats.header import Contents, Header, Reader, valid_orientation
 from distfrag._data.files.formats.stack import Stack, StackReader
 
-_PLUGINS: dict[str, Any] = {
+_PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
     "APNG": PngImagePlugin.PngImageFile,
     "AVIF": AvifImagePlugin.AvifImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,

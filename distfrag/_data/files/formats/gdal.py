@@ -112,6 +112,8 @@ class Meaning(NamedTuple):
                 if (mark := self.nodata[band % len(self.nodata)]) is not None:
                     holes[..., band] = is_value(stored[..., band], mark)
             is_by_band = holes.shape == pixels.shape and not is_joint
+            if is_joint and header.alpha is not None and holes.shape == pixels.shape:
+                holes[..., header.alpha] = True  # Only the colours decide.
             return with_holes(pixels, holes if is_by_band else holes.all(axis=-1, keepdims=True))
 
         return header._replace(masked=True), finish_and_mask
