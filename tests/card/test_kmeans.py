@@ -86,7 +86,11 @@ def test_a_command_resumes_to_the_same_bits_but_not_on_the_other_device(tmp_path
 
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((240, 12), np.float32))
     jobs.ingest(tmp_path / "rows.npy", rows := tmp_path / "rows.zarr", vectors=True)
-    options, step, steps = {"n_clusters": 9, "max_iter": 4}, CardRobustDescent.step, iter([1, 1, 0])
+    options, step, steps = (
+        {"n_clusters": 9, "max_iter": 4, "init_size": 20},
+        CardRobustDescent.step,
+        iter([1, 1, 0]),
+    )
     jobs.kmeans(rows, tmp_path / "whole.zarr", device="cuda", **options)
     with monkeypatch.context() as patch:
         patch.setattr(CardRobustDescent, "step", lambda *given: 1 / next(steps) and step(*given))
