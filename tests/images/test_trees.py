@@ -81,6 +81,9 @@ def test_numbers_sort_by_value_and_all_else_as_text():
 
 def test_a_listing_is_read_as_html(server):  # noqa: F811
     (server.root / "in").mkdir()
+    for url in (f"{server.url}/in", f"{server.url}/in/"):
+        with pytest.raises(InputError, match="no images found"):
+            run(url)
     (server.root / "in/index.html").write_text(
         f"""<a href="?C=N;O=D">Name</a> <a href="../">Up</a> <a href="/">Top</a> <a href="#end">End</a>
         <A class=file HREF='./12:00.png'> <a href=/in/b.png> <a href="{server.url}/in/sub/">

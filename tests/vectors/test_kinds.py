@@ -94,7 +94,10 @@ SPARSE = X.clip(0)
     ],
 )
 def test_parquet_columns(tmp_path, read, columns):
-    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=3)
+    try:
+        pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=3)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write such a column")
     np.testing.assert_array_equal(read("a.parquet"), SPARSE)
 
 

@@ -187,7 +187,9 @@ class Web(Tree):
             details = None if path.endswith("/") else probe(path)
             if details and not _is_page(details):
                 return _file(path, details)
-            if "?" not in path and self.children(path := path.rstrip("/")):
+            if "?" not in path and self.children(folder := path.rstrip("/")):
+                return Node(folder, folder, "folder")
+            if "." not in self.base_name(path) and _is_page(details_of(path)):  # A listing of nothing.
                 return Node(path, path, "folder")
         # For a file that is refused, this raises the server's reason.
         return Node(path, path, "folder") if self._listed.get(path) else _file(path, details_of(path))
