@@ -7,10 +7,12 @@ from scipy import ndimage
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
 from distfrag._answers.motifs.kernels.keys import FARTHEST_KEY, KEY, PROPOSALS, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
-from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors
+from distfrag._answers.motifs.searching.anchors import as_picture, find_blots, find_extreme_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import Shape
 from distfrag._answers.motifs.units import Units
+
+UNITS = Units(0.0, 1.0, 2.0, 6400.0, (1.0,))
 
 
 def field(shape, seed=0, grain=1.5):
@@ -27,7 +29,8 @@ def plain_blur(plane, gap):
 def test_anchors_are_the_extrema_of_differences_of_blurs(scale):
     image, least = field((70, 96)), np.full((3, 2), np.inf)
     least[scale] = 2, 5
-    anchors = find_anchors(as_picture(image[None]), np.ones(1, np.float32), least)
+    anchors = find_extreme_anchors(as_picture(np.stack([-image, image])[:, None]), UNITS, least)
+    anchors = anchors[anchors.image == 1]
     blurs = [np.pad(image.astype(float), [(0, 0), (16, 16)], "edge")]
     for gap in (1, 2, 4, 8):
         blurs.append(plain_blur(blurs[-1], gap))
@@ -35,7 +38,7 @@ def test_anchors_are_the_extrema_of_differences_of_blurs(scale):
     is_peak = (response == ndimage.maximum_filter(response, 3)) & (response >= 5)
     is_pit = (response == ndimage.minimum_filter(response, 3)) & (response <= -2)
     y, x = np.nonzero((is_peak | is_pit)[1:-1, 16:-16])
-    np.testing.assert_array_equal(anchors.pixels, (y + 1, x))
+    np.testing.assert_array_equal(anchors.pixels[1:], (y + 1, x))
     np.testing.assert_allclose(anchors.response, response[y + 1, x + 16], atol=1e-3)
     rows, columns = np.stack([anchors.y, anchors.x + 16])[..., None] + (SAMPLES.T[:, None] - 2.5) * (
         2 << scale
@@ -44,6 +47,32 @@ def test_anchors_are_the_extrema_of_differences_of_blurs(scale):
     samples = ndimage.map_coordinates(blurs[scale + 1], [rows, columns], order=1)
     assert inside.sum() > 100
     assert abs(anchors.descriptors - samples.clip(-LARGEST_VALUE, LARGEST_VALUE))[inside].max() < 0.51
+
+
+def test_blots_are_the_connected_pieces_of_what_stands_out():
+    images = 2 * field((2, 40, 50), grain=(0, 1, 1))
+    blots, expected = find_blots(images[:, None], UNITS, 0.0, 3), []
+    for number, image in enumerate(images):
+        labels, count = ndimage.label(abs(image) > 128, np.ones((3, 3)))
+        for mask in (labels == each for each in range(1, count + 1)):
+            (y, x), padded = np.nonzero(mask), np.pad(mask, 1)
+            outline = np.diff(padded, axis=0).sum() + np.diff(padded, axis=1).sum()
+            rows, columns = np.array([[y.mean()], [x.mean()]]) + 2 * SAMPLES.T - 5
+            shares = (1 - abs(rows[:, None] - y) / 2).clip(0) * (1 - abs(columns[:, None] - x) / 2).clip(0)
+            facts = (
+                number,
+                len(y),
+                outline,
+                1 + max(np.ptp(y), np.ptp(x)),
+                y.mean(),
+                x.mean(),
+                image[mask].mean(),
+            )
+            expected += [[*facts, *(shares @ image[mask] / 4)]] * (len(y) >= 3)
+    assert len(blots) > 20
+    np.testing.assert_allclose(
+        np.column_stack([blots[name] for name in blots.dtype.names]), expected, atol=0.01
+    )
 
 
 def test_an_anchor_gets_its_nearest_allowed_key_and_the_rivals():
@@ -106,7 +135,7 @@ def test_a_place_has_the_phases_and_the_error_of_a_plain_comparison(shift):
     scene, support = field((1, 80, 90), grain=2), np.pad(np.ones((30, 35), bool), 4)
     shape = Shape(scene[:, 20:58, 30:73].copy(), support, support, 9.0, None, 1000.0, 10.0)
     image = ndimage.shift(scene, (0, *shift), mode="nearest") + field(scene.shape, 1, 0) / 40
-    found = Searcher([shape], Units(0.0, 1.0, 2.0, 6400.0, (1.0,))).find(image)
+    found = Searcher([shape], UNITS).find(image[None])
     (place,) = found.places
     assert place[["top", "left", "down", "across"]].tolist() == (24, 34, 4 * shift[0], 4 * shift[1])
     gaps = image[:, 24:54, 34:69] - shape.moved(place["down"], place["across"])[:, *shape.box]

@@ -56,14 +56,14 @@ def _paint(model: Model, dtype: np.dtype, region: Region, placing: Placing) -> C
 
     @functools.lru_cache(1024)
     def content(motif: int, down: int, across: int) -> np.ndarray:
-        shape = model.shapes[motif]
+        shape = model.full_shapes[motif]
         return as_type(model.units.values(shape.moved(down, across)[:, *shape.box]), dtype)
 
     rows = np.column_stack([images, leaves.motifs, corners, placing.phases])
     for image, motif, top, left, down, across in rows[
         np.lexsort((-leaves.motifs, ~placing.is_hidden))
     ].tolist():
-        shape = model.shapes[motif]
+        shape = model.full_shapes[motif]
         there, here = overlap_at(top, left, shape.size, region.shape[1:])
         support = shape.support[shape.box][here]
         np.copyto(canvas.pixels[image][there], content(motif, down, across)[here], where=support[..., None])
@@ -160,5 +160,5 @@ class MotifCode:
 
 def codebook_length(model: Model) -> int:
     """Count symbols as for fragments: a place and its values for each pixel, and 2. A rule takes 3."""
-    pixels = sum(int(shape.support.sum()) for shape in model.shapes)
+    pixels = sum(int(shape.support.sum()) for shape in model.full_shapes)
     return (1 + model.n_channels) * pixels + 2 * len(model.shapes) + 3 * len(model.grammar.rules)

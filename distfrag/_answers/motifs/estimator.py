@@ -41,7 +41,8 @@ class MotifFinder(BaseEstimator):
 
     A motif is a content on a connected support that may be placed anywhere. It is kept if it shortens the
     description of a sample of the images, so their number need not be given. Occurrences may be partly
-    hidden or cut by a border. They may not be turned, scaled, bent or lit differently.
+    hidden or cut by a border. They may not be turned, scaled, bent or lit differently, so
+    things that only resemble each other, as coins and cells do, give no motif. Ragged print is forgiven.
 
     The methods take `images` as an array (n, y, x[, channel]), a list of arrays (y, x[, channel]) of any
     sizes, or the path of an image store. Masked pixels are nodata. Results are lazy unless the images are
@@ -49,8 +50,9 @@ class MotifFinder(BaseEstimator):
 
     Parameters
     ----------
-    max_size : int, default=64
+    max_size : int, optional
         The greatest height and width of a motif, from 8 to 256. Larger things become trees of motifs.
+        By default it is 64, or more for large print.
     max_motifs : int, optional
         Keep only so many, those that save the most.
     max_rules : int, default=1000
@@ -90,7 +92,7 @@ class MotifFinder(BaseEstimator):
 
     def __init__(
         self,
-        max_size: int = 64,
+        max_size: int | None = None,
         max_motifs: int | None = None,
         *,
         max_rules: int = 1000,
@@ -133,6 +135,10 @@ class MotifFinder(BaseEstimator):
         tiles, plan = images.tiles(model.finder.halo), model.plan(images)
         return gather_pass(tiles, model.finder.in_block, title="finding motifs", minor=True, plan=plan)
 
+    def _sheets(self, images: Images) -> Sheets:
+        found = self._found(images)
+        return Sheets(images.tiling, found.__getitem__, max(map(len, found)))
+
     def predict(self, images: ImagesLike) -> Maps:
         """Return the motif at each pixel as int32 (n, y, x), or a list for a list. -1 is none."""
         collection, model = self._images(images), self._model
@@ -152,9 +158,12 @@ class MotifFinder(BaseEstimator):
         """
         collection, finder = self._images(images), self._model.finder
         if collection.in_memory:
-            sheets = Sheets(collection.tiling, self._found(collection).__getitem__)
+            sheets = self._sheets(collection)
             return _frame(occurrence_table(sheets, self._model.grammar, None))
-        sheets = Sheets(collection.tiling, Mapped(collection.tiles(finder.halo), finder.occurrences).read)
+        usual = self._model.counts.sum() * collection.tiling.side**2 // self._model.sample_pixels
+        sheets = Sheets(
+            collection.tiling, Mapped(collection.tiles(finder.halo), finder.occurrences).read, usual
+        )
         return lazy_frame(occurrence_table(sheets, self._model.grammar, collection.store))
 
     def forests(self, images: ImagesLike) -> list[list[Tree]]:
@@ -163,7 +172,7 @@ class MotifFinder(BaseEstimator):
         The leaves are exactly the image's occurrences. A rule lies where its first leaf does.
         """
         collection, grammar = self._images(images), self._model.grammar
-        sheets = Sheets(collection.tiling, self._found(collection).__getitem__)
+        sheets = self._sheets(collection)
         forests: list[list[Tree]] = [[] for _ in range(len(collection))]
         for index in range(sheets.n_blocks):
             forest = grammar.parse(sheets.read(index))[0]
@@ -181,7 +190,10 @@ class MotifFinder(BaseEstimator):
         found = self._found(collection)
         counts = np.bincount(np.concatenate([each["motif"] for each in found]), minlength=len(self.motifs_))
         overlaps = find_overlaps(
-            collection, self._model, Sheets(collection.tiling, found.__getitem__), counts
+            collection,
+            self._model,
+            Sheets(collection.tiling, found.__getitem__, max(map(len, found))),
+            counts,
         )
         return _frame(overlap_table(overlaps, collection.store))
 

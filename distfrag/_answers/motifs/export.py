@@ -43,7 +43,7 @@ class _TableJob(Job):
         )
 
     def plan(self) -> None:
-        plan_table()
+        plan_table(self._file.suffix, compiles=False)
 
     def work(self, output: IO[bytes]) -> Summary:
         n_rows = write_table(self._table, output, self._file.suffix)

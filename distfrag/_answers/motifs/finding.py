@@ -1,11 +1,13 @@
 """Finding motifs in the tiles of a collection. An occurrence belongs to the tile that holds its middle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._answers.motifs.searching.searcher import Found, Searcher
+from distfrag._answers.motifs.kernels.places import PHASES
+from distfrag._answers.motifs.searching.anchors import stacks_of
+from distfrag._answers.motifs.searching.searcher import Found, Searcher, search_bytes
 from distfrag._answers.motifs.shape import Shape, sizes_of
 from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
@@ -28,7 +30,6 @@ OCCURRENCE = np.dtype(
 )
 _CONTEXT = 24  # Pixels that the blurs and descriptors of an anchor see.
 _LEAST_HIDDEN = 0.02
-_BYTES_PER_PIXEL, _BYTES_PER_VALUE = 56, 16
 
 
 class Findings(NamedTuple):
@@ -38,17 +39,10 @@ class Findings(NamedTuple):
     labels: np.ndarray
 
 
-def halo_for(side: int) -> int:
-    """Return the halo in which motifs of this side, and those that compete with them, are seen whole."""
-    return side + _CONTEXT
-
-
 def plan_finding(images: Images, side: int, model_bytes: int = 0, more_per_pixel: int = 0) -> MemoryPlan:
-    tiles = images.tiles(halo_for(side))
-    largest = int(
-        np.minimum(images.tiling.stack_shapes, images.tiling.side + 2 * tiles.halo).prod(axis=1).max()
-    )
-    work = largest * (_BYTES_PER_PIXEL + _BYTES_PER_VALUE * images.n_channels)
+    tiles = images.tiles(side + _CONTEXT)
+    sizes = np.minimum(images.tiling.stack_shapes, images.tiling.side + 2 * tiles.halo)
+    work = search_bytes(sizes, len(images), images.n_channels)
     results = (12 + more_per_pixel) * images.tiling.most_pixels()
     return plan_memory(
         "finding motifs", driver_bytes=model_bytes, task_bytes=tiles.block_bytes + work + results
@@ -59,24 +53,62 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, OCCURRENCE), *parts])
 
 
+def in_order(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Join occurrences, and sort them by image, row and column."""
+    found = join(parts)
+    return found[np.lexsort((found["motif"], found["left"], found["top"], found["image"]))]
+
+
 class Finder:
     def __init__(self, shapes: Sequence[Shape], units: Units) -> None:
         self._searcher, self._units = Searcher(shapes, units), units
-        self.sizes = sizes_of(shapes)
-        self.halo = halo_for(int(self.sizes.max(initial=0)))
+        self.sizes = units.shrink * sizes_of(shapes)
+        # In the halo, a motif and those that compete with it are seen whole.
+        self.halo = int(self.sizes.max(initial=0)) + units.shrink * _CONTEXT
 
-    def _search(self, tile: Tile, index: int) -> Found:
-        valid = None if tile.valid is None else tile.valid[index]
-        return self._searcher.find(self._units.planes(tile.pixels[index], valid))
+    def _search(self, tile: Tile) -> Iterator[tuple[slice, Found, np.ndarray]]:
+        """Yield each stack of a tile's images, what is found there, and that as `OCCURRENCE`s."""
+        units, extent = self._units, tile.extent
+        for some in stacks_of(*extent.shape):
+            planes = units.planes(tile.pixels[some], None if tile.valid is None else tile.valid[some])
+            planes = units.coarsened(planes, extent.top, extent.left)
+            found = self._searcher.find(planes)
+            places, rows = found.places, np.zeros(len(found.places), OCCURRENCE)
+            rows["motif"], rows["visible"] = places["motif"], places["visible"]
+            rows["image"] = places["image"].astype(np.int64) + extent.first_image + some.start
+            rows["is_hidden"] = places["hidden"] > _LEAST_HIDDEN
+            rows["error"] = places["error"].astype(np.float64) * units.unit**2
+            for side, phase, start in (("top", "down", extent.top), ("left", "across", extent.left)):
+                rows[side] = (start // units.shrink + places[side]) * units.shrink
+                if units.shrink == 1:
+                    rows[phase] = places[phase]
+                else:
+                    rows[side] += self._nudges(places[phase])
+            yield some, found, rows
 
-    def _occurrences(self, tile: Tile, index: int, places: np.ndarray) -> np.ndarray:
-        found = np.empty(len(places), OCCURRENCE)
-        for name in ("motif", "down", "across", "visible"):
-            found[name] = places[name]
-        found["image"], found["is_hidden"] = tile.core.first_image + index, places["hidden"] > _LEAST_HIDDEN
-        found["top"], found["left"] = places["top"] + tile.extent.top, places["left"] + tile.extent.left
-        found["error"] = places["error"].astype(np.float64) * self._units.unit**2
-        return found[np.lexsort((found["motif"], found["left"], found["top"]))]
+    def _nudges(self, phases: np.ndarray) -> np.ndarray:
+        """Return the phases of a shrunk search in whole pixels of the image."""
+        return np.rint(phases * (self._units.shrink / PHASES)).astype(np.int32)
+
+    def _owners(self, tile: Tile, some: slice, found: Found) -> np.ndarray:
+        """Return the row of the place at each pixel of a stack's core, or -1."""
+        step, extent, owners = self._units.shrink, tile.extent, found.owners
+        if step > 1:
+            image, y, x = np.nonzero(owners >= 0)
+            rows, owners = owners[image, y, x], np.full(tile.pixels[some].shape[:3], -1, np.int32)
+            y = step * y + self._nudges(found.places["down"])[rows] - extent.top % step
+            x = step * x + self._nudges(found.places["across"])[rows] - extent.left % step
+            for down, across in np.ndindex(step, step):
+                inside = (
+                    (y >= -down)
+                    & (y < extent.shape[1] - down)
+                    & (x >= -across)
+                    & (x < extent.shape[2] - across)
+                )
+                owners[image[inside], y[inside] + down, x[inside] + across] = rows[inside]
+            if tile.valid is not None:
+                owners[~tile.valid[some]] = -1
+        return owners[:, *tile.core.within(extent)[1:]]
 
     def _own(self, tile: Tile, found: np.ndarray) -> np.ndarray:
         core = tile.core
@@ -88,11 +120,10 @@ class Finder:
 
     def find(self, tile: Tile) -> Findings:
         labels, parts = np.empty(tile.core.shape, np.int32), []
-        for index in range(len(labels)):
-            found = self._search(tile, index)
-            labels[index] = np.append(found.places["motif"], np.int32(-1))[tile.crop(found.owners[None])[0]]
-            parts.append(self._own(tile, self._occurrences(tile, index, found.places)))
-        return Findings(join(parts), labels)
+        for some, found, rows in self._search(tile):
+            labels[some] = np.append(rows["motif"], np.int32(-1))[self._owners(tile, some, found)]
+            parts.append(self._own(tile, rows))
+        return Findings(in_order(parts), labels)
 
     def labels(self, tile: Tile) -> np.ndarray:
         return self.find(tile).labels
@@ -100,21 +131,14 @@ class Finder:
     def showing(self, tile: Tile) -> np.ndarray:
         """Return the occurrences that have a pixel in a tile's core, whichever tile they belong to."""
         parts = []
-        for index in range(tile.core.n_images):
-            found = self._search(tile, index)
-            areas = np.bincount(tile.crop(found.owners[None]).ravel() + 1, minlength=len(found.places) + 1)
-            parts.append(self._occurrences(tile, index, found.places[areas[1:] > 0]))
-        return join(parts)
+        for some, found, rows in self._search(tile):
+            areas = np.bincount(self._owners(tile, some, found).ravel() + 1, minlength=len(rows) + 1)
+            parts.append(rows[areas[1:] > 0])
+        return in_order(parts)
 
     def occurrences(self, tiles: Sequence[Tile]) -> np.ndarray:
         """Return those that belong to a block's tiles, by image, row and column."""
-        return join(
-            [
-                self._own(tile, self._occurrences(tile, index, self._search(tile, index).places))
-                for tile in tiles
-                for index in range(tile.core.n_images)
-            ]
-        )
+        return in_order([self._own(tile, rows) for tile in tiles for _, _, rows in self._search(tile)])
 
     def in_block(self, block: Block) -> np.ndarray:
         return self.occurrences(block.data)

@@ -1,47 +1,95 @@
 """From images to a model: draw the sample, learn motifs on it, and learn their grammar."""
 
+import functools
 import logging
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._answers.motifs.finding import Finder, join, plan_finding
+from distfrag._answers.motifs.learning.groups import growing_bytes
 from distfrag._answers.motifs.learning.rounds import learn
-from distfrag._answers.motifs.learning.rules import learn_grammar
-from distfrag._answers.motifs.learning.sample import Sample, choose_blocks
+from distfrag._answers.motifs.learning.rules import BYTES_PER_OCCURRENCE, OCCURRENCES_AT_ONCE, learn_grammar
+from distfrag._answers.motifs.learning.sample import Sample, choose_blocks, sample_bytes
 from distfrag._answers.motifs.model import NOTHING_RECURS, Model
-from distfrag._answers.motifs.settings import Settings
+from distfrag._answers.motifs.settings import LEAST_SIZE, Settings
+from distfrag._answers.motifs.shape import overlap_at
+from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
+from distfrag._runtime.blocks import Block
 from distfrag._runtime.memory import plan_all, plan_memory
-from distfrag._runtime.passes import gather_pass
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.ragged import offsets_of
 from distfrag._runtime.stores.output import Output
 
-_BYTES_PER_SAMPLE_PIXEL = 5  # Anchors, and the map of what is covered.
-_WINDOWS_HELD = 400  # Of members, with the copies that growing a motif makes.
+_AVERAGED = 16  # Occurrences of a motif in each tile.
+_DENSEST = 25  # Pixels for each occurrence.
 
 _log = logging.getLogger("distfrag")
 
 
+def _side(images: Images, settings: Settings, shrink: int = 1) -> int:
+    """Return the side that motifs may grow to. A window round an image's corner needs twice its side."""
+    return max(LEAST_SIZE, min(settings.side(shrink), 2 * int(images.tiling.stack_shapes.max())))
+
+
 def plan_fit(images: Images, settings: Settings) -> None:
     pixels = min(images.n_pixels, settings.sample_pixels(images) + images.tiling.most_pixels())
-    held = pixels * (_BYTES_PER_SAMPLE_PIXEL + 4 * images.n_channels)
-    growing = _WINDOWS_HELD * 4 * images.n_channels * (2 * settings.max_size) ** 2
-    what, cure = f"learning motifs on {pixels:,} pixels", "lower `sample`"
+    held = sample_bytes(pixels, images.n_channels, images.dtype.itemsize)
+    growing = growing_bytes(_side(images, settings), images.n_channels)
+    joining = BYTES_PER_OCCURRENCE * min(pixels // _DENSEST, OCCURRENCES_AT_ONCE)
+    what, cure = f"learning motifs on {pixels:,} pixels", "lower `sample` or `max_size`"
     plan_all(
         [
-            lambda: plan_memory(what, driver_bytes=held, task_bytes=growing, cure=f"{cure} or `max_size`"),
-            lambda: plan_finding(images, settings.max_size, held),
+            lambda: plan_memory(what, driver_bytes=held, task_bytes=growing, cure=cure),
+            lambda: plan_memory(what, driver_bytes=held // 2 + joining, cure=cure),
+            lambda: plan_finding(images, settings.side(), held),
         ]
     )
+
+
+class _Count(NamedTuple):
+    """Occurrences, and the sums of the pixels in each motif's box, end to end, with their numbers."""
+
+    found: np.ndarray
+    totals: np.ndarray
+    weights: np.ndarray
+
+
+def _count(finder: Finder, units: Units, block: Block) -> _Count:
+    """Find the motifs. Those that were learned at a coarser scale get their pixels from some occurrences."""
+    found = finder.in_block(block)
+    starts = offsets_of(len(units.mix) * finder.sizes.prod(axis=1) * units.is_coarse)
+    totals, weights = np.zeros((2, starts[-1]), np.float32)
+    for tile in block.data if units.is_coarse else ():
+        extent = tile.extent
+        own = found[(found["image"] >= extent.images.start) & (found["image"] < extent.images.stop)]
+        own = own[np.lexsort((own["is_hidden"], own["motif"]))]
+        own = own[np.arange(len(own)) - np.searchsorted(own["motif"], own["motif"]) < _AVERAGED]
+        for image, motif, top, left in own[["image", "motif", "top", "left"]].tolist():
+            size, box = finder.sizes[motif].tolist(), slice(starts[motif], starts[motif + 1])
+            there, here = overlap_at(top - extent.top, left - extent.left, size, extent.shape[1:])
+            at = [image - extent.first_image], *there
+            pixels = units.planes(tile.pixels[at], None if tile.valid is None else tile.valid[at])[0]
+            totals[box].reshape(-1, *size)[:, *here] += np.nan_to_num(pixels)
+            weights[box].reshape(-1, *size)[:, *here] += ~np.isnan(pixels)
+    return _Count(found, totals, weights)
+
+
+def _merge(a: _Count, b: _Count) -> _Count:
+    return _Count(join([a.found, b.found]), a.totals + b.totals, a.weights + b.weights)
 
 
 def fit_model(images: Images, settings: Settings, output: Output | None = None) -> Model:
     """Learn a model. Each round is kept in `output`, from which a later call resumes."""
     blocks = choose_blocks(images, settings.sample_pixels(images), settings.seed)
-    sample = Sample(images, blocks, settings.seed)
-    n_pixels, max_size = sample.n_pixels, settings.max_size
+    sample = Sample(images, blocks, settings)
+    n_pixels, max_size = sample.n_pixels, _side(images, settings, sample.units.shrink)
     if n_pixels < images.n_pixels:
         _log.info("motifs are learned on %s of %s pixels", f"{n_pixels:,}", f"{images.n_pixels:,}")
+    if sample.units.shrink > 1:
+        _log.info("the print is ragged, so it is compared at 1/%d of its size", sample.units.shrink)
     is_wanted = settings.max_motifs != 0
     motifs, units = learn(sample, max_size, settings.seed, output) if is_wanted else ([], sample.units)
     del sample
@@ -49,14 +97,22 @@ def fit_model(images: Images, settings: Settings, output: Output | None = None) 
         _log.warning("%s", NOTHING_RECURS)
     motifs = motifs[: settings.max_motifs]
     shapes = [each.shape for each in motifs]
-    finder, found = Finder(shapes, units), join([])
+    finder, found, contents = Finder(shapes, units), join([]), np.empty(0, np.float32)
     if shapes:
-        plan = plan_finding(images, int(finder.sizes.max()))
-        tiles = images.tiles(finder.halo)
-        found = join(
-            gather_pass(tiles, finder.in_block, blocks=blocks, title="counting motifs", minor=True, plan=plan)
+        plan, work = plan_finding(images, int(finder.sizes.max())), functools.partial(_count, finder, units)
+        found, totals, weights = run_pass(
+            images.tiles(finder.halo),
+            work,
+            _merge,
+            blocks=blocks,
+            title="counting motifs",
+            minor=True,
+            plan=plan,
         )
+        if units.is_coarse:
+            blurred = [shape.enlarged(units.shrink).content.ravel() for shape in shapes]
+            contents = np.where(weights > 0, totals / np.maximum(weights, 1), np.concatenate(blurred))
     counts = np.bincount(found["motif"], minlength=len(shapes))
     savings = np.array([each.saving for each in motifs]) / math.log(2)
     grammar = learn_grammar(found, finder.sizes, n_pixels, settings.max_rules)
-    return Model(settings, units, images.dtype.name, n_pixels, shapes, counts, savings, grammar)
+    return Model(settings, units, images.dtype.name, n_pixels, shapes, counts, savings, grammar, contents)

@@ -3,6 +3,7 @@
 Motifs are the symbols from 0, and rules follow them. A symbol lies where its first motif does.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypedDict
@@ -79,6 +80,7 @@ class Nodes:
 
     def __init__(self, occurrences: np.ndarray, sizes: np.ndarray) -> None:
         self._tops, self._lefts = (occurrences[name].astype(np.int64) for name in ("top", "left"))
+        self._n_motifs = len(sizes)
         self.symbols = occurrences["motif"].astype(np.int64)
         self.roots = np.arange(len(occurrences))
         self.ranks = np.zeros_like(self.roots)  # Each occurrence's place among its root's leaves.
@@ -105,6 +107,14 @@ class Nodes:
         if len(taken):
             self._join(links.first[taken], links.second[taken], first_symbol + rule[taken])
         return np.bincount(rule[taken], minlength=len(rules))
+
+    def apply_all(self, rules: np.ndarray) -> np.ndarray:
+        """Apply the rules of a grammar, level by level. Return how often each was used."""
+        uses = np.zeros(len(rules), np.int64)
+        firsts = np.unique(rules["level"], return_index=True)[1].tolist()
+        for first, stop in itertools.pairwise([*firsts, len(rules)]):
+            uses[first:stop] = self.apply(rules[first:stop], self._n_motifs + first)
+        return uses
 
     def _join(self, firsts: np.ndarray, seconds: np.ndarray, symbols: np.ndarray) -> None:
         into, before = np.arange(len(self.roots)), np.zeros_like(self.roots)
@@ -165,9 +175,7 @@ class Grammar:
     def parse(self, occurrences: np.ndarray) -> tuple[Forest, np.ndarray]:
         """Return the forest of some occurrences, and the row of each of its leaves among them."""
         nodes = Nodes(occurrences, self.sizes)
-        firsts = np.unique(self.rules["level"], return_index=True)[1]
-        for first, rules in zip(firsts.tolist(), np.split(self.rules, firsts[1:]), strict=False):
-            nodes.apply(rules, self.n_motifs + first)
+        nodes.apply_all(self.rules)
         rows, roots = np.lexsort((nodes.ranks, nodes.roots)), np.flatnonzero(nodes.ranks == 0)
         corners = np.column_stack([occurrences["top"], occurrences["left"]]).astype(np.int64)
         leaves = self.spell(nodes.symbols[roots])

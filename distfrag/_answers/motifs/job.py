@@ -38,7 +38,7 @@ class MotifsMethod(ImageMethod[Model]):
         return fit_model(images, self.checked, output)
 
     def plan_pass(self, images: Images, model: Model | None = None) -> MemoryPlan:
-        plan = plan_finding(images, self.checked.max_size) if model is None else model.plan(images)
+        plan = plan_finding(images, self.checked.side()) if model is None else model.plan(images)
         plan_memory("finding overlaps", driver_bytes=DRIVER_BYTES, task_bytes=images.tiles().block_bytes)
         return plan
 

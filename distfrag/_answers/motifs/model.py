@@ -1,7 +1,7 @@
 """What a fit gives: the motifs and their grammar, as the search holds them and as users see them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -23,12 +23,12 @@ from distfrag._runtime.stores.models import DiskForm
 from distfrag._runtime.stores.store import Store
 
 NOTHING_RECURS = (
-    "nothing recurs often or exactly enough to be worth a motif; "
-    "motifs follow things that move, but not those that turn, change size or bend"
+    "nothing recurs often or exactly enough to be worth a motif; motifs follow copies of a thing, not things "
+    "that turn, change size or only resemble each other, as coins and cells do; for those try `segment`"
 )
 _SAME_SCALE = 4  # Images of another type are on the model's scale if their peak is within this factor.
 _STORED_SETTINGS = "max_size", "max_motifs", "max_rules", "sample", "distortion", "alpha", "seed"
-_STORED_UNITS = "origin", "unit", "noise", "variance", "mix"
+_STORED_UNITS = "origin", "unit", "noise", "variance", "mix", "ground", "shrink", "blur"
 _COPIES = 5  # Of a content in memory: the shape, its masks and slopes, and the search's planes.
 
 
@@ -76,7 +76,10 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model(ImageModel):
-    """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample."""
+    """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample.
+
+    If the units are coarse, so are the shapes, and `sharp` has each one's box in the images' own pixels.
+    """
 
     settings: Settings
     units: Units
@@ -86,6 +89,7 @@ class Model(ImageModel):
     counts: np.ndarray
     savings: np.ndarray
     grammar: Grammar
+    sharp: np.ndarray
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out of a pickle what is cached, which is several times as large."""
@@ -98,22 +102,30 @@ class Model(ImageModel):
             "dtype": self.dtype,
             "sample_pixels": self.sample_pixels,
         }
-        record = pack_shapes(self.shapes) | {"counts": self.counts, "savings": self.savings}
+        record = pack_shapes(self.shapes) | {
+            "counts": self.counts,
+            "savings": self.savings,
+            "sharp": self.sharp,
+        }
         return DiskForm({"model": facts}, records={"model": record | as_columns(self.grammar.rules, "rule_")})
 
     @classmethod
     def read(cls, store: Store) -> Self:
         facts, record = store.notes["model"], store["model"].read_record(0)
-        shapes = unpack_shapes(record)
+        shapes, units = (
+            unpack_shapes(record),
+            Units(**{**facts["units"], "mix": tuple(facts["units"]["mix"])}),
+        )
         return cls(
             Settings(**facts["settings"]),
-            Units(**{**facts["units"], "mix": tuple(facts["units"]["mix"])}),
+            units,
             facts["dtype"],
             facts["sample_pixels"],
             shapes,
             record["counts"],
             record["savings"],
-            Grammar(sizes_of(shapes), as_structured(record, RULE, "rule_")),
+            Grammar(units.shrink * sizes_of(shapes), as_structured(record, RULE, "rule_")),
+            record.get("sharp", np.empty(0, np.float32)),
         )
 
     def summary(self) -> Summary:
@@ -158,10 +170,22 @@ class Model(ImageModel):
         return Finder(self.shapes, self.units)
 
     @cached_property
+    def full_shapes(self) -> list[Shape]:
+        """The shapes in the images' own pixels."""
+        if not self.units.is_coarse:
+            return self.shapes
+        shapes = [shape.enlarged(self.units.shrink) for shape in self.shapes]
+        contents = np.split(self.sharp, np.cumsum([shape.content.size for shape in shapes], dtype=int))
+        return [
+            replace(shape, content=content.reshape(shape.content.shape))
+            for shape, content in zip(shapes, contents, strict=False)
+        ]
+
+    @cached_property
     def motifs(self) -> list[Motif]:
         motifs = []
         for shape, count, saving in zip(
-            self.shapes, self.counts.tolist(), self.savings.tolist(), strict=True
+            self.full_shapes, self.counts.tolist(), self.savings.tolist(), strict=True
         ):
             content = as_type(self.units.values(shape.content[:, *shape.box]), self.dtype)
             content = content if self.n_channels > 1 else content[..., 0]

@@ -14,7 +14,12 @@ class MotifsOptions(ImageReading):
     inputs: ImageInputs
     output: OutputDirectory
     _: KW_ONLY
-    max_size: Annotated[int, Option("The greatest height and width of a motif, in pixels.", "N")] = 64
+    max_size: Annotated[
+        int | None,
+        Option(
+            "The greatest height and width of a motif. By default 64 pixels, or more for large print.", "N"
+        ),
+    ] = None
     max_motifs: Annotated[
         int | None, Option("Keep only so many, those that save the most. By default, all that pay.", "N")
     ] = None

@@ -144,7 +144,7 @@ def find_overlaps(images: Images, model: Model, sheets: Sheets, counts: np.ndarr
     share = min(1.0, _MOST_LANDMARKS / counts.sum())
     if share < 1:
         _log.info("overlaps are sought with %.2g of the occurrences, so small ones may be missed", share)
-    areas = np.array([shape.support.sum() for shape in model.shapes])
+    areas = np.array([shape.support.sum() for shape in model.full_shapes])
     work = functools.partial(_landmarks, _Voters(areas, counts <= _RARE, min(int(share * 2**64), 2**64 - 1)))
     with on_threads() if images.in_memory else contextlib.nullcontext():
         marks = run_pass(sheets, work, _joined, title="listing landmarks", minor=True)

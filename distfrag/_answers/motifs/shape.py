@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -102,12 +102,17 @@ class Shape:
         """The checked pixels of the content, on the ground or else on NaN."""
         return np.where(self.checked, self.content, np.nan if self.ground is None else self.ground)
 
+    @property
+    def relief(self) -> np.ndarray:
+        """How far a figure stands out from its ground. It is NaN for other motifs."""
+        return self.on_ground - (np.nan if self.ground is None else self.ground)
+
     @cached_property
     def flaw(self) -> float:
         """The blurred difference, at any one pixel, that tells another figure from this one."""
         if self.ground is None:
             return math.inf
-        relief = softened(self.on_ground - self.ground)
+        relief = softened(self.relief)
         return _FLAW * float(relief.max()) + math.sqrt(self.scatter) / 2
 
     @cached_property
@@ -125,6 +130,14 @@ class Shape:
     def is_loose(self, noise: float) -> bool:
         """Say whether the members only resemble each other. The outlines of figures may be ragged."""
         return self.scatter > 2 * (noise**2 + (1 + 2.5 * self.is_figure) * TOLERANCE * self.contrast)
+
+    def enlarged(self, factor: int) -> "Shape":
+        """Return the support's box alone, with each pixel made a square."""
+        content, support = (
+            each[..., *self.box].repeat(factor, -2).repeat(factor, -1)
+            for each in (self.content, self.support)
+        )
+        return replace(self, content=content, support=support, checked=support)
 
     def moved(self, down: int, across: int) -> np.ndarray:
         """Return the content, moved by some phases."""

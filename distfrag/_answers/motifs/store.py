@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import save_store
 from distfrag._runtime.options import Location, Summary
-from distfrag._runtime.passes import add_each, run_pass
+from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import RECORD, StoredArray
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store
@@ -49,12 +50,27 @@ def require_findings(store: Store) -> Store:
 
 
 def stored_sheets(store: Store) -> Sheets:
-    array = require_findings(store)["occurrences"]
-    return Sheets(Sources(store).tiling(store.notes["tile_side"]), functools.partial(read_occurrences, array))
+    read = functools.partial(read_occurrences, require_findings(store)["occurrences"])
+    tiling = Sources(store).tiling(store.notes["tile_side"])
+    densest = store.notes.get("densest_block") or int(store["motif_count"].read().sum()) // tiling.n_blocks
+    return Sheets(tiling, read, densest)
 
 
 def read_overlaps(store: Store) -> np.ndarray:
     return as_structured(require_findings(store)["overlaps"].read_record(0), OVERLAP)
+
+
+class _Tally(NamedTuple):
+    """The occurrences of each motif, the pixels that have a label, and the most occurrences in a block."""
+
+    counts: np.ndarray
+    covered: int
+    densest: int
+
+    def joined(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.counts + other.counts, self.covered + other.covered, max(self.densest, other.densest)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +79,15 @@ class _BlockWriter:
     labels: MapArray
     occurrences: StoredArray
 
-    def __call__(self, block: Block) -> tuple[np.ndarray, int]:
-        """Return how many occurrences each motif has in a block, and how many pixels have a label."""
+    def __call__(self, block: Block) -> _Tally:
         if not (self.labels.has_block(block.index) and self.occurrences.has_chunk(block.index)):
             found, labels = zip(*map(self.finder.find, block.data), strict=True)
             self.labels.write_block(block.index, block.data, labels)
             covered = sum(np.count_nonzero(each >= 0) for each in labels)
             self.occurrences.write_record(block.index, {**as_columns(join(found)), "covered": covered})
         record = self.occurrences.read_record(block.index)
-        return np.bincount(record["motif"], minlength=len(self.finder.sizes)), int(record["covered"])
+        counts = np.bincount(record["motif"], minlength=len(self.finder.sizes))
+        return _Tally(counts, int(record["covered"]), len(record["motif"]))
 
 
 def write_findings(output: Output, model: Model, images: Images) -> Summary:
@@ -79,7 +95,10 @@ def write_findings(output: Output, model: Model, images: Images) -> Summary:
     labels = declare_maps(output, images, "labels", np.int32)
     occurrences = output.declare("occurrences", (images.tiling.n_blocks,), RECORD, ("tile",))
     writer, tiles = _BlockWriter(model.finder, labels, occurrences), images.tiles(model.finder.halo)
-    counts, covered = run_pass(tiles, writer, add_each, title="finding motifs", plan=model.plan(images))
+    counts, covered, densest = run_pass(
+        tiles, writer, _Tally.joined, title="finding motifs", plan=model.plan(images)
+    )
+    output.note(densest_block=densest)
     output.put("motif_count", counts, ["motif"])
     overlaps = find_overlaps(images, model, stored_sheets(output), counts)
     output.declare("overlaps", (1,), RECORD, ("record",)).write_record(0, as_columns(overlaps))

@@ -1,15 +1,17 @@
 """The occurrences of a whole collection, parsed into trees, as a table.
 
 Parsing goes by *sheets*: the small images of one block, or up to 8 by 8 tiles of a large one. No tree
-crosses from one sheet to another, so that a task's memory is bounded however large an image is.
+crosses from one sheet to another. A sheet has fewer tiles where occurrences are dense, so that a task's
+memory is bounded however large an image is.
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from distfrag._answers.motifs.finding import join
+from distfrag._answers.motifs.finding import in_order
 from distfrag._answers.motifs.grammar import Grammar
 from distfrag._data.images.sources import image_origins
 from distfrag._data.images.tiling import Tiling
@@ -18,17 +20,21 @@ from distfrag._runtime.sources import Mapped
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import Columns
 
-_SHEET_TILES = 8
+_MOST_TILES, _SHEET_ROWS = 8, 50_000
 _TREES_PER_SHEET = 10**8
 
 
 class Sheets(Source):
-    """The occurrences of each sheet, by image, row and column. ``read_block(index)`` gives a block's."""
+    """The occurrences of each sheet, by image, row and column. ``read_block(index)`` gives a block's.
 
-    def __init__(self, tiling: Tiling, read_block: Callable[[int], np.ndarray]) -> None:
+    `densest` is the most occurrences that a block has.
+    """
+
+    def __init__(self, tiling: Tiling, read_block: Callable[[int], np.ndarray], densest: int) -> None:
+        self._side = min(max(math.isqrt(_SHEET_ROWS // max(densest, 1)), 1), _MOST_TILES)
         self._tiling, self._read_block = tiling, read_block
         self._tiles = -(-tiling.shapes_of(tiling.group_starts[:-1]) // tiling.side)
-        self._starts = np.concatenate([[0], np.cumsum((-(-self._tiles // _SHEET_TILES)).prod(axis=1))])
+        self._starts = np.concatenate([[0], np.cumsum((-(-self._tiles // self._side)).prod(axis=1))])
         super().__init__(self._starts[-1], 1)
 
     def _locate(self, index: int) -> tuple[int, int]:
@@ -41,15 +47,14 @@ class Sheets(Source):
     def read(self, index: int) -> np.ndarray:
         group, number = self._locate(index)
         down, across = self._tiles[group].tolist()
-        top, left = (_SHEET_TILES * each for each in divmod(number, -(-across // _SHEET_TILES)))
-        found = join(
+        top, left = (self._side * each for each in divmod(number, -(-across // self._side)))
+        return in_order(
             [
                 self._read_block(int(self._tiling.group_blocks[group]) + row * across + column)
-                for row in range(top, min(top + _SHEET_TILES, down))
-                for column in range(left, min(left + _SHEET_TILES, across))
+                for row in range(top, min(top + self._side, down))
+                for column in range(left, min(left + self._side, across))
             ]
         )
-        return found[np.lexsort((found["motif"], found["left"], found["top"], found["image"]))]
 
 
 def origin_columns(origins: Store | None, images: np.ndarray, prefix: str = "") -> Columns:

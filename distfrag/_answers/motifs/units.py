@@ -3,16 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
+
+from distfrag._runtime.errors import InputError
 
 SPAN = 512  # Of the sample's values, in these units.
 LEAST_NOISE = 1.5
+_GIVE = 0.25
+_LARGEST_VALUE = 1e145
 
 
 @dataclass(frozen=True)
 class Units:
     """A value is ``origin + unit * x``. The other figures are in terms of x.
 
-    `mix` weighs the channels into the one plane on which anchors are found.
+    `mix` weighs the channels into the one plane on which anchors are found, and `ground` is the usual
+    flat ground in that plane, if there is one. Ragged figures are compared at a coarser scale: after
+    a Gaussian `blur`, each square of `shrink` pixels a side becomes one. `noise` is of that scale.
     """
 
     origin: float
@@ -20,21 +27,51 @@ class Units:
     noise: float
     variance: float
     mix: tuple[float, ...]
+    ground: float | None = None
+    shrink: int = 1
+    blur: float = 0
 
     @property
-    def weights(self) -> np.ndarray:
-        return np.array(self.mix, np.float32)
+    def is_coarse(self) -> bool:
+        return self.shrink > 1 or self.blur > 0
+
+    @property
+    def give(self) -> float:
+        """The share by which a figure's relief may vary. After a blur, a thicker stroke is a stronger one."""
+        return _GIVE * self.is_coarse
+
+    def mixed(self, planes: np.ndarray) -> np.ndarray:
+        """Turn (..., channel, y, x) into (..., y, x)."""
+        channels = np.moveaxis(planes, -3, 0)
+        if self.mix == (1,):
+            return np.asarray(channels[0])
+        return np.asarray(
+            sum(np.float32(weight) * each for weight, each in zip(self.mix, channels, strict=True))
+        )
 
     def planes(self, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
-        """Turn an image (y, x, channel) into float32 (channel, y, x), with NaN for no data."""
+        """Turn (image, y, x, channel) into float32 (image, channel, y, x), with NaN for no data."""
         exact = np.float32 if pixels.dtype.itemsize <= 2 else np.float64
-        planes = np.subtract(np.moveaxis(pixels, 2, 0), exact(self.origin), dtype=exact, order="C")
+        planes = np.subtract(np.moveaxis(pixels, 3, 1), exact(self.origin), dtype=exact, order="C")
         planes *= exact(1 / self.unit)
         if pixels.dtype.itemsize > 1:
             np.clip(planes, -1e6, 1e6, out=planes)  # So that squares stay finite.
         planes = planes.astype(np.float32, copy=False)
         if valid is not None:
-            planes[:, ~valid] = np.nan
+            np.copyto(planes, np.nan, where=~valid[:, None])
+        return planes
+
+    def coarsened(self, planes: np.ndarray, top: int = 0, left: int = 0) -> np.ndarray:
+        """Blur and shrink planes whose corner is this pixel of their image, on that image's grid."""
+        step = self.shrink
+        for axis, start in ((2, top), (3, left)) if self.is_coarse else ():
+            spare = [(0, 0)] * 4
+            spare[axis] = start % step, -(start + planes.shape[axis]) % step
+            planes = np.pad(planes, spare, "edge")
+            planes = ndimage.gaussian_filter1d(planes, self.blur, axis, mode="nearest", truncate=3)
+            planes = (
+                np.asarray(sum(planes[*[slice(None)] * axis, first::step] for first in range(step))) / step
+            )
         return planes
 
     def values(self, planes: np.ndarray) -> np.ndarray:
@@ -58,6 +95,10 @@ def measure_units(squares: np.ndarray) -> Units:
     low, high = np.quantile(values, [1e-4, 1 - 1e-4])
     if low == high:
         low, high = values.min(), values.max()
+    if max(-low, high) > _LARGEST_VALUE:
+        raise InputError(
+            f"the values reach {max(-low, high):.3g}, whose square no float holds; scale them down"
+        )
     unit = (high - low) / SPAN or 1.0
     values = (values - (low + high) / 2) / unit
     # The lower quartile of a difference that is blind to slopes: detail raises it less than the median.

@@ -28,14 +28,16 @@ def _binomial(values: np.ndarray, first: int, second: int, middle: int, fourth: 
 
 @lean_kernel
 def blur(source: np.ndarray, gap: int, line: np.ndarray, target: np.ndarray, lost: np.ndarray) -> None:
-    """Filter (y, x) by 1 4 6 4 1 with taps `gap` apart, both ways, and keep what is `lost`. Edges repeat.
+    """Filter (image, y, x) by 1 4 6 4 1 with taps `gap` apart, both ways, and keep what is `lost`.
 
-    Rows are whole vectors long, and `line` holds a row and a vector more at each end.
+    Edges repeat. Rows are whole vectors long, and `line` holds a row and a vector more at each end.
     """
-    height, width = source.shape
-    for y in range(height):
-        far_above, above = max(y - 2 * gap, 0) * width, max(y - gap, 0) * width
-        below, far_below = min(y + gap, height - 1) * width, min(y + 2 * gap, height - 1) * width
+    n_images, height, width = source.shape
+    for y in range(n_images * height):
+        top = y - y % height
+        bottom = top + height - 1
+        far_above, above = max(y - 2 * gap, top) * width, max(y - gap, top) * width
+        below, far_below = min(y + gap, bottom) * width, min(y + 2 * gap, bottom) * width
         for x in range(0, width, LANES):
             blurred = _binomial(source, far_above + x, above + x, y * width + x, below + x, far_below + x)
             store(line, LANES + x, blurred)
@@ -60,17 +62,19 @@ def _vertex(before: float, middle: float, after: float) -> float:
 def find_extrema(
     response: np.ndarray, valid: np.ndarray, darkest: float, brightest: float, found: np.ndarray
 ) -> int:
-    """List the valid extrema of (y, x) that reach `darkest` or `brightest`, and return their count.
+    """List the valid extrema of (image, y, x) that reach `darkest` or `brightest`, and count them.
 
-    Each row of `found` gets y, x (between pixels) and the response. Of equal neighbours the first counts.
-    A vector at each end of a row is left out.
+    Each row of `found` gets the image, y, x (between pixels) and the response. Of equal neighbours the
+    first counts. A vector at each end of a row is left out.
     """
-    height, width = response.shape
+    n_images, height, width = response.shape
     count = 0
     high, low = splat(np.float32(brightest), LANES), splat(np.float32(darkest), LANES)
-    for y in range(1, height - 1):
+    for row in range(n_images * (height - 2)):
+        image, y = row // (height - 2), 1 + row % (height - 2)
+        plane = response[image]
         for start in range(LANES, width - LANES, LANES):
-            at = y * width + start
+            at = (image * height + y) * width + start
             here = load(response, at, LANES)
             peaks, pits = at_most(high, here), at_most(here, low)
             if not peaks | pits:
@@ -87,21 +91,27 @@ def find_extrema(
             while lanes and count < len(found):
                 x = start + lowest_bit(lanes)
                 lanes &= lanes - np.uint64(1)
-                if valid[y, x]:
-                    found[count, 0] = y + _vertex(response[y - 1, x], response[y, x], response[y + 1, x])
-                    found[count, 1] = x + _vertex(response[y, x - 1], response[y, x], response[y, x + 1])
-                    found[count, 2] = response[y, x]
+                if valid[image, y, x]:
+                    found[count, 0], found[count, 3] = image, plane[y, x]
+                    found[count, 1] = y + _vertex(plane[y - 1, x], plane[y, x], plane[y + 1, x])
+                    found[count, 2] = x + _vertex(plane[y, x - 1], plane[y, x], plane[y, x + 1])
                     count += 1
     return count
 
 
 @lean_kernel
 def describe(
-    plane: np.ndarray, ys: np.ndarray, xs: np.ndarray, spacing: float, descriptors: np.ndarray
+    planes: np.ndarray,
+    images: np.ndarray,
+    ys: np.ndarray,
+    xs: np.ndarray,
+    spacing: float,
+    descriptors: np.ndarray,
 ) -> None:
-    """Sample (y, x) on a grid round each point, bilinearly, and round to whole numbers."""
-    height, width = plane.shape
+    """Sample (image, y, x) on a grid round each point, bilinearly, and round to whole numbers."""
+    _, height, width = planes.shape
     for i in range(len(ys)):
+        plane = planes[images[i]]
         top, left = ys[i] - spacing * (GRID - 1) / 2, xs[i] - spacing * (GRID - 1) / 2
         row, column = int(np.floor(top)), int(np.floor(left))
         down, across = np.float32(top - row), np.float32(left - column)

@@ -39,7 +39,7 @@ def cut(atlas: Atlas, spots: np.ndarray, windows: np.ndarray) -> None:
 @inline
 def _difference(
     atlas: Atlas, seed: np.record, other: np.record, down: int, across: int, radius: int
-) -> float | np.float32:
+) -> float:
     """Return the mean squared difference of two windows, or infinity if they share too few pixels."""
     height, width = atlas.heights[seed.piece], atlas.widths[seed.piece]
     other_height, other_width = atlas.heights[other.piece], atlas.widths[other.piece]
@@ -56,7 +56,7 @@ def _difference(
                 gap = atlas.values[np.uint64(here + column)] - atlas.values[np.uint64(there + column)]
                 if gap == gap:
                     total, count = total + gap * gap, count + 1
-    return total / count if count >= 12 * radius * atlas.n_channels else np.inf
+    return float(total / count) if count >= 12 * radius * atlas.n_channels else np.inf
 
 
 @lean_kernel

@@ -18,6 +18,7 @@ _FARTHEST_PHASE = 0.75  # In pixels.
 _PHASE_RIDGE = 8  # In scatters. It keeps noise from moving a motif that has few slopes.
 _LEAST_GAIN = 0.1  # Of the error, for phases to be believed.
 _CAUTION = 8
+STRICTNESS = 4  # What the errors of a ragged figure count for in its score.
 _DOUBTFUL = 1.4  # In limits.
 _LEAST_FREE, _LEAST_FREE_OF_FIGURE = 0.1, 0.35  # Of its detail.
 _SAMPLED_VECTORS = 56  # Of a large motif, about, while it moves.
@@ -38,6 +39,7 @@ LAYOUT = np.dtype(
         ("distortion", np.float32),
         ("limit", np.float32),  # On the mean squared error of a whole occurrence.
         ("is_figure", np.bool_),  # It lies on a flat ground.
+        ("give", np.float32),  # The share by which it may be stronger or fainter, as ink is.
         ("rate", np.float32),  # Nats that a whole occurrence saves.
         ("price", np.float32),  # Nats that its place costs.
     ],
@@ -46,10 +48,13 @@ LAYOUT = np.dtype(
 PLACE = np.dtype(
     [
         ("motif", np.int32),
+        ("image", np.int32),
         ("top", np.int32),
         ("left", np.int32),
         ("down", np.int32),  # In phases.
         ("across", np.int32),
+        ("misfit", np.float32),  # A figure's error, as a share of the energy of the pixels.
+        ("boldness", np.float32),  # The share of its relief that is added to it.
         ("score", np.float32),
         ("error", np.float32),
         ("visible", np.float32),
@@ -67,7 +72,10 @@ class Bank(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """Pixels (channel, y, x) and 1 where they are valid. Each row starts and ends with an invalid vector."""
+    """Pixels (image, channel, y, x), and 1 where they are valid (image, y, x).
+
+    Each row starts and ends with an invalid vector. The helpers below take one image, without that axis.
+    """
 
     pixels: np.ndarray
     valid: np.ndarray
@@ -136,17 +144,18 @@ def _cut_error(
 
 
 @inline
-def _errors(
-    picture: Picture, planes: np.ndarray, layout: np.record, place: np.record, here: int, there: int
-) -> Any:
+def _errors(picture: Picture, bank: Bank, layout: np.record, place: np.record, here: int, there: int) -> Any:
     """Return a vector of squared errors, as means over the channels."""
     channels, height, width = picture.pixels.shape
-    size, errors = layout.height * layout.width, _all(0)
+    planes, size, errors = bank.planes, layout.height * layout.width, _all(0)
     for channel in range(channels):
         at = there + (CONTENT + 3 * channel) * size
         down, across = load(planes, at + size, LANES), load(planes, at + 2 * size, LANES)
         moved = down * _all(place.down / PHASES) + across * _all(place.across / PHASES)
-        gap = load(picture.pixels, here + channel * height * width, LANES) - load(planes, at, LANES) + moved
+        content = load(planes, at, LANES)
+        if layout.give:
+            content = content + (content - _all(bank.grounds[place.motif, channel])) * _all(place.boldness)
+        gap = load(picture.pixels, here + channel * height * width, LANES) - content + moved
         errors = errors + gap * gap
     return errors * _all(1 / channels)
 
@@ -158,19 +167,19 @@ def _phase(shift: float) -> int:
 
 @inline
 def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, variance: float) -> float:
-    """Fit a place's phases by least squares, and return the energy that it explains less its errors.
+    """Fit a place's phases and boldness, and return the energy that it explains less its errors.
 
     That is minus infinity if the pixels that agree are few, or far past the limit.
     """
     channels, height, width = picture.pixels.shape
     planes, size, share = bank.planes, layout.height * layout.width, _all(1 / channels)
-    energy = misfit = seen = agreeing = error = _all(0)
+    energy = misfit = seen = agreeing = error = overlap = _all(0)
     down_pull = across_pull = down_squares = across_squares = products = _all(0)
     for column in _columns(layout, place.left, width):
         for row in range(max(0, -place.top), min(layout.height, height - place.top)):
             here = (place.top + row) * width + place.left + column + LANES
             there = layout.start + row * layout.width + column
-            errors = reliefs = gap_down = gap_across = downs = acrosses = both = _all(0)
+            errors = reliefs = gap_relief = gap_down = gap_across = downs = acrosses = both = _all(0)
             for channel in range(channels):
                 at = there + (CONTENT + 3 * channel) * size
                 down, across = load(planes, at + size, LANES), load(planes, at + 2 * size, LANES)
@@ -178,12 +187,14 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
                 gap = load(planes, at, LANES) - values
                 relief = values - _all(bank.grounds[place.motif, channel])
                 errors, reliefs = errors + gap * gap, reliefs + relief * relief
+                gap_relief = gap_relief + gap * relief
                 gap_down, gap_across = gap_down + gap * down, gap_across + gap * across
                 downs, acrosses, both = downs + down * down, acrosses + across * across, both + down * across
             weights = load(planes, there, LANES) * load(picture.valid, here, LANES)
             unshifted = (errors - (downs + acrosses) * _all(0.5)) * share
             agrees = weights * _positive(load(planes, there + PIXEL_LIMIT * size, LANES) - unshifted)
             energy, misfit = energy + weights * reliefs, misfit + weights * errors
+            overlap = overlap + weights * gap_relief
             seen, agreeing, error = seen + weights, agreeing + agrees, error + agrees * errors
             down_pull, across_pull = down_pull + agrees * gap_down, across_pull + agrees * gap_across
             down_squares, across_squares = down_squares + agrees * downs, across_squares + agrees * acrosses
@@ -200,22 +211,30 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
     left = lane_sum(error) / channels
     if gain < _LEAST_GAIN * left:
         place.down, place.across, gain = 0, 0, 0.0
-    if count <= _LEAST_IN_SIGHT * lane_sum(seen) or left - gain > _DOUBTFUL * layout.limit * count:
+    eased = 0.0
+    if layout.give:  # The motif's own relief is that of the pixels plus the gap.
+        pull = -lane_sum(overlap + misfit)
+        own = lane_sum(energy + overlap + overlap + misfit) + layout.scatter
+        place.boldness = min(max(pull / own, -layout.give), layout.give)
+        eased = place.boldness * (2 * pull - place.boldness * own) / channels
+    if count <= _LEAST_IN_SIGHT * lane_sum(seen) or left - gain - eased > _DOUBTFUL * layout.limit * count:
         return -np.inf
     if not layout.is_figure:
         return variance * count - 2 * (left - gain)
+    whole, relief_energy = lane_sum(misfit) / channels - gain - eased, lane_sum(energy) / channels
+    place.misfit = whole / (relief_energy + 1)
+    if layout.give:
+        return relief_energy - STRICTNESS * whole
     # Unusual errors count for more, or a large figure would take the place of two small ones like it.
-    whole = lane_sum(misfit) / channels - gain
-    return (
-        lane_sum(energy) / channels - 2 * whole - _CAUTION * max(whole - layout.scatter * lane_sum(seen), 0)
-    )
+    return relief_energy - 2 * whole - _CAUTION * max(whole - layout.scatter * lane_sum(seen), 0)
 
 
 @lean_kernel
-def settle(picture: Picture, bank: Bank, places: np.ndarray, variance: float) -> None:
+def settle(stack: Picture, bank: Bank, places: np.ndarray, variance: float) -> None:
     """Move each place downhill in its error, and score it. A hopeless one scores minus infinity."""
     for i in range(len(places)):
         place = places[i]
+        picture = Picture(stack.pixels[place.image], stack.valid[place.image])
         layout, place.score = bank.layouts[place.motif], -np.inf
         best, way, failures = np.inf, 0, 0
         y, x = np.int64(place.top), np.int64(place.left)
@@ -249,9 +268,9 @@ def _free_detail(free: np.ndarray, planes: np.ndarray, layout: np.record, place:
 
 
 @inline
-def _compare(picture: Picture, planes: np.ndarray, layout: np.record, place: np.record, study: Study) -> None:
+def _compare(picture: Picture, bank: Bank, layout: np.record, place: np.record, study: Study) -> None:
     """Fill the study's errors and agreement."""
-    height, width = picture.valid.shape
+    planes, (height, width) = bank.planes, picture.valid.shape
     size, stride = layout.height * layout.width, layout.width + 2 * LANES
     for at in range(0, (layout.height + 2) * stride, LANES):
         store(study.agreement, at, _all(0))
@@ -260,7 +279,7 @@ def _compare(picture: Picture, planes: np.ndarray, layout: np.record, place: np.
         for row in range(max(0, -place.top), min(layout.height, height - place.top)):
             here = (place.top + row) * width + place.left + column + LANES
             there, at = layout.start + row * layout.width + column, (row + 1) * stride + column + LANES
-            errors = _errors(picture, planes, layout, place, here, there)
+            errors = _errors(picture, bank, layout, place, here, there)
             agrees = _positive(load(planes, there + PIXEL_LIMIT * size, LANES) - errors)
             weights = load(planes, there, LANES) * load(picture.valid, here, LANES)
             store(study.errors, at, errors)
@@ -345,16 +364,19 @@ def _paint(
 
 
 @lean_kernel
-def claim(picture: Picture, bank: Bank, places: np.ndarray, board: Board, study: Study) -> None:
+def claim(stack: Picture, bank: Bank, places: np.ndarray, boards: Board, study: Study) -> None:
     """Take the places in order. Those that hold are painted on the board, and get a `visible` above zero."""
     planes, count = bank.planes, 0
     for i in range(len(places)):
         place = places[i]
-        layout = bank.layouts[place.motif]
+        layout, image = bank.layouts[place.motif], place.image
+        picture = Picture(stack.pixels[image], stack.valid[image])
+        board = Board(boards.free[image], boards.owners[image], boards.errors[image])
         share = _free_detail(board.free, planes, layout, place)
         least = _LEAST_FREE_OF_FIGURE if layout.is_figure else _LEAST_FREE
-        if share > 0.75 or (share > least and layout.rate * share * share > layout.price):
-            _compare(picture, planes, layout, place, study)
+        # Ragged figures resemble each other in part, so they may hardly overlap.
+        if share > 0.75 or (not layout.give and share > least and layout.rate * share * share > layout.price):
+            _compare(picture, bank, layout, place, study)
             if _judge(board.free, planes, layout, place, study):
                 _paint(board, planes, layout, place, study, count + 1)
                 count += place.visible > 0

@@ -1,41 +1,21 @@
 """The driver's decisions in a round: which candidates to keep, trim, merge and drop."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
+from distfrag._answers.motifs.learning.candidate import Candidate
+from distfrag._answers.motifs.learning.doubles import without_doubles
 from distfrag._answers.motifs.learning.sample import Sample
 from distfrag._answers.motifs.learning.support import EIGHT, LEAST_AREA, part_on
-from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors, least_responses
-from distfrag._answers.motifs.searching.keys import Keys, choose_keys
-from distfrag._answers.motifs.searching.searcher import APART, Searcher
-from distfrag._answers.motifs.shape import TOLERANCE, Box, Shape, overlap_at, softened
+from distfrag._answers.motifs.searching.keys import choose_keys
+from distfrag._answers.motifs.shape import Box, overlap_at
 from distfrag._answers.motifs.units import Units
 
 _TAKEN_SHARE = 0.6
 _CONSULTED = 24
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A shape, the corners of its canvas in the sample, and how many whole occurrences they add up to."""
-
-    shape: Shape
-    spots: np.ndarray
-    amount: float
-    refits: int
-    keys: Keys
-
-    @cached_property
-    def saving(self) -> float:
-        """Nats. One occurrence pays for the content, each for its place, and the outline a nat a step."""
-        support = np.pad(self.shape.support, 1)
-        outline = np.diff(support, axis=0).sum() + np.diff(support, axis=1).sum()
-        return float((self.amount - 1) * self.shape.rate - len(self.spots) * self.shape.price - outline)
+_MOST_RAGGED = 1.3  # Times the usual.
 
 
 class _Cover:
@@ -78,60 +58,36 @@ def _trimmed(candidate: Candidate, cover: _Cover, units: Units) -> Candidate | N
     return replace(candidate, shape=shape, keys=choose_keys(shape, units))
 
 
-def _is_reproduced(shape: Shape, searcher: Searcher, allowed: np.ndarray) -> bool:
-    """Say whether other motifs, found in this one's content, show it within the limit on the error."""
-    # On its ground, a figure is no part of a larger one. Elsewhere, what lies round a motif is unknown.
-    pixels = shape.on_ground
-    anchors = find_anchors(as_picture(shape.content), searcher.units.weights, least_responses(searcher.units))
-    found = searcher.find_at(as_picture(pixels), anchors, pixels.shape[2], allowed)
-    # The edge between a thing and whatever lies round it is the thing's own.
-    is_shown = found.owners >= 0 if shape.is_figure else ndimage.binary_dilation(found.owners >= 0, EIGHT)
-    if shape.detail[is_shown].sum() < 0.8:
-        return False
-    if not shape.is_figure:
-        error = np.square(searcher.drawn(found, pixels) - pixels)[:, shape.checked].mean()
-        return bool(error <= TOLERANCE / 3 * shape.contrast + 0.7 * shape.scatter)
-    gaps = softened(searcher.drawn(found, np.full_like(pixels, shape.ground)) - pixels)
-    error = np.square(gaps[shape.checked]).mean()
-    is_like = gaps.max() <= shape.flaw and error <= TOLERANCE / 2 * shape.contrast + shape.scatter / 4
-    return bool(is_like and found.places["detail"].min() >= APART)
+def _equally_ragged(candidates: list[Candidate]) -> list[Candidate]:
+    """Give each figure about the usual scatter for its contrast, as all the print is equally ragged.
 
-
-def _standing(candidate: Candidate) -> tuple[float, float]:
-    """Return a key by which the first of two motifs that reproduce each other is the one to drop.
-
-    Among motifs on no ground that is the rarer or the larger: a thing joined with one of its backgrounds.
+    By its own scatter, one grown from close twins would find only those, and a mixed one anything.
     """
-    if candidate.shape.is_figure:
-        return 0, candidate.saving
-    return len(candidate.spots), -int(candidate.shape.support.sum())
+    figures = [each for each in candidates if each.shape.is_figure]
+    shares = [each.shape.scatter / each.shape.contrast for each in figures]
+    usual = float(np.median(np.repeat(shares, [len(each.spots) for each in figures]))) if figures else 0
+    evened = [
+        replace(
+            each,
+            shape=replace(
+                each.shape, scatter=min(max(share, usual), _MOST_RAGGED * usual) * each.shape.contrast
+            ),
+        )
+        for each, share in zip(figures, shares, strict=True)
+    ]
+    return evened + [each for each in candidates if not each.shape.is_figure]
 
 
-def decide(candidates: list[Candidate], sample: Sample) -> tuple[list[Candidate], Counter[str]]:
-    """Return the motifs to keep, and how many candidates met each fate."""
-    log: Counter[str] = Counter()
+def decide(candidates: list[Candidate], sample: Sample) -> list[Candidate]:
+    """Return the motifs to keep."""
     cover, kept = _Cover(sample), []
+    is_all_figures = all(each.shape.is_figure for each in candidates)  # Which are never trimmed.
     for candidate in sorted(candidates, key=lambda each: -each.saving):
-        if candidate.saving <= 0:
-            log["unpaid"] += 1
-        elif candidate.shape.is_loose(sample.units.noise):
-            log["loose"] += 1
-        elif (rest := _trimmed(candidate, cover, sample.units)) is None or rest.saving <= 0:
-            log["covered"] += 1
-        elif not len(rest.keys.anchors):
-            log["unanchored"] += 1
-        else:
-            cover.add(rest)
+        if candidate.saving <= 0 or candidate.shape.is_loose(sample.units.noise):
+            continue
+        rest = _trimmed(candidate, cover, sample.units)
+        if rest is not None and rest.saving > 0 and len(rest.keys.anchors):
             kept.append(rest)
-    shapes, alive = [each.shape for each in kept], np.ones(len(kept), bool)
-    searcher = Searcher(shapes, sample.units, [each.keys for each in kept])
-    # A seed is grown from a few chosen members, so it ousts no motif until it has been searched for.
-    is_tried = np.array([each.refits > 0 for each in kept], bool)
-    for index in sorted(range(len(kept)), key=lambda index: _standing(kept[index])):
-        alive[index] = False
-        rivals = alive & is_tried if is_tried[index] else alive
-        alive[index] = not _is_reproduced(shapes[index], searcher, rivals)
-    log["merged"] = int((~alive).sum())
-    kept = [each for each, is_alive in zip(kept, alive, strict=True) if is_alive]
-    log["new"] = sum(not each.refits for each in kept)
-    return kept, log
+            if not is_all_figures:
+                cover.add(rest)
+    return without_doubles(_equally_ragged(kept) if sample.units.is_coarse else kept, sample.units)

@@ -18,13 +18,14 @@ from distfrag._answers.motifs.learning.support import (
     with_ground,
     within,
 )
+from distfrag._answers.motifs.searching.anchors import LEAST_BLOT
 from distfrag._answers.motifs.searching.keys import Keys, choose_keys
 from distfrag._answers.motifs.shape import MARGIN, Shape, box_of, slopes, softened
 from distfrag._answers.motifs.units import LEAST_NOISE, Units
 
 _AGREEING_SHARE = 0.7
 _FIGURE_SLACK, _TWIN_SLACK = 0.33, 0.45  # Of a figure's contrast: from the median, and from another member.
-_MEASURED_MEMBERS = 6
+_MEASURED_MEMBERS = 16
 _MANY_MEMBERS = 16
 
 
@@ -77,6 +78,16 @@ def _in_phase(windows: np.ndarray, content: np.ndarray, core: np.ndarray) -> np.
     shifts = np.einsum("ab,bp,mp->ma", np.linalg.inv(moments).astype(np.float32), basis, gaps)
     shifts = np.clip(shifts, -0.6, 0.6)[:, :, None, None, None]
     return np.asarray(windows - shifts[:, 0] * both[0] - shifts[:, 1] * both[1])
+
+
+def _evened(windows: np.ndarray, content: np.ndarray, members: Members, give: float) -> np.ndarray:
+    """Bring each member of a figure to the content's boldness."""
+    if members.ground is None or not give:
+        return windows
+    relief, reliefs = (content - members.ground)[:, members.core], windows - members.ground
+    own = reliefs[:, :, members.core]
+    boldness = np.nansum(own * relief, axis=(1, 2)) / (((own == own) * relief**2).sum(axis=(1, 2)) + 1)
+    return np.asarray(members.ground + reliefs / boldness.clip(1 - give, 1 + give)[:, None, None, None])
 
 
 def _member_errors(errors: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -167,8 +178,13 @@ class Grower:
             support = self._limited(solid_part(agreed, members.core), members.core)
             return support, support
         relief = relief_of(content, members.ground)
-        support = self._limited(figure_part(relief, agreed, members.focus, self.units.noise), members.core)
-        return support, with_ground(support, relief, agreed)
+        errors = None if members.is_seed else np.nan_to_num(np.square(members.windows - content).mean(axis=1))
+        support = self._limited(
+            figure_part(relief, agreed, errors, members.focus, self.units.noise),
+            members.core,
+        )
+        # Crisp figures may be a pixel apart. Ragged ones need more ground, to tell an "l" from an "h".
+        return support, with_ground(support, relief, agreed, 1 + self.units.is_coarse)
 
     def _limited(self, support: np.ndarray, core: np.ndarray) -> np.ndarray:
         return part_on(within(support, 1 + 3.0 * core, self.max_size), core, EIGHT)
@@ -195,11 +211,13 @@ class Grower:
         if core.sum() < LEAST_AREA:
             return None
         content = _filled(_median(unshifted, counts))
-        members = members._replace(windows=_in_phase(unshifted, content, core), core=core)
+        members = members._replace(core=core)
+        windows = _evened(_in_phase(unshifted, content, core), content, members, self.units.give)
+        members = members._replace(windows=windows)
         agrees = self._agreement(members, content, counts)
         least = np.maximum(_AGREEING_SHARE * counts, min(max(2, len(unshifted) // 5), 4))
         support, checked = self._outline(members, content, agrees.sum(axis=0) >= least)
-        if support.sum() < LEAST_AREA:
+        if checked.sum() < LEAST_AREA or support.sum() < LEAST_BLOT:
             return None
         box = box_of(support, MARGIN)
         rough = Shape(content[:, *box], support[box].copy(), checked[box].copy(), 0, members.ground, 0, 0)
@@ -218,11 +236,6 @@ class Grower:
         errors = _member_errors(np.square(residuals).mean(axis=1), shape.checked)
         better = np.argsort(errors, kind="stable")[: max(2, (2 * np.isfinite(errors).sum() + 2) // 3)]
         better = better[:: -(-len(better) // _MEASURED_MEMBERS)]
-        left = self._mixed(residuals[better])
-        rate = _rate(self._mixed(unshifted[better]) + 0 * left, left, int(shape.checked.sum()))
+        left = self.units.mixed(residuals[better])
+        rate = _rate(self.units.mixed(unshifted[better]) + 0 * left, left, int(shape.checked.sum()))
         return replace(shape, content=content, scatter=_typical(errors) + LEAST_NOISE**2, rate=rate)
-
-    def _mixed(self, windows: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            sum(weight * windows[:, channel] for channel, weight in enumerate(self.units.weights))
-        )

@@ -6,6 +6,7 @@ from distfrag._answers.motifs.grammar import MOST_SYMBOLS, OFFSETS, RULE, Gramma
 
 _LEAST_COUNT = 3
 _LEVEL_SHARE = 0.6  # A level's rules are used at least this often, against its best.
+OCCURRENCES_AT_ONCE, BYTES_PER_OCCURRENCE = 80_000, 900
 _RULE_NATS = 20
 _BOUND_SHARE = 0.5  # Of the rarer symbol's occurrences, for two that do not touch.
 
@@ -57,11 +58,19 @@ def _level(nodes: Nodes, close_only: bool, n_pixels: int, most: int) -> np.ndarr
 
 
 def learn_grammar(occurrences: np.ndarray, sizes: np.ndarray, n_pixels: int, max_rules: int) -> Grammar:
-    """Join things that touch, as letters do in a word, and then things that are seldom seen apart."""
-    nodes, rules, level = Nodes(occurrences, sizes), np.empty(0, RULE), 0
+    """Join things that touch, as letters do in a word, and then things that are seldom seen apart.
+
+    Of very many occurrences, a first part gives the rules, and all count for their uses.
+    """
+    first, *others = np.array_split(occurrences, 1 + len(occurrences) // OCCURRENCES_AT_ONCE)
+    nodes, rules, level = Nodes(first, sizes), np.empty(0, RULE), 0
+    n_pixels //= 1 + len(others)
     max_rules = min(max_rules, MOST_SYMBOLS - len(sizes))
     for close_only in (True, False):
         while len(new := _level(nodes, close_only, n_pixels, max_rules - len(rules))):
             new["level"], new["count"] = level, nodes.apply(new, len(sizes) + len(rules))
             rules, level = np.concatenate([rules, new]), level + 1
+    del nodes
+    for part in others:
+        rules["count"] += Nodes(part, sizes).apply_all(rules)
     return Grammar(sizes, rules)

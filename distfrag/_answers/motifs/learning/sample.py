@@ -2,21 +2,26 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
 from distfrag._answers.motifs.kernels.members import Atlas, cut
+from distfrag._answers.motifs.learning.ground import find_grounds, usual_ground, with_scale
+from distfrag._answers.motifs.searching.anchors import stacks_of
+from distfrag._answers.motifs.searching.searcher import search_bytes
+from distfrag._answers.motifs.settings import Settings
 from distfrag._answers.motifs.units import LEAST_NOISE, Units, measure_units
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import gather_pass
+from distfrag._runtime.ragged import offsets_of
 
-_MEASURED_SQUARES = 200_000
-_GROUND_SHARE = 0.45
+_MEASURED_SQUARES, _MEASURED_VALUES = 200_000, 600_000
+_BYTES_PER_PIXEL = 8  # Beside its values: the anchors, and the map of what is covered.
 _BLOCK_PIXELS = 1 << 19
 
 
@@ -31,6 +36,11 @@ def choose_blocks(images: Images, pixels: int | None, seed: int) -> list[int]:
         if total >= pixels:
             break
     return sorted(chosen)
+
+
+def sample_bytes(n_pixels: int, n_channels: int, itemsize: int = 0) -> int:
+    """Return what the driver holds for a sample. While it is made, it holds the tiles too."""
+    return n_pixels * (4 * n_channels + max(_BYTES_PER_PIXEL, itemsize * n_channels))
 
 
 def _tiles_of(block: Block) -> list[Tile]:
@@ -51,72 +61,83 @@ def _squares(tile: Tile, share: float, rng: np.random.Generator) -> np.ndarray:
     )
 
 
-def _ground(piece: np.ndarray, noise: float) -> np.ndarray:
-    """Return the colour (channel, 1, 1) at which much of a piece is flat, or NaN."""
-    cells = sum(
-        piece[:, a::3, b::3][:, : piece.shape[1] // 3, : piece.shape[2] // 3] for a, b in np.ndindex(3, 3)
-    )
-    colours = np.reshape(cells, (len(piece), -1)) / 9
-    colours, none = colours[:, ~np.isnan(colours[0])], np.full((len(piece), 1, 1), np.nan, np.float32)
-    span = int(_GROUND_SHARE * colours.shape[1])
-    if not span:
-        return none
-    ordered = np.sort(colours, axis=1)
-    widths = ordered[:, span:] - ordered[:, :-span]
-    is_flat = widths.min(axis=1).max() <= 0.8 * noise + 0.01 * np.ptp(ordered, axis=1).max()
-    return ordered[np.arange(len(piece)), widths.argmin(axis=1) + span // 2, None, None] if is_flat else none
+def _stacks(tiles: Iterable[Tile], units: Units) -> Iterator[np.ndarray]:
+    for tile in tiles:
+        for some in stacks_of(*tile.core.shape):
+            yield units.planes(tile.pixels[some], None if tile.valid is None else tile.valid[some])
+
+
+def _measured(tiles: list[Tile], n_pixels: int, settings: Settings) -> Units:
+    rng = np.random.default_rng([settings.seed, 1])
+    share = min(1, min(_MEASURED_SQUARES, _MEASURED_VALUES // tiles[0].pixels.shape[3]) / n_pixels)
+    squares = np.concatenate([_squares(tile, share, rng) for tile in tiles])
+    if not len(squares):
+        raise InputError("the sample holds almost nothing but nodata; raise `sample`, or check `nodata`")
+    units, shuffled = measure_units(squares), (tiles[each] for each in rng.permutation(len(tiles)))
+    return with_scale(units, _stacks(shuffled, units), settings.max_size)
 
 
 class Sample(Source):
     """*Pieces*, each a small image or a tile of a large one, as float32 (channel, y, x) in `units`.
 
-    As a source, its blocks are lists of pieces.
+    As a source, its blocks are stacks of pieces of one size, by the number of their first piece.
     """
 
     in_memory = True
 
-    def __init__(self, images: Images, blocks: Sequence[int], seed: int) -> None:
+    def __init__(self, images: Images, blocks: Sequence[int], settings: Settings) -> None:
         parts = gather_pass(images.tiles(), _tiles_of, blocks=blocks, title="reading the sample", minor=True)
         tiles = [tile for part in parts for tile in part]
         self.n_pixels = sum(tile.core.n_pixels for tile in tiles)
-        rng, share = np.random.default_rng([seed, 1]), min(1, _MEASURED_SQUARES / self.n_pixels)
-        squares = np.concatenate([_squares(tile, share, rng) for tile in tiles])
-        if not len(squares):
-            raise InputError("the sample holds almost nothing but nodata; raise `sample`, or check `nodata`")
-        self.units: Units = measure_units(squares)
-        shapes = np.array([tile.core.shape[1:] for tile in tiles for _ in tile.pixels], np.int64)
-        starts = np.concatenate([[0], np.cumsum(shapes.prod(axis=1) * images.n_channels)])
-        values = np.empty(starts[-1], np.float32)
-        self.atlas = Atlas(values, starts, shapes[:, 0].copy(), shapes[:, 1].copy(), images.n_channels)
-        self.n_pieces, number = len(shapes), 0
-        for tile in tiles:
-            for i, pixels in enumerate(tile.pixels):
-                self.piece(number)[:] = self.units.planes(
-                    pixels, None if tile.valid is None else tile.valid[i]
-                )
-                number += 1
-        self.grounds = self._grounds()
-        firsts = np.unique(starts[:-1] // (_BLOCK_PIXELS * images.n_channels), return_index=True)[1]
-        self._firsts = np.append(firsts, self.n_pieces)
-        super().__init__(len(firsts), 1)
+        units, cores = _measured(tiles, self.n_pixels, settings), [tile.core for tile in tiles]
+        sizes, counts = (
+            -(-np.array([core.shape[1:] for core in cores]) // units.shrink),
+            [c.n_images for c in cores],
+        )
+        seams = [
+            (c.top > 0, c.left > 0, c.bottom < c.image_shape[0], c.right < c.image_shape[1]) for c in cores
+        ]
+        self._seams, (heights, widths) = (
+            np.repeat(seams, counts, axis=0),
+            np.repeat(sizes, counts, axis=0).T.copy(),
+        )
+        starts = offsets_of(heights * widths * images.n_channels)
+        self.atlas = Atlas(np.empty(starts[-1], np.float32), starts, heights, widths, images.n_channels)
+        self.nbytes = sample_bytes(int(heights @ widths), images.n_channels)
+        self.search_bytes = search_bytes(sizes, len(heights), images.n_channels)
+        self._stacks: dict[int, np.ndarray] = {}
+        first = 0
+        for stack in map(units.coarsened, _stacks(tiles, units)):
+            self._stacks[first] = self.atlas.values[starts[first] :][: stack.size].reshape(stack.shape)
+            self._stacks[first][:] = stack
+            first += len(stack)
+        self._adopt(units)
+        firsts = np.array(list(self._stacks))
+        groups = starts[firsts] // (_BLOCK_PIXELS * images.n_channels)
+        self._blocks = np.split(firsts, np.flatnonzero(np.diff(groups)) + 1)
+        super().__init__(len(self._blocks), 1)
 
-    def _grounds(self) -> np.ndarray:
-        return np.array([_ground(self.piece(i), self.units.noise) for i in range(self.n_pieces)])
+    def _adopt(self, units: Units) -> None:
+        self.grounds = np.concatenate(
+            [find_grounds(stack, units.noise, is_print=units.is_coarse) for stack in self._stacks.values()]
+        )
+        ground = usual_ground(self.grounds)
+        self.units = dataclasses.replace(units, ground=None if ground is None else units.mixed(ground).item())
 
     def with_noise(self, noise: float) -> Self:
         """Return the same pixels, taken to have this much noise."""
         other = copy.copy(self)
-        other.units = dataclasses.replace(self.units, noise=max(noise, LEAST_NOISE))
-        other.grounds = other._grounds()
+        other._adopt(dataclasses.replace(self.units, noise=max(noise, LEAST_NOISE)))
         return other
 
-    def piece(self, number: int) -> np.ndarray:
-        atlas = self.atlas
-        values = atlas.values[atlas.starts[number] : atlas.starts[number + 1]]
-        return values.reshape(atlas.n_channels, atlas.heights[number], atlas.widths[number])
-
     def read(self, index: int) -> dict[int, np.ndarray]:
-        return {number: self.piece(number) for number in range(*self._firsts[index : index + 2])}
+        return {first: self._stacks[first] for first in self._blocks[index].tolist()}
+
+    def is_by_seam(self, spots: np.ndarray, margin: int) -> np.ndarray:
+        """Say which spots lie near an edge of their piece at which the image goes on."""
+        piece, y, x = spots["piece"], spots["y"], spots["x"]
+        gaps = np.column_stack([y, x, self.atlas.heights[piece] - y, self.atlas.widths[piece] - x])
+        return np.asarray((self._seams[piece] & (gaps < margin)).any(axis=1))
 
     def windows(self, spots: np.ndarray, height: int, width: int) -> np.ndarray:
         """Return (spot, channel, y, x) from these top left corners, with NaN outside the pieces."""

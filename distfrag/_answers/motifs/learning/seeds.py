@@ -16,6 +16,8 @@ from distfrag._runtime.passes import gather_pass
 _NEIGHBOURS = 16
 _TRIED = 5  # Anchors of each scale and sign, for each seed that is wanted.
 _LARGEST_POOL = 100_000
+_VALUES_AT_ONCE = 1_000_000
+_SEAM = 16  # Pixels from one, within which no seed is drawn.
 _LEAST_LIKENESS = 0.7  # Unrelated windows score a half.
 
 
@@ -60,7 +62,10 @@ def _likeness(sample: Sample, pairs: np.ndarray, scale: int) -> np.ndarray:
 
 
 def _seeds_of(sample: Sample, pool: Pool, most: int, rng: np.random.Generator) -> Iterator[Seed]:
-    order = rng.permutation(len(pool.spots))[:_LARGEST_POOL]
+    # A seam cuts all the letters of a line alike, and their halves would pass for motifs.
+    order = rng.permutation(np.flatnonzero(~sample.is_by_seam(pool.spots, _SEAM)))[:_LARGEST_POOL]
+    if len(order) < 2:
+        return
     spots, radius = pool.spots[order], reach(pool.scale)
     queries = Source(min(len(order), _TRIED * most), 320)
     work = functools.partial(_nearest, pool.descriptors[order].astype(np.float32))
@@ -77,7 +82,11 @@ def _seeds_of(sample: Sample, pool: Pool, most: int, rng: np.random.Generator) -
     if not len(groups):
         return
     nearest, rows = 1 + errors[:, 1:].argmin(axis=1), np.arange(len(groups))
-    likeness = _likeness(sample, np.column_stack([groups[:, 0], groups[rows, nearest]]), pool.scale)
+    pairs = np.column_stack([groups[:, 0], groups[rows, nearest]])
+    n_parts = 1 + pairs.size * sample.atlas.n_channels * (2 * radius) ** 2 // _VALUES_AT_ONCE
+    likeness = np.concatenate(
+        [_likeness(sample, each, pool.scale) for each in np.array_split(pairs, min(n_parts, len(pairs)))]
+    )
     limits = 1.3 * errors[rows, nearest] + 1
     limits = limits + np.maximum(errors[rows, nearest] - 2 * sample.units.noise**2, 0)
     for row in np.flatnonzero(likeness > _LEAST_LIKENESS):
@@ -88,7 +97,7 @@ def choose_seeds(
     sample: Sample, pools: list[Pool], most: int, cell: int, rng: np.random.Generator
 ) -> list[Seed]:
     """Return the most promising seeds, no two of which have most members in the same squares of `cell`."""
-    seeds = [seed for pool in pools if len(pool.spots) > 1 for seed in _seeds_of(sample, pool, most, rng)]
+    seeds = [seed for pool in pools for seed in _seeds_of(sample, pool, most, rng)]
     seeds.sort(key=lambda seed: -(len(seed.spots) - 1) * np.log(2 * seed.likeness))
     chosen: list[Seed] = []
     taken: set[tuple[int, int, int]] = set()

@@ -3,9 +3,14 @@
 import numpy as np
 from scipy import ndimage
 
+from distfrag._answers.motifs.shape import box_of
+
 LEAST_AREA = 12
 EIGHT = np.ones((3, 3), bool)
 _STRONG, _FAINT = 0.27, 0.06  # Of a figure's contrast with its ground: what holds it together, and its rim.
+_JOINING = np.array([[0, 1], [1, 1], [1, 1], [0, 1]], bool)  # It closes a gap of 1 across, or of 3 down.
+_WITNESSES = 6  # Members, without which no piece is joined.
+_STEADY_SHARE, _STEADY_ERROR = 0.85, 0.3  # So many members show a piece, within this share of its energy.
 
 
 def part_on(mask: np.ndarray, weights: np.ndarray, structure: np.ndarray | None = None) -> np.ndarray:
@@ -48,19 +53,46 @@ def body_of(relief: np.ndarray, focus: np.ndarray, noise: float) -> np.ndarray:
     return part_on(relief > max(_STRONG * peak, 2 * noise), focus * relief, EIGHT)
 
 
-def figure_part(relief: np.ndarray, agreed: np.ndarray, focus: np.ndarray, noise: float) -> np.ndarray:
-    """Return the figure in focus with its faint rim and what it encloses, without its neighbours."""
-    own = body_of(relief * agreed, focus, noise)
+def _with_its_pieces(body: np.ndarray, relief: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Add the pieces that lie by a body in nearly all members, as the dot of an "i" does."""
+    pieces, count = ndimage.label((relief > _STRONG * relief[body].max()) & ~body, EIGHT)
+    rims = ndimage.maximum_filter(pieces, 3).ravel()
+    energies, *misfits = (np.bincount(rims, each.ravel(), count + 1) for each in (relief**2, *errors))
+    is_steady = (np.array(misfits) <= _STEADY_ERROR * energies).mean(axis=0) >= _STEADY_SHARE
+    steady = (pieces > 0) & is_steady[pieces]
+    reach = ndimage.binary_dilation(steady | body, _JOINING)
+    joined = part_on(reach, body, EIGHT)
+    # Pieces that go on to the edge of the windows are a pattern of figures, not one.
+    is_endless = joined.sum() > joined[1:-1, 1:-1].sum()
+    return part_on(steady | body, body, EIGHT) if is_endless else body | (joined & steady)
+
+
+def figure_part(
+    relief: np.ndarray, agreed: np.ndarray, errors: np.ndarray | None, focus: np.ndarray, noise: float
+) -> np.ndarray:
+    """Return the figure in focus with its faint rim and what it encloses, without its neighbours.
+
+    `errors` are the members' squared errors at each pixel, unless it is a seed, whose members were chosen
+    for having the same neighbours.
+    """
+    # Figures touch, so one that has been searched for reaches past its focus only by steady pieces.
+    own = body_of(relief * agreed * (errors is None or ndimage.binary_dilation(focus, EIGHT)), focus, noise)
     if not own.any():
         return own
+    if errors is not None and len(errors) >= _WITNESSES:
+        own = _with_its_pieces(own, relief, errors)
     peak = relief[own].max()
     others = (relief > _STRONG * peak) & ~ndimage.binary_dilation(own, EIGHT)
     nearest = ndimage.distance_transform_edt(~(own | others), return_distances=False, return_indices=True)
     faint = agreed & own[*nearest] & (relief > max(_FAINT * peak, noise))
-    return _without_holes(part_on(faint | own, own, EIGHT), np.inf)
+    support = ndimage.binary_propagation(own, EIGHT, faint | own)
+    if ndimage.label(support, EIGHT)[1] > 1:  # The ground between its pieces connects them.
+        box = box_of(support)
+        support[box] |= ndimage.binary_dilation(own, _JOINING)[box]
+    return _without_holes(support, np.inf)
 
 
-def with_ground(support: np.ndarray, relief: np.ndarray, agreed: np.ndarray) -> np.ndarray:
-    """Add to a figure the bare ground within two pixels of it."""
+def with_ground(support: np.ndarray, relief: np.ndarray, agreed: np.ndarray, width: int) -> np.ndarray:
+    """Add to a figure the bare ground within `width` pixels of it."""
     is_bare = agreed & (relief < _STRONG / 2 * relief[support].max(initial=0))
-    return np.asarray(support | (ndimage.binary_dilation(support, EIGHT, 2) & is_bare))
+    return np.asarray(support | (ndimage.binary_dilation(support, EIGHT, width) & is_bare))

@@ -16,11 +16,12 @@ from distfrag._answers.motifs.searching.anchors import (
 )
 from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._runtime.blocks import Block
+from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.passes import gather_pass
 
 MEMBER = np.dtype(
     [(name, np.int32) for name in ("motif", "piece", "top", "left")]
-    + [("visible", np.float32), ("detail", np.float32), ("is_doubtful", np.bool_)]
+    + [("visible", np.float32), ("detail", np.float32), ("error", np.float32), ("is_doubtful", np.bool_)]
 )
 
 
@@ -47,37 +48,39 @@ def _join(surveys: list[Survey]) -> Survey:
     return Survey(np.concatenate([each.members for each in surveys]), pools)
 
 
-def _unexplained(anchors: Anchors, explained: np.ndarray, ground: float) -> Anchors:
-    y, x = anchors.pixels
-    if np.isnan(ground):
-        return anchors[~explained[y, x]]
+def _unexplained(anchors: Anchors, explained: np.ndarray, grounds: np.ndarray) -> Anchors:
+    """`grounds` has each image's, in the plane of the anchors, or NaN."""
+    image, y, x = anchors.pixels
+    has_ground = np.isfinite(grounds)[image]
     # The gaps between figures have anchors too, which would only give those figures again.
-    chosen = (anchors.brightness - ground) / anchors.response > 1
-    step = 1 << anchors.scale
+    chosen = ~has_ground | ((anchors.brightness - grounds[image]) / anchors.response > 1)
+    step, (_, height, width) = has_ground << anchors.scale, explained.shape
     for down, across in ((0, 0), (-step, 0), (step, 0), (0, -step), (0, step)):
-        chosen &= ~explained[
-            (y + down).clip(0, len(explained) - 1), (x + across).clip(0, explained.shape[1] - 1)
-        ]
+        chosen &= ~explained[image, (y + down).clip(0, height - 1), (x + across).clip(0, width - 1)]
     return anchors[chosen]
 
 
 def _survey_block(searcher: Searcher, pooled: np.ndarray | None, grounds: np.ndarray, block: Block) -> Survey:
     surveys, least = [], searcher.least if pooled is None else np.minimum(pooled, searcher.least)
-    for number, piece in block.data.items():
-        picture, pools = as_picture(piece), []
-        anchors = find_anchors(picture, searcher.units.weights, least)
-        found = searcher.find_at(picture, anchors[searcher.can_match(anchors)], piece.shape[2])
+    for first, stack in block.data.items():
+        picture, pools = as_picture(stack), []
+        anchors = find_anchors(stack, picture, searcher.units, least)
+        found = searcher.find_at(picture, anchors[searcher.can_match(anchors)], stack.shape[3])
         members = np.empty(len(found.places), MEMBER)
-        for name in ("motif", "top", "left", "visible", "detail"):
+        for name in ("motif", "top", "left", "visible", "detail", "error"):
             members[name] = found.places[name]
-        members["piece"], members["is_doubtful"] = number, searcher.doubtful(found, piece)
+        members["piece"], members["is_doubtful"] = (
+            first + found.places["image"],
+            searcher.doubtful(found, stack),
+        )
         if pooled is not None:
             explained = np.append(~members["is_doubtful"], False)[found.owners]
             left = _unexplained(
-                anchors, explained, float((grounds[number].ravel() * searcher.units.weights).sum())
+                anchors, explained, searcher.units.mixed(grounds[first : first + len(stack)]).ravel()
             )
+            image, y, x = left.pixels
             spots, descriptors, kinds = (
-                spots_at(number, *left.pixels),
+                spots_at(first + image, y, x),
                 left.descriptors.astype(np.int16),
                 left.kinds,
             )
@@ -90,4 +93,5 @@ def _survey_block(searcher: Searcher, pooled: np.ndarray | None, grounds: np.nda
 def survey(sample: Sample, searcher: Searcher, max_size: int, *, with_pools: bool) -> Survey:
     pooled = least_responses(sample.units, max_size) if with_pools else None
     work = functools.partial(_survey_block, searcher, pooled, sample.grounds)
-    return _join(gather_pass(sample, work, title="searching the sample", minor=True))
+    plan = plan_memory("searching the sample", driver_bytes=sample.nbytes, task_bytes=sample.search_bytes)
+    return _join(gather_pass(sample, work, title="searching the sample", minor=True, plan=plan))

@@ -1,5 +1,6 @@
 """Keys: the anchors by which a motif is recognised, and the places that they propose in an image."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from distfrag._answers.motifs.searching.anchors import (
     N_SCALES,
     Anchors,
     as_picture,
-    find_anchors,
+    find_blot_anchors,
+    find_extreme_anchors,
     join_anchors,
     least_responses,
     sample_grids,
@@ -30,7 +32,8 @@ _MANY_KEYS = 10  # That lie wholly on the motif.
 _FAINT_KEY = 0.4  # Of a figure's strongest response.
 _BRIGHTNESS_SLACK = 0.7  # Of a key's standard deviation.
 _KIND_STEP = 4096  # Added to the brightness for each scale and sign, so that only like anchors meet.
-_ROW = 1 << 20  # More than a tile is wide.
+_PLACES = (1 << 20, 1 << 13, 1 << 14, 1 << 14)  # Bounds on motifs, images of a stack, rows and columns.
+_ROW = _PLACES[3]
 
 
 class Keys(NamedTuple):
@@ -43,19 +46,19 @@ class Keys(NamedTuple):
 def choose_keys(shape: Shape, units: Units) -> Keys:
     """Choose a motif's most telling anchors, spread over it so that a part can be found too."""
     least = least_responses(units, 2 * min(shape.size) // (1 + shape.is_figure))
-    anchors = find_anchors(as_picture(shape.content), units.weights, least)
-    checked = np.pad(shape.checked, 2).astype(np.float32)
+    anchors = find_extreme_anchors(as_picture(shape.content[None]), units, least)
+    checked = np.pad(shape.checked, 2)[None].astype(np.float32)
     masks = np.concatenate(
         [
-            sample_grids(checked, anchors.y[at] + 2, anchors.x[at] + 2, scale)
+            sample_grids(checked, anchors.image[at], anchors.y[at] + 2, anchors.x[at] + 2, scale)
             for scale in range(N_SCALES)
             for at in [anchors.scale == scale]
         ]
     )
     shares, strength = masks.mean(axis=1), abs(anchors.response)
-    usable = shape.checked[anchors.pixels] & (shares >= np.where(anchors.scale, 0.6, 0.25))
+    usable = shape.checked[anchors.pixels[1:]] & (shares >= np.where(anchors.scale, 0.6, 0.25))
     if shape.is_figure:  # The gaps round it have anchors too, which move with its neighbours.
-        usable &= shape.support[anchors.pixels]
+        usable &= shape.support[anchors.pixels[1:]]
         usable &= strength >= _FAINT_KEY * strength[usable].max(initial=0)
     # A fine anchor is cheap to find and places a motif exactly, so past a safe strength it goes first.
     merit = np.minimum(strength / least[anchors.scale, 0], 3 - anchors.scale / 2) + 1e-3 * strength * shares
@@ -67,8 +70,16 @@ def choose_keys(shape: Shape, units: Units) -> Keys:
     ranks[order] = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
     chosen = ranks < _KEYS_PER_CELL
     chosen[np.lexsort((-merit, ranks))[:_LEAST_KEYS]] = True
+    anchors, masks = anchors[chosen], masks[chosen]
+    if shape.is_figure:
+        blots = find_blot_anchors(shape.on_ground[None], units)
+        blot = blots[np.argsort(-blots.descriptors.var(axis=1), kind="stable")[:1]]
+        anchors, masks = (
+            join_anchors([anchors, blot]),
+            np.concatenate([masks, np.ones_like(blot.descriptors)]),
+        )
     rows, columns = box_of(shape.checked)
-    return Keys(anchors[chosen].moved(-rows.start, -columns.start), masks[chosen])
+    return Keys(anchors.moved(-rows.start, -columns.start), masks)
 
 
 def _tags(anchors: Anchors) -> np.ndarray:
@@ -102,11 +113,9 @@ def _bank(anchors: Anchors, masks: np.ndarray, motifs: np.ndarray, noise: float)
     return KeyBank(keys, packs(values, 1e6), packs(masks / contrast[:, None], 1), *bounds)
 
 
-def place_names(motifs: np.ndarray, tops: np.ndarray, lefts: np.ndarray) -> np.ndarray:
+def place_names(motif: np.ndarray, image: np.ndarray, top: np.ndarray, left: np.ndarray) -> np.ndarray:
     """Number places, so that a pixel across adds 1 and a pixel down adds `_ROW`."""
-    return np.asarray(
-        (motifs.astype(np.int64) * _ROW + tops.astype(np.int64)) * _ROW + lefts.astype(np.int64)
-    )
+    return np.asarray(np.ravel_multi_index((motif, image, top + _ROW // 2, left + _ROW // 2), _PLACES))
 
 
 class Proposer:
@@ -130,18 +139,19 @@ class Proposer:
         hits = np.flatnonzero(matches.keys >= 0)
         anchor, keys = hits // PROPOSALS, self._bank.keys[matches.keys.ravel()[hits]]
         tops, lefts = (
-            np.rint(each[anchor] - keys[name]) for each, name in ((anchors.y, "y"), (anchors.x, "x"))
+            np.rint(each[anchor] - keys[name]).astype(int)
+            for each, name in ((anchors.y, "y"), (anchors.x, "x"))
         )
-        chosen = self._seconded(np.sort(place_names(keys["motif"], tops, lefts)))
+        chosen = self._seconded(np.sort(place_names(keys["motif"], anchors.image[anchor], tops, lefts)))
         places = np.zeros(len(chosen), PLACE)
-        rest, places["left"] = _split(chosen)
-        places["motif"], places["top"] = _split(rest)
+        places["motif"], places["image"], tops, lefts = np.unravel_index(chosen, _PLACES)
+        places["top"], places["left"] = tops - _ROW // 2, lefts - _ROW // 2
         return places
 
     def _seconded(self, names: np.ndarray) -> np.ndarray:
         firsts = np.flatnonzero(np.diff(names, prepend=names[:1] - 1))
         names, votes = names[firsts], np.diff(firsts, append=len(names))
-        kept = (votes > 1) | ~self._has_many_keys[(names + _ROW**2 // 2) // _ROW**2]
+        kept = (votes > 1) | ~self._has_many_keys[names // math.prod(_PLACES[1:])]
         # A place next to one that has more votes, or as many and comes first, would only slide there.
         beaten, below = np.zeros(len(names), bool), np.searchsorted(names, names + _ROW - 1)
         for at, step in (
@@ -155,8 +165,3 @@ class Proposer:
             kept[one] = kept[at[one]] = True
             beaten[np.where(votes[one] < votes[at[one]], one, at[one])] = True
         return names[kept & ~beaten]
-
-
-def _split(names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    high = (names + _ROW // 2) // _ROW
-    return high, names - high * _ROW
