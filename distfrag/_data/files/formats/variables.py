@@ -5,7 +5,6 @@ See https://cfconventions.org, sections 2.5.1 (missing data) and 8.1 (packing).
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,8 +26,6 @@ _REFERENCES = (
     "ancillary_variables",
 )
 _PLACES = ("latitude", "longitude", "degrees_north", "degrees_east")
-
-warnings.filterwarnings("ignore", "variable 'distfrag' has multiple fill values")
 
 
 def _numbers(value: object) -> list[float]:
@@ -103,7 +100,10 @@ class Variable:
     def _decode(self, packed: np.ndarray) -> np.ndarray:
         import xarray  # Slow to load, and most arrays need no decoding.
 
-        attrs: dict[str, object] = {"missing_value": self._as_packed(self._marks)} if self._marks else {}
+        marks = self._as_packed(self._marks)
+        if len(marks) > 1:  # xarray would warn of them at each read.
+            packed = np.where(np.isin(packed, marks), marks[0], packed)
+        attrs: dict[str, object] = {"missing_value": marks[0]} if len(marks) else {}
         if self.is_packed:
             attrs |= {"scale_factor": self._scale, "add_offset": self._offset}
         dataset = xarray.Dataset({"distfrag": ("value", packed.ravel(), attrs)})
