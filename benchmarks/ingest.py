@@ -1,7 +1,9 @@
 """Ingest: many small files against a plain Pillow loop, and one huge tiled TIFF within a memory limit."""
 
+import io
 import itertools
 import os
+from pathlib import Path
 
 import numpy as np
 import tifffile
@@ -11,6 +13,7 @@ from sklearn.datasets import load_sample_image
 
 from benchmarks.harness import race, report, run_measured
 from distfrag import ingest, open_patches
+from distfrag._data.files.formats.pictures import JpegReader, PngReader
 
 SIDE = 32
 TILE = 512
@@ -55,28 +58,21 @@ def distfrag_ingest(folder, path):
     return path
 
 
-def pillow_headers(folder):
-    """Return the number of files, after reading what a dry run needs to know of each."""
-    headers = []
-    for name in files_under(folder):
-        with Image.open(name) as image:
-            headers.append((os.stat(name), image.size, image.mode, image.info.get("exif")))
-    return len(headers)
-
-
 def compare_headers(folder, title, repeats):
-    """Whether parsing PNG and JPEG headers ourselves pays, on one thread."""
+    """Whether parsing PNG and JPEG headers ourselves pays. The files are in memory, so only that is timed."""
+    files = [Path(name).read_bytes() for name in files_under(folder)]
+    reader = PngReader if folder.name.endswith("png") else JpegReader
     contenders = {
-        "distfrag": lambda: ingest(folder, dry_run=True, threads=1)["n_files"],
-        "pillow": lambda: pillow_headers(folder),
+        "distfrag": lambda: [reader(io.BytesIO(data)).inspect().headers[0].shape for data in files],
+        "pillow": lambda: [Image.open(io.BytesIO(data)).size[::-1] for data in files],
     }
     ours, plain = race(contenders, repeats).values()
     report(
-        f"read the headers of {title}",
+        f"parse the headers of {title}",
         seconds=ours.seconds,
         pillow_seconds=plain.seconds,
         speed_up=plain.seconds / ours.seconds,
-        same_count=ours.result == plain.result,
+        same_sizes=ours.result == plain.result,
     )
 
 
