@@ -1,6 +1,6 @@
 """PNG and JPEG, of which a collection may hold millions of small files.
 
-Their headers are parsed here, since Pillow takes about twice as long over them (benchmarks/ingest.py),
+Their headers are parsed here, since Pillow takes over three times as long (benchmarks/ingest.py),
 cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG.
 """
 
