@@ -93,6 +93,14 @@ def test_infrared_that_is_mostly_saturated_is_still_data(tmp_path):
     assert_same(whole(geotiff(tmp_path / "a.tif", image), tmp_path).read(0).pixels, [image])
 
 
+def test_one_drawing_among_many_cut_out_scenes_is_not_lost(tmp_path):
+    for number in range(40):
+        save(tmp_path / f"in/{number}.png", np.dstack([COLOUR, RIGHT_HALF * np.uint8(255)]))
+    drawn = drawing((0, 0, 0))
+    save(tmp_path / "in/1.png", drawn)
+    assert_same(whole(tmp_path / "in", tmp_path).read(1).pixels[0, ..., 0], ~drawn[..., 3])
+
+
 @pytest.mark.parametrize("write", [geotiff, save])
 def test_the_empty_border_of_a_scene_is_nodata(tmp_path, write):
     path = write(tmp_path / "a.tif", np.dstack([COLOUR, RIGHT_HALF * np.uint8(255)]))

@@ -4,6 +4,8 @@ import functools
 import http.server
 import json
 import shutil
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -235,3 +237,12 @@ def test_the_place_in_an_earlier_store_is_still_read():
     place = _placement(json.dumps({"pixel_size": [10, 10], "unit": "meter", "geotiff": tags}))
     assert (CRS.from_wkt(place.crs), Affine(*place.transform)) == (UTM, NORTH_UP)
     assert _placement('{"pixel_size": [2, 1], "unit": null, "geotiff": []}').pixel_size == [2, 1]
+
+
+def test_plain_files_load_neither_rasterio_nor_xarray(tmp_path):
+    for name in ("a.png", "a.jpg", "a.tif", "a.jp2"):
+        save(tmp_path / "in" / name, IMAGE)
+    zarr.create_array(tmp_path / "in/a.zarr", data=IMAGE)
+    program = "import sys, distfrag; distfrag.ingest(*sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", program, tmp_path / "in", tmp_path / "p.zarr"]
+    assert not {"rasterio", "xarray"} & set(subprocess.check_output(command, text=True).split())

@@ -3,14 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TypeVar
 
 from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
-from distfrag._data.files.cells import Cells, reading_bytes
+from distfrag._data.files.cells import Cells
 from distfrag._data.files.failures import HOLES, Failure, reason_for
 from distfrag._data.files.formats import HELD_MEMBER_BYTES, open_reader
-from distfrag._data.files.formats.header import Contents, Header, Reader
+from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.formats.pictures import decode_page, has_header, header_prefix
 from distfrag._data.files.pixels import as_set, to_stored
 from distfrag._data.files.settings import Settings
@@ -21,9 +19,7 @@ from distfrag._runtime.passes import gather_pass
 
 _MOST_FILES_PER_TASK = 4096
 _LEAST_TASKS = 64
-_JUDGING_BYTES = 32 << 20
 _ROWS_PER_PARQUET_PAGE = 1024  # Arrow's writer looks at the size of a page only so often.
-_Seen = TypeVar("_Seen")
 
 
 def opening_bytes(entries: Sequence[Entry]) -> int:
@@ -39,7 +35,7 @@ def scan_headers(entries: Sequence[Entry], settings: Settings, max_pixels: int) 
     """Return what each file holds, or why it cannot be read."""
     plan = plan_memory("reading headers", task_bytes=2 * opening_bytes(entries))
     work = functools.partial(_inspect_block, entries, settings, max_pixels)
-    return _over_files(entries, work, "reading headers", plan)
+    return over_files(entries, work, "reading headers", plan)
 
 
 def try_decoding(
@@ -47,45 +43,10 @@ def try_decoding(
 ) -> list[Failure | None]:
     """Return why each file's pixels cannot be used, or None if they can."""
     work = functools.partial(_decode_block, entries, contents, settings)
-    return _over_files(entries, work, "checking files", plan)
+    return over_files(entries, work, "checking files", plan)
 
 
-def look_at_alpha(
-    entries: Sequence[Entry],
-    contents: Sequence[Contents],
-    settings: Settings,
-    look: Callable[[Reader, Contents], _Seen],
-) -> list[_Seen | None]:
-    """Return what `look` sees in each file. A bad one gives None, and is reported when it is cut."""
-    headers = (header for each in contents for header in each.headers)
-    window = replace(settings, size=None, frame=(0, 0, 1024, 1024))
-    most = max((reading_bytes(header, window) for header in headers), default=0) + _JUDGING_BYTES
-    plan = plan_memory("looking at alpha", task_bytes=most + 2 * opening_bytes(entries))
-    work = functools.partial(_look_at_block, entries, contents, settings, look)
-    return _over_files(entries, work, "looking at alpha", plan)
-
-
-def _look_at_block(
-    entries: Sequence[Entry],
-    contents: Sequence[Contents],
-    settings: Settings,
-    look: Callable[[Reader, Contents], _Seen],
-    block: Block,
-) -> list[_Seen | None]:
-    seen: list[_Seen | None] = [None] * (block.stop - block.start)
-    with Opener(entries) as opener:
-        for index in range(block.start, block.stop):
-            try:
-                with open_reader(opener, entries, index, settings.axes) as reader:
-                    seen[index - block.start] = look(reader, contents[index])
-            except Exception as error:
-                reason_for(error, entries[index].name)  # It raises a fault of the machine or the network.
-    return seen
-
-
-def _over_files(
-    entries: Sequence[Entry], work: Callable[[Block], list], title: str, plan: MemoryPlan
-) -> list:
+def over_files(entries: Sequence[Entry], work: Callable[[Block], list], title: str, plan: MemoryPlan) -> list:
     if not entries:
         return []
     batch = min(_MOST_FILES_PER_TASK, -(-len(entries) // _LEAST_TASKS))

@@ -4,20 +4,17 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from distfrag._data.files import alpha
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
-from distfrag._data.files.formats.header import Contents, Header, Reader
+from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.listing import Listing
 from distfrag._data.files.names import suffix_of
 from distfrag._data.files.pixels import (
-    as_set,
     blends,
     colour_channels,
     count_channels,
@@ -27,7 +24,8 @@ from distfrag._data.files.pixels import (
 )
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import Layout, group_runs
-from distfrag._data.ingest.scan import look_at_alpha, opening_bytes, scan_headers, try_decoding
+from distfrag._data.ingest.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._data.ingest.transparency import settle
 from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
@@ -39,9 +37,6 @@ _BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
 _BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
 _OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
 _MOST_NOTES = 20
-_FILES_TO_JUDGE = 16
-_BAND = "the band that is marked as alpha holds data, and was read as a band (`transparency` decides that)"
-_Seen = TypeVar("_Seen")
 
 _log = logging.getLogger("distfrag")
 
@@ -116,43 +111,11 @@ class Survey:
         return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
 
     def settle_transparency(self, *, masks_drawings: bool) -> None:
-        """Decide `auto` once for the whole collection, by a sample of the files that have alpha."""
-        kinds = {each for each in set(self.contents) if any(h.alpha is not None for h in each.headers)}
-        if self._is_settled or self.settings.transparency != "auto" or not kinds:
-            return
-        self._is_settled = True
-        files = [index for index, contents in enumerate(self.contents) if contents in kinds]
-        judged = files[:: -(-len(files) // _FILES_TO_JUDGE)]
-        roles = dict(zip(judged, self._look_at(judged, alpha.role), strict=True))
-        counts = Counter(filter(None, roles.values()))
-        # A translucent picture among others is no reason to look for bands in them all, but a raster is.
-        formats = {self.contents[index].headers[0].format for index, role in roles.items() if role == "data"}
-        is_data = 2 * counts["data"] > counts.total() and len(files) == len(self.entries)
-        is_on_map = any(each.headers[0].placement.transform for each in kinds)
-        is_mask = not counts["drawing"] + counts["data"] and (
-            is_on_map or (counts["mask"] and self.settings.nodata != "fail")
-        )
-        if is_data or formats & {"TIFF", "JPEG2000"}:
-            self.settings = settings = replace(self.settings, transparency="band")
-            changed = {
-                each: Contents(
-                    tuple(as_set(header, settings) for header in each.headers), (*each.notes, _BAND)
-                )
-                for each in kinds
-            }
-            self.contents = [changed.get(each, each) for each in self.contents]
-        elif is_mask or masks_drawings:
-            self.settings = replace(self.settings, transparency="ignore")
-        else:
-            large = [
-                index for index in files if any(map(alpha.is_judged_in_part, self.contents[index].headers))
-            ]
-            for index, contents in zip(large, self._look_at(large, alpha.with_grounds), strict=True):
-                self.contents[index] = contents or self.contents[index]
-
-    def _look_at(self, files: list[int], look: Callable[[Reader, Contents], _Seen]) -> list[_Seen | None]:
-        entries, contents = [self.entries[i] for i in files], [self.contents[i] for i in files]
-        return look_at_alpha(entries, contents, self.settings, look)
+        if not self._is_settled:
+            self._is_settled = True
+            self.settings, self.contents = settle(
+                self.entries, self.contents, self.settings, masks_drawings=masks_drawings
+            )
 
     def name_fills(self, fills: Mapping[int, float]) -> None:
         """Note the values near the largest float that were found in these files."""
@@ -237,6 +200,8 @@ class Survey:
         notes: Counter[str] = Counter()
         examples: dict[str, Contents] = {}
         kinds = Counter(self.contents)
+        headers = (header for contents in kinds for header in contents.headers)
+        has_alpha = self.settings.transparency == "band" or any(each.alpha is not None for each in headers)
         has_integers = any(header.dtype[0] != "f" for contents in kinds for header in contents.headers)
         for contents, count in kinds.items():
             formats[contents.headers[0].format.split()[-1]] += count
@@ -255,7 +220,7 @@ class Survey:
             "patch_bytes": n_patches * math.prod(layout.patch_shape) * layout.dtype.itemsize,
             "formats": dict(sorted(formats.items())),
             "depths": dict(sorted(depths.items())),
-            **({"transparency": self.settings.transparency} if self._is_settled else {}),
+            **({"transparency": self.settings.transparency} if has_alpha else {}),
             "too_small": layout.too_small,
             "nodata_patches": layout.n_chosen - n_patches,
             "passed_over": dict(sorted(self._passed_over.items())),

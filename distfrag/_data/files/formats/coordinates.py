@@ -50,17 +50,18 @@ def companions(variable: "Variable") -> list[str]:
 def place(variable: "Variable", axes: str, beside: Mapping[str, "Variable"], notes: list[str]) -> Placement:
     """`beside` holds those of the variable's `companions` that there are."""
     mapping = beside.get(companions(variable)[-1])
-    stated = {**variable.attrs, **mapping.attrs} if mapping else variable.attrs
+    stated = (mapping or variable).attrs
     names = [variable.dimensions[axes.index(axis)] for axis in "YX"] if variable.dimensions else ["", ""]
     rows, columns = (beside.get(name) for name in names)
-    if rows and columns and all(map(_is_axis, (rows, columns))):
-        placement = _on_axes(rows, columns, stated, notes)
+    has_axes = all(each and _is_axis(each) for each in (rows, columns))
+    if rows and columns and has_axes:
+        placement = _on_axes(rows, columns, stated)
     elif transform := _stated_transform(stated):
         placement = gdal.placed(transform, _crs(stated, 1))
     else:
         placement = Placement()
     is_on_earth = any(word in _LATITUDES for name, each in beside.items() for word in _words(name, each))
-    if not placement.transform and (mapping or is_on_earth):
+    if not placement.transform and (has_axes or mapping or is_on_earth):
         notes.append("its place was not kept, since its coordinates are not a regular grid")
     elif mapping and not placement.crs:
         notes.append("its coordinate system was not kept, since GDAL does not know its grid mapping")
@@ -84,12 +85,9 @@ def _edge_and_step(coordinate: "Variable") -> tuple[float, float] | None:
     return (values[0] - step / 2, step) if is_regular else None
 
 
-def _on_axes(
-    rows: "Variable", columns: "Variable", stated: Mapping[str, object], notes: list[str]
-) -> Placement:
+def _on_axes(rows: "Variable", columns: "Variable", stated: Mapping[str, object]) -> Placement:
     down, across = _edge_and_step(rows), _edge_and_step(columns)
     if not down or not across:
-        notes.append("its place was not kept, since its coordinates are not a regular grid")
         return Placement()
     matrix = np.array([[across[1], 0, across[0]], [0, down[1], down[0]]])
     if _letter(rows.name, rows) == "X":  # The user's axes lay the picture on its side.
