@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from distfrag._answers.novelty.estimator import NoveltyDetector
     from distfrag._answers.search.estimator import NearestNeighbors
     from distfrag._answers.segments.estimator import Segmenter
+    from distfrag._encoders.features.estimator import Encoder
     from distfrag._encoders.words.estimator import VisualWords
     from distfrag._loading import load, open_labels, open_patches
     from distfrag._methods.fragments.estimator import Fragmenter
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from distfrag.jobs import ingest
 
 __all__ = [
+    "Encoder",
     "Fragmenter",
     "InformationKMeans",
     "InputError",
@@ -56,6 +58,7 @@ __all__ = [
 
 # Imported on first use, so that `distfrag --help` loads neither numba nor Dask.
 _HOMES = {
+    "Encoder": "_encoders.features.estimator",
     "Fragmenter": "_methods.fragments.estimator",
     "InformationKMeans": "_methods.kmeans.information",
     "KMeans": "_methods.kmeans.estimators",

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     import distfrag._answers.segments.method
     import distfrag._answers.segments.view
     import distfrag._data.ingest.mapping
+    import distfrag._encoders.features.estimator
+    import distfrag._encoders.features.job
     import distfrag._encoders.words.estimator
-    import distfrag._encoders.words.features
     import distfrag._encoders.words.view
     import distfrag._methods.fragments.estimator
     import distfrag._methods.fragments.job
@@ -168,7 +169,7 @@ KINDS = {
         "words",
         model=Model(
             load=lambda store: distfrag._encoders.words.estimator.load_model(store),
-            apply=lambda options: distfrag._encoders.words.features.apply_job(options),
+            apply=lambda options: distfrag._encoders.features.job.apply_job(options),
         ),
         exports=_MAPS,
         view=lambda store: distfrag._encoders.words.view.WordsView(store),
@@ -176,8 +177,8 @@ KINDS = {
     "features": Kind(
         "features",
         model=Model(
-            load=lambda store: distfrag._encoders.words.estimator.load_model(store),
-            apply=lambda options: distfrag._encoders.words.features.apply_job(options),
+            load=lambda store: distfrag._encoders.features.estimator.load_model(store),
+            apply=lambda options: distfrag._encoders.features.job.apply_job(options),
         ),
     ),
     "thumbnails": Kind("clean"),

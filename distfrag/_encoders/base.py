@@ -1,5 +1,6 @@
 """The base of the estimators of encoders, segments and novelty. Each is the face of an `ImageMethod`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
@@ -17,7 +18,6 @@ from distfrag._encoders.model import PixelModel
 from distfrag._runtime.job import save_store
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.options import Location, Summary
-from distfrag._runtime.parameters import seed_from
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.stores.store_destination import StoreDestination
@@ -26,18 +26,21 @@ M = TypeVar("M", bound=PixelModel)
 RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 
-class ImageEstimator(BaseEstimator, Generic[M]):
-    """Its parameters are the settings of its method, but for `random_state`, which gives the seed."""
-
+class ImageEstimator(BaseEstimator, ABC, Generic[M]):
     _method: ClassVar[type[ImageMethod[Any]]]
     _model: M
 
-    def _settings(self) -> dict[str, Any]:
-        settings = self.get_params(deep=False)
-        return {"seed": seed_from(settings.pop("random_state")), **settings}
+    @abstractmethod
+    def _checked(self) -> ImageMethod[M]:
+        """Return the method that the parameters ask for."""
 
-    def _fit(self, X: ImagesLike, **more: object) -> Self:
-        method, images = self._method(**self._settings() | more), as_images(X)
+    @classmethod
+    @abstractmethod
+    def _unfitted(cls, model: M) -> Self:
+        """Return the estimator with the parameters that a model was fitted with."""
+
+    def _fit(self, method: ImageMethod[M], X: ImagesLike) -> Self:
+        images = as_images(X)
         method.plan_fit(images)
         with single_threaded_blas:
             self._model = method.fit(images)
@@ -52,7 +55,7 @@ class ImageEstimator(BaseEstimator, Generic[M]):
             NumPy, Dask, Zarr and xarray arrays work. Masked pixels are nodata.
         y : ignored
         """
-        return self._fit(X)
+        return self._fit(self._checked(), X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -83,14 +86,16 @@ class ImageEstimator(BaseEstimator, Generic[M]):
             model.write(output)
             return {}
 
-        work = {"settings": model.fit.settings, "inputs": {"model": model.fingerprint()}}
-        save_store(StoreDestination(path, self._method.kind, **work, overwrite=overwrite), write)
+        settings, inputs = model.fit.settings, {"model": model.fingerprint()}
+        save_store(
+            StoreDestination(path, self._method.kind, settings=settings, inputs=inputs, overwrite=overwrite),
+            write,
+        )
 
     @classmethod
     def _load(cls, store: Store) -> Self:
-        model = cls._method.model_type.read(store)
-        settings = dict(model.fit.settings)
-        estimator = cls(random_state=settings.pop("seed"), **settings)
+        model = cls._method.read(store)
+        estimator = cls._unfitted(model)
         estimator._model = model
         return estimator
 

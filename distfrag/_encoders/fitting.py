@@ -15,21 +15,22 @@ E = TypeVar("E", bound=BaseEstimator)
 
 
 @contextlib.contextmanager
-def _without_info_lines() -> Iterator[None]:
+def quietly() -> Iterator[None]:
+    """Run steps of a larger model, whose user can do nothing about their outliers or empty clusters."""
+
     def is_kept(record: logging.LogRecord) -> bool:
         return record.levelno > logging.INFO
 
     log = logging.getLogger("distfrag")
     log.addFilter(is_kept)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
     finally:
         log.removeFilter(is_kept)
 
 
 def fit_quietly(estimator: E, *data: np.ndarray) -> E:
-    """Fit a step of a larger model, whose user can do nothing about its outliers or empty clusters."""
-    with on_threads(), _without_info_lines(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+    with on_threads(), quietly():
         estimator.fit(*data)
     return estimator

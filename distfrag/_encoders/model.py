@@ -19,9 +19,11 @@ from distfrag._data.images.tiles import Tile
 from distfrag._encoders.parts import Stored, flatten, read_part
 from distfrag._encoders.shades import PixelRange
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.limits import Limits, current_limits, limited_to
 from distfrag._runtime.stores.models import Array, DiskForm
 from distfrag._runtime.stores.store import Store
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 _SAME_SCALE = 8  # Images of another type are on the model's scale if their peak is within this factor.
@@ -35,6 +37,16 @@ def white_of(dtype: DTypeLike) -> float:
 
 def _rescaled(work: Callable[[Tile], T], factor: float, tile: Tile) -> T:
     return work(dataclasses.replace(tile, pixels=np.multiply(tile.pixels, factor, dtype=float)))
+
+
+def _within(limits: Limits, work: Callable[[A], T], argument: A) -> T:
+    with limited_to(limits):
+        return work(argument)
+
+
+def on_this_device(work: Callable[[A], T]) -> Callable[[A], T]:
+    """Return work whose network runs on the device that is in force now, in whichever thread or worker."""
+    return functools.partial(_within, Limits(device=current_limits().device), work)
 
 
 def _reading(images: Images) -> dict[str, Any]:
@@ -68,6 +80,12 @@ class PixelModel(ImageModel):
                 facts[name] = value
         return DiskForm(
             {"model": facts, **({"ingest": self.fit.reading} if self.fit.reading else {})}, arrays
+        )
+
+    def with_settings(self, **settings: object) -> Self:
+        """Return the model with other settings of those that take no new fit."""
+        return dataclasses.replace(
+            self, fit=dataclasses.replace(self.fit, settings={**self.fit.settings, **settings})
         )
 
     @classmethod
@@ -109,6 +127,7 @@ class PixelModel(ImageModel):
 
     def on_scale(self, images: Images, work: Callable[[Tile], T]) -> Callable[[Tile], T]:
         """Check the images, and return `work` with their tiles first brought to the model's scale."""
+        work = on_this_device(work)
         if (factor := self.scale_factor(images)) == 1:
             return work
         message = "the model was fitted on %s images, so these %s ones are multiplied by %.6g"

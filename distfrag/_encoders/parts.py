@@ -1,12 +1,13 @@
 """The disk form of a model that is made of nested dataclasses, its *parts*.
 
-Each field states its name on disk. A part's names follow its own, as in "model_vocabulary_centers".
+Each field states its name on disk, which follows that of its part, as in "model_vocabulary_centers".
+A part that may be of several classes has a `tag`, which is stored too.
 """
 
 import dataclasses
 import typing
 from collections.abc import Iterator, Mapping
-from types import NoneType
+from types import UnionType
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -33,7 +34,8 @@ def _stored(kind: type, prefix: str) -> Iterator[tuple[str, Any, str]]:
 def flatten(part: object, name: str) -> dict[str, Any]:
     """Return the arrays and plain values of a part, by their names on disk. A tuple gives its length too."""
     if dataclasses.is_dataclass(part):
-        flat, members = {}, {key: getattr(part, field) for field, _, key in _stored(type(part), name)}
+        flat = {name: part.tag} if hasattr(part, "tag") else {}
+        members = {key: getattr(part, field) for field, _, key in _stored(type(part), name)}
     elif isinstance(part, tuple):
         flat, members = {name: len(part)}, {f"{name}_{number}": each for number, each in enumerate(part)}
     else:
@@ -43,15 +45,16 @@ def flatten(part: object, name: str) -> dict[str, Any]:
     return flat
 
 
-def read_part(kind: type[P], store: Store, name: str, **unstored: object) -> P:
-    """Return the part that `flatten` took apart. Its arrays are the store's, and the rest is a note."""
+def read_part(kind: type[P], store: Store, name: str, **shared: object) -> P:
+    """Return the part that `flatten` took apart. `shared` values go to every part that has such a field."""
     values: Mapping[str, Any] = {**store.notes["model"], **store.arrays}
 
     def read(hint: Any, key: str) -> Any:
-        if NoneType in typing.get_args(hint):
-            hint = typing.get_args(hint)[0]
+        if isinstance(hint, UnionType):
+            choices = typing.get_args(hint)
+            hint = next(each for each in choices if not hasattr(each, "tag") or each.tag == values[key])
         if dataclasses.is_dataclass(hint) and isinstance(hint, type):
-            return read_part(hint, store, key)
+            return read_part(hint, store, key, **shared)
         if typing.get_origin(hint) is tuple:
             return tuple(read(typing.get_args(hint)[0], f"{key}_{number}") for number in range(values[key]))
         return values[key].read() if hint is np.ndarray else values[key]
@@ -60,4 +63,6 @@ def read_part(kind: type[P], store: Store, name: str, **unstored: object) -> P:
         return any(each == key or each.startswith(f"{key}_") for each in values)
 
     found = {field: read(hint, key) for field, hint, key in _stored(kind, name) if is_there(key)}
-    return kind(**found, **unstored)
+    return kind(
+        **found, **{field: value for field, value in shared.items() if field in typing.get_type_hints(kind)}
+    )

@@ -17,9 +17,13 @@ _MOST_VALUES = 1 << 21  # Of a sample, to judge a range or a covariance by.
 _MIX_UNITS = 1 << 14
 
 
-def thinned(rows: np.ndarray) -> np.ndarray:
+class NothingToLearnError(InputError):
+    """The images are constant, or hold too little data."""
+
+
+def thinned(rows: np.ndarray, most_values: int = _MOST_VALUES) -> np.ndarray:
     """Return evenly spaced rows, few enough to work on in float64."""
-    return rows[:: -(-rows.size // _MOST_VALUES) | 1]
+    return rows[:: -(-rows.size // most_values) | 1]
 
 
 def as_shades(values: np.ndarray) -> np.ndarray:
@@ -41,11 +45,19 @@ class PixelRange:
         varies = low < high
         low, high = np.where(varies, low, pixels.min(axis=0)), np.where(varies, high, pixels.max(axis=0))
         if not (low < high).any():
-            raise InputError(
+            raise NothingToLearnError(
                 f"all {len(pixels):,} sampled pixels have the same value, so there is nothing to learn; "
                 "give images that are not constant"
             )
         return cls(low, high)
+
+    @property
+    def middles(self) -> np.ndarray:
+        return self.low / 2 + self.high / 2
+
+    @property
+    def inverse_spans(self) -> np.ndarray:
+        return self.gains / SPAN
 
     @property
     def gains(self) -> np.ndarray:
@@ -60,7 +72,7 @@ class PixelRange:
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         # Whole lines at a time: NumPy is slow along an axis of three channels.
         lines, width = pixels.reshape(-1, pixels.shape[-2] * pixels.shape[-1]), pixels.shape[-2]
-        values = lines - np.tile(self.low / 2 + self.high / 2, width)
+        values = lines - np.tile(self.middles, width)
         values *= np.tile(self.gains, width)
         return as_shades(values).reshape(pixels.shape)
 
@@ -95,9 +107,9 @@ class Mixer:
         return as_shades(mixed).reshape(*shades.shape[:-1], -1)
 
 
-def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(rows: np.ndarray, most_values: int = _MOST_VALUES) -> tuple[np.ndarray, np.ndarray]:
     """Return the variances of rows (n, d), the largest first, and their axes as columns."""
-    rows = thinned(rows).astype(float)
+    rows = thinned(rows, most_values).astype(float)
     rows -= rows.mean(axis=0)
     variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])

@@ -19,6 +19,7 @@ from distfrag._answers.novelty import options as _novelty
 from distfrag._answers.search import options as _search
 from distfrag._answers.segments import options as _segments
 from distfrag._data.files import options as _images
+from distfrag._encoders.features import options as _features
 from distfrag._encoders.words import options as _words
 from distfrag._lazy import Package as _Package
 from distfrag._methods.fragments import options as _fragments
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     import distfrag._answers.curation.duplicates_job
     import distfrag._answers.curation.subset_job
     import distfrag._answers.search.job
-    import distfrag._encoders.words.features
+    import distfrag._encoders.features.job
     import distfrag._methods.fragments.decode
     import distfrag._methods.fragments.job
     import distfrag._methods.kmeans.job
@@ -59,7 +60,7 @@ run: _Callable[..., _Summary] = _command("run", _own.RunOptions, lambda: distfra
 ingest = _command("ingest", _images.IngestOptions, lambda: distfrag.jobs._dispatch.ingest_job)
 words = _command("words", _words.WordsOptions, lambda: distfrag.jobs._whole_images.words_job)
 features = _command(
-    "features", _words.FeaturesOptions, lambda: distfrag._encoders.words.features.features_job
+    "features", _features.FeaturesOptions, lambda: distfrag._encoders.features.job.features_job
 )
 segment = _command("segment", _segments.SegmentOptions, lambda: distfrag.jobs._whole_images.segment_job)
 novelty = _command("novelty", _novelty.NoveltyOptions, lambda: distfrag.jobs._whole_images.novelty_job)

@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from distfrag._answers.motifs.job import MotifsMethod
 from distfrag._answers.motifs.options import MotifsOptions
 from distfrag._answers.motifs.settings import check_settings
-from distfrag._answers.novelty.method import NoveltyMethod
+from distfrag._answers.novelty.method import NoveltyMethod, checked_mask
 from distfrag._answers.novelty.options import NoveltyOptions
+from distfrag._answers.segments.marks import Labels
 from distfrag._answers.segments.method import SegmentsMethod
 from distfrag._answers.segments.options import SegmentOptions
 from distfrag._data.images.method import ImageMethod, M
 from distfrag._data.ingest.inputs import ImageInput
 from distfrag._data.ingest.mapping import MappingJob
+from distfrag._encoders.resizing import grid_encoder
 from distfrag._encoders.words.method import WordMaps
 from distfrag._encoders.words.model import WordModel, open_words
 from distfrag._encoders.words.options import WordsOptions
 from distfrag._runtime.chain import Chain
+from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.options import Location, Summary
 from distfrag._runtime.parameters import seed_from
@@ -61,7 +64,7 @@ class ImagesChain(Chain):
             sources,
             folder.path(store),
             overwrite=options.overwrite,
-            stores=words and {"words": words},
+            stores={} if words is None else {"words": words},
         )
         self.destination = DirectoryDestination(
             options.output,
@@ -94,15 +97,40 @@ def words_job(options: WordsOptions) -> Job:
     )
 
 
+def _labels(options: SegmentOptions) -> Labels | None:
+    if options.labels is None:
+        if options.n_segments is None:
+            raise InputError("give `n_segments`, or `labels` to learn from")
+        if options.unlabelled is not None:
+            raise InputError("`unlabelled` applies only to `labels`; leave it out")
+        return None
+    labels = Labels.of_files(options.labels, options.unlabelled)
+    if options.n_segments not in (None, len(labels.values)):
+        raise InputError(f"`labels` hold {len(labels.values)} different labels; leave out `n_segments`")
+    return labels
+
+
 def segment_job(options: SegmentOptions) -> Job:
     saved = None if options.words is None else open_words(options.words)
-    words, seed = saved and WordModel.read(saved), seed_from(options.seed)
-    method = SegmentsMethod(options.n_segments, options.window, options.texture_only, seed, words)
+    labels, seed = _labels(options), seed_from(options.seed)
+    method = SegmentsMethod(
+        options.n_segments if labels is None else None,
+        options.window,
+        options.texture_only,
+        seed,
+        words=None if saved is None else WordModel.read(saved),
+        encoder=grid_encoder(options.encoder, options.size, seed),
+        labels=labels,
+        per_image=options.per_image,
+    )
     return ImagesChain(options, method, words=saved)
 
 
 def novelty_job(options: NoveltyOptions) -> Job:
-    return ImagesChain(options, NoveltyMethod(seed_from(options.seed)), normal=options.normal)
+    seed, mask = seed_from(options.seed), checked_mask(options.mask)
+    encoder = grid_encoder(options.encoder, options.size, seed)
+    method = NoveltyMethod(seed, options.false_alarms, encoder, mask, is_own_norm=options.normal is None)
+    return ImagesChain(options, method, normal=options.normal)
 
 
 def motifs_job(options: MotifsOptions) -> Job:

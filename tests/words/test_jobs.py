@@ -96,7 +96,7 @@ def test_novelty_ranks_the_flawed_image_first_and_says_where(tmp_path):
     model = distfrag.NoveltyDetector(random_state=0).fit([surface(7), surface(8), surface(9)])
     jobs.export("scores", "novelty", tmp_path / "scores.csv")
     table = pd.read_csv(tmp_path / "scores.csv")
-    assert list(table) == ["file", "page", "score"]
+    assert list(table) == ["file", "page", "score", "suspect"]
     assert Path(table["file"][0]).name == "2.png"
     assert table["score"].tolist() == pytest.approx(sorted(-model.score_samples(PHOTOS), reverse=True), 1e-12)
     assert np.abs(zarr.open("novelty/novelty.zarr")["peak"][2] - FLAW).max() <= 8

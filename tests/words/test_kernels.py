@@ -5,8 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
 
+from distfrag._encoders.cell_kernels import add_bends, add_table_rows, enlarge_greatest
 from distfrag._encoders.shades import LARGEST_SHADE
-from distfrag._encoders.words.kernels.cells import add_bends, add_table_rows, enlarge_greatest
 from distfrag._encoders.words.vocabulary import Vocabulary
 
 # Size, channels, words, centering and by_contrast: odd rows, and words that do not fill a bank.

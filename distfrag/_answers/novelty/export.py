@@ -7,7 +7,6 @@ import numpy as np
 
 from distfrag._answers.novelty.method import NoveltyMethod, ranking
 from distfrag._data.images.sources import Sources
-from distfrag._encoders.words.features import key_columns
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.memory import plan_memory
@@ -46,14 +45,26 @@ class ScoresJob(Job):
     def work(self, output: IO[bytes]) -> Summary:
         scores = self._store["score"].read()
         read = functools.partial(
-            _ranked_rows, Sources(self._store), self._store["files"], scores, ranking(scores)
+            _ranked_rows,
+            Sources(self._store),
+            self._store["files"],
+            scores,
+            self._store.summary.get("threshold"),
+            ranking(scores),
         )
         n_rows = write_table(Computed(read, len(scores), _ROWS_AT_ONCE), output, self.destination.suffix)
         return {"path": str(self.destination), "n_images": n_rows, "bytes": output.tell()}
 
 
 def _ranked_rows(
-    sources: Sources, files: StoredArray, scores: np.ndarray, order: np.ndarray, index: int
+    sources: Sources,
+    files: StoredArray,
+    scores: np.ndarray,
+    threshold: float | None,
+    order: np.ndarray,
+    index: int,
 ) -> Columns:
     images = order[index * _ROWS_AT_ONCE : (index + 1) * _ROWS_AT_ONCE]
-    return {**key_columns(sources, files, images), "score": scores[images]}
+    numbers, pages = sources.origins(images)
+    verdict = {} if threshold is None else {"suspect": scores[images] > threshold}
+    return {"file": files.take(numbers), "page": pages, "score": scores[images], **verdict}

@@ -1,107 +1,47 @@
-"""Learning what is normal from crops, some of which may not be."""
+"""Learning a detector: what is normal, where it is so, and the threshold for a rate of false alarms."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
-from distfrag._answers.novelty.model import (
-    CELL,
-    RADII,
-    STEP,
-    WORD_SIZE,
-    Descriptions,
-    Excess,
-    LogScale,
-    NormalCells,
-    NormalWords,
-    NoveltyModel,
-    Thermometer,
-    measures,
-)
+from distfrag._answers.novelty.centers import FOLDS, NormalVectors, peak_of
+from distfrag._answers.novelty.learn_windows import learn_windows
+from distfrag._answers.novelty.model import SCORE, NoveltyModel, Thermometer, masked
+from distfrag._answers.novelty.places import LEAST_IMAGES, SOUND_SHARE, Evidence, Places, places_for
+from distfrag._data.arrays import sample_indices
+from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
-from distfrag._encoders.model import Fit
-from distfrag._encoders.shades import Mixer, PixelRange, as_shades
-from distfrag._encoders.words.model import LLOYD_STEPS, MOST_CHANNELS
-from distfrag._encoders.words.planes import Plane, whole_windows
-from distfrag._encoders.words.samples import Corners, draw_corners, draw_windows, pixels_of, windows_at
-from distfrag._encoders.words.vocabulary import DAMPING, Centering, Vocabulary
-from distfrag._methods.kmeans.robust_estimator import RobustKMeans
+from distfrag._data.images.tiling import Region
+from distfrag._encoders.model import Fit, on_this_device
+from distfrag._encoders.resizing import GRID_HALO, ResizingEncoder
+from distfrag._encoders.samples import draw_crops, pixels_of
+from distfrag._encoders.shades import PixelRange
+from distfrag._encoders.visits import tiles_of, visit
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.memory import MemoryPlan
 
-_WINDOWS, _CELLS = 30_000, 15_000
-_FAR = 1.5  # Times the median distance.
-_WINDOWS_PER_WORD = 50
-_AREA_SIDE = 128  # In pixels.
-_LEAST_AREAS = 0.08  # A word that is found in a smaller share of the areas is not a normal one.
-_PRIOR_WINDOWS = 10  # Each word's usual distance starts as that of all, with the weight of so many.
-_SOUND_SHARE = 0.85  # Of the sample, at least, is taken to be normal.
+T = TypeVar("T")
+
+SAMPLED_PIXELS, SAMPLED_IMAGES, SAMPLED_VECTORS = 8 << 20, 256, 64_000
+_CROP_SIDE = 192
+_VISITED_PIXELS = 1 << 30  # Of whole images in one step of the fit, unless the threshold needs more.
+_ALARMS_SEEN = 10  # Among the held-out images, if there are enough. The rate is then right to about a third.
 _PEAK_CELLS = 16
-_LEAST_SPREAD, _LEAST_PEAK_SPREAD = 0.05, 0.25
-_CELL_SHADES = 256  # To a spread of a value that describes cells.
+_LEAST_PEAK, _LEAST_SPREAD = 0.05, 0.25
+_RADIUS = 2  # In cells. Windows' measures are noisy, so their heat is averaged.
+_NARROW_WEIGHT = 1.5  # Of the last two measures, lines and colour, beside the seven that overlap.
+_COLOUR_WEIGHT = 0.35  # Beside an encoder's vectors, a colour counts only if it is plainly out of place.
+
+_log = logging.getLogger("distfrag")
 
 
-class _Recipe(NamedTuple):
-    most_words: int
-    centering: Centering
-    damping: float
-
-
-_OF_WINDOWS = _Recipe(64, "channel", DAMPING)
-# Amounts of detail move together and a flaw shows where they do not, so they are whitened more fully.
-_OF_DESCRIPTIONS = (_Recipe(8, "none", DAMPING), _Recipe(4, "none", 0.003), _Recipe(4, "none", 0.003))
-
-
-def _areas(corners: Sequence[Corners], reduction: int) -> np.ndarray:
-    """Number the squares of the crops in which some windows lie."""
-    side = _AREA_SIDE // reduction
-    places = [
-        crop << 40 | rows // side << 20 | columns // side for crop, (_, rows, columns) in enumerate(corners)
-    ]
-    return np.unique(np.concatenate(places), return_inverse=True)[1]
-
-
-def _same_area_share(areas: np.ndarray) -> float:
-    """Return the chance that two of the windows lie in one area, or 1 if there are not two."""
-    counts = np.bincount(areas)
-    return float(counts @ (counts - 1)) / (len(areas) * (len(areas) - 1)) if len(areas) > 1 else 1.0
-
-
-def _normal_words(
-    windows: np.ndarray, areas: np.ndarray, recipe: _Recipe, rng: np.random.Generator
-) -> NormalWords:
-    """Keep the words that are widespread. An edge is rare but in every image; a flaw may fill one image."""
-    n_words = max(1, min(recipe.most_words, len(windows) // _WINDOWS_PER_WORD))
-    kmeans = RobustKMeans(n_words, max_iter=LLOYD_STEPS, random_state=rng)
-    vocabulary = Vocabulary.learn(windows, kmeans, recipe.centering, damping=recipe.damping)
-    words = vocabulary.nearest(windows).ravel()
-    crowding = np.array([_same_area_share(areas[words == word]) for word in range(n_words)])
-    most = max(_same_area_share(areas) / _LEAST_AREAS, np.median(crowding[words]))
-    vocabulary = dataclasses.replace(vocabulary, centers=vocabulary.centers[crowding <= most])
-    words, distances = (each.ravel() for each in vocabulary.distances(windows))
-    sums, sizes = (np.bincount(words, weights, vocabulary.n_words) for weights in (distances, None))
-    overall = distances.mean() + 1e-3
-    usual = np.maximum((sums + _PRIOR_WINDOWS * overall) / (sizes + _PRIOR_WINDOWS), 0.1 * overall)
-    return NormalWords(vocabulary, usual.astype(np.float32))
-
-
-def _normal_cells(
-    described: Sequence[np.ndarray], valid: Sequence[np.ndarray], recipe: _Recipe, rng: np.random.Generator
-) -> NormalCells:
-    """Fit twice, the second time without the farthest cells, which would hide their kind by its variance."""
-    corners = draw_corners(valid, _CELLS, rng)
-    rows = np.concatenate([each[index] for each, index in zip(described, corners, strict=True)])
-    low, centers, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
-    gains = _CELL_SHADES / np.maximum(high - low, _LEAST_SPREAD)
-    shades, areas = as_shades((rows - centers) * gains)[:, None, None], _areas(corners, CELL)
-    ratios = _normal_words(shades, areas, recipe._replace(most_words=1), rng).ratios(shades).ravel()
-    is_kept = ratios <= max(_FAR * np.median(ratios), np.quantile(ratios, _SOUND_SHARE))
-    return NormalCells(centers, gains, _normal_words(shades[is_kept], areas[is_kept], recipe, rng))
-
-
-def _peaks(found: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def _square_peaks(found: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Return the greatest of measures (measure, 1, y, x) in each square of cells that has data."""
     found = np.where(valid, found, -np.inf)[:, 0]
     for axis in (1, 2):
@@ -110,47 +50,177 @@ def _peaks(found: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return found[:, np.isfinite(found[0])]
 
 
-def _thermometer(found: Sequence[np.ndarray], valid: Sequence[np.ndarray]) -> Thermometer:
-    typical = np.median(np.hstack([each[:, mask] for each, mask in zip(found, valid, strict=True)]), axis=1)
-    peaks = np.quantile(
-        np.hstack(list(map(_peaks, found, valid))), [0.5, _SOUND_SHARE], axis=1, method="lower"
+def _scales(values: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Return the three arrays of a `Thermometer`, from values and peaks (measure, many)."""
+    typical = np.median(values, axis=1)
+    usual, high = np.maximum(
+        np.quantile(peaks, [0.5, SOUND_SHARE], axis=1, method="lower") - typical, _LEAST_PEAK
     )
-    usual, high = np.maximum(peaks - typical, _LEAST_SPREAD)
-    return Thermometer(typical, usual, np.maximum(portable_math.log(high / usual), _LEAST_PEAK_SPREAD))
+    return np.array([typical, usual, np.maximum(portable_math.log(high / usual), _LEAST_SPREAD)])
 
 
-def _words_by_reduction(mixed: Sequence[dict[int, Plane]], rng: np.random.Generator) -> list[NormalWords]:
-    words = []
-    for reduction in RADII:
-        planes = [each[reduction] for each in mixed]
-        corners = draw_corners([whole_windows(plane.valid, WORD_SIZE) for plane in planes], _WINDOWS, rng)
-        windows = windows_at(planes, WORD_SIZE, corners)
-        if len(windows) < _WINDOWS_PER_WORD:
-            break
-        words.append(_normal_words(windows, _areas(corners, reduction), _OF_WINDOWS, rng))
-    if not words:
-        raise InputError(
-            f"learning needs {_WINDOWS_PER_WORD} windows of {WORD_SIZE}x{WORD_SIZE} that are free of nodata, "
-            f"but {len(windows)} were found; give more or larger images"
+def _crop_scales(places: Places, crops: Sequence[Evidence]) -> np.ndarray:
+    found = [(places.measures(crop), crop.valid) for crop in crops]
+    return _scales(
+        np.hstack([each[:, valid] for each, valid in found]),
+        np.hstack([_square_peaks(*pair) for pair in found]),
+    )
+
+
+def _highs(model: NoveltyModel, shape: tuple[int, int], tile: Tile) -> np.ndarray:
+    return model.evidence(masked(tile, model.mask)).highs(shape)
+
+
+def _some_vectors(
+    encoder: ResizingEncoder, mask: np.ndarray | None, count: int, seed: int, tile: Tile
+) -> np.ndarray:
+    grid, core = encoder.grid(masked(tile, mask)), tile.core
+    vectors, rng = (
+        grid.vectors[grid.is_own],
+        np.random.default_rng([seed, core.first_image, core.top, core.left]),
+    )
+    return vectors[sample_indices(len(vectors), count, rng)].astype(np.float16)
+
+
+def _held_out_peaks(models: Mapping[int, NoveltyModel], tile: Tile) -> np.ndarray:
+    return models[tile.core.first_image].peaks(tile)
+
+
+def _by_image(found: Sequence[tuple[Region, T]], join: Callable[[T, T], T]) -> dict[int, T]:
+    joined: dict[int, T] = {}
+    for core, result in found:
+        image = core.first_image
+        joined[image] = join(joined[image], result) if image in joined else result
+    return joined
+
+
+def _threshold(scores: np.ndarray, false_alarms: float) -> float:
+    """Return what a new normal image passes with a chance of `false_alarms` at most, given sorted scores."""
+    rank = math.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9)
+    if rank > len(scores):
+        _log.warning(
+            "%d normal images are too few for %.3g%% of false alarms, which takes %d; the threshold is the "
+            "highest of their scores, so expect about %.2g%%",
+            len(scores), 100 * false_alarms, _images_needed(false_alarms), 100 / (len(scores) + 1),
+        )  # fmt: skip
+    return float(scores[min(rank, len(scores)) - 1])
+
+
+def _images_needed(false_alarms: float) -> int:
+    return math.ceil(1 / false_alarms - 1e-9) - 1
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One fit. Sampled images are dealt into folds, and each is scored without what its fold taught."""
+
+    images: Images
+    fit: Fit
+    mask: np.ndarray | None
+    plan: MemoryPlan
+
+    def _rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.fit.settings["seed"], step])
+
+    def _draw(self, count: int, step: int, *, needed: int = 0) -> np.ndarray:
+        """Return up to `count` images: fewer if they are very large, but `needed` if there are as many."""
+        images = self.images
+        affordable = _VISITED_PIXELS * len(images) // images.n_pixels
+        count = min(count, max(affordable, needed if len(images) >= needed else 0))
+        return sample_indices(len(images), count, self._rng(step))
+
+    def _learn_vectors(self, encoder: ResizingEncoder) -> tuple[NormalVectors, np.ndarray, dict[int, int]]:
+        """Also return the scales of their measure, and the fold of each image that they were drawn from."""
+        images, seed, rng = self.images, self.fit.settings["seed"], self._rng(2)
+        tiles = tiles_of(images, sample_indices(len(images), SAMPLED_IMAGES, rng))
+        tiles = tiles[sample_indices(len(tiles), SAMPLED_IMAGES, rng)]
+        work = functools.partial(_some_vectors, encoder, self.mask, SAMPLED_VECTORS // len(tiles), seed)
+        seen = visit(images, tiles, GRID_HALO, on_this_device(work), "encoding normal images", self.plan)
+        if not (found := [(core.first_image, vectors) for core, vectors in seen if len(vectors)]):
+            raise InputError(
+                "the encoder's cells all lie on nodata or under `mask`; raise `size`, or mask less"
+            )
+        sources = np.unique([image for image, _ in found], return_inverse=True)[1]
+        folds = (
+            sources if sources.any() else np.arange(len(found))
+        ) % FOLDS  # One image is dealt tile by tile.
+        members = [
+            [each for (_, each), its in zip(found, folds, strict=True) if its == fold]
+            for fold in range(folds.max() + 1)
+        ]
+        normal = NormalVectors.learn(encoder, map(np.concatenate, members), seed)
+        distances = [
+            d for fold, some in enumerate(members) for d in map(normal.without(fold).distances, some)
+        ]
+        scales = _scales(np.concatenate(distances)[None], np.array([list(map(peak_of, distances))]))
+        return normal, scales, {image: fold for (image, _), fold in zip(found, folds.tolist(), strict=True)}
+
+    def _with_threshold(
+        self, model: NoveltyModel, held_out: Callable[[int], NoveltyModel], folds: Mapping[int, int]
+    ) -> NoveltyModel:
+        rate = self.fit.settings["false_alarms"]
+        chosen = self._draw(
+            max(SAMPLED_IMAGES, math.ceil(_ALARMS_SEEN / rate)), 4, needed=_images_needed(rate)
         )
-    return words
+        scores = np.empty(0)
+        if len(chosen) > 1:
+            held_out = functools.cache(held_out)
+            work = functools.partial(
+                _held_out_peaks,
+                {image: held_out(folds.get(image, image % FOLDS)) for image in chosen.tolist()},
+            )
+            found = visit(
+                self.images,
+                tiles_of(self.images, chosen),
+                model.halo,
+                on_this_device(work),
+                "setting the threshold",
+                self.plan,
+            )
+            scores = np.sort(SCORE.rows(np.concatenate(list(_by_image(found, SCORE.combine).values()))))
+        if len(scores := scores[~np.isnan(scores)]) < 2:
+            _log.warning(
+                "the normal images are too few, or too large, to hold any out, so there is no threshold"
+            )
+            return model
+        return replace(model, normal_scores=scores, threshold=_threshold(scores, rate))
 
+    def learn(self, encoder: ResizingEncoder | None) -> NoveltyModel:
+        images = self.images
+        crops = [
+            masked(crop, self.mask) for crop in draw_crops(images, SAMPLED_PIXELS, _CROP_SIDE, self._rng(0))
+        ]
+        if not (crops := [crop for crop in crops if crop.valid is None or crop.valid.any()]):
+            raise InputError("`mask` leaves out every sampled pixel; it must be 0 where the images count")
+        pixel_range = PixelRange.learn(pixels_of(crops))
+        windows = learn_windows(crops, pixel_range, self._rng(1), with_words=encoder is None)
+        model = NoveltyModel(self.fit, pixel_range, *windows, Thermometer(*np.empty((3, 0))), mask=self.mask)
+        evidence, shape = list(map(model.evidence, crops)), places_for(images.tiling.stack_shapes)
+        typical = np.median(np.hstack([each.local[:, each.valid][:, ::7] for each in evidence]), axis=1)
 
-def learn_normal(tiles: Sequence[Tile], seed: int, fit: Fit) -> NoveltyModel:
-    """Learn from tiles of one image each."""
-    rng, pixel_range = np.random.default_rng([seed, 1]), PixelRange.learn(pixels_of(tiles))
-    log_scale = LogScale.of(pixel_range)
-    planes = [Plane.of(tile, pixel_range(tile.pixels), STEP) for tile in tiles]
-    colours = [log_scale(plane.reduced(CELL)) for plane in planes]
-    mixer = Mixer.at_most(draw_windows(colours, 1, _WINDOWS, rng)[:, 0, 0], MOST_CHANNELS)
-    mixed = [{each: log_scale(plane.reduced(each)).mixed(mixer) for each in RADII} for plane in planes]
-    words = _words_by_reduction(mixed, rng)
-    excesses = [list(map(Excess.of, each.values(), words, RADII)) for each in mixed]
-    described = list(map(Descriptions.of, colours, mixed, excesses))
-    valid = [plane.valid for plane in colours]
-    cells = tuple(
-        _normal_cells(each, valid, recipe, rng)
-        for each, recipe in zip(zip(*described, strict=True), _OF_DESCRIPTIONS, strict=True)
-    )
-    found = [measures(*crop, cells) for crop in zip(excesses, described, strict=True)]
-    return NoveltyModel(fit, pixel_range, log_scale, mixer, tuple(words), cells, _thermometer(found, valid))
+        chosen = self._draw(SAMPLED_IMAGES, 3)
+        if by_place := len(chosen) >= LEAST_IMAGES:
+            work = functools.partial(_highs, model, shape)
+            found = visit(images, tiles_of(images, chosen), model.halo, work, "learning places", self.plan)
+        else:
+            found = [(each.core, each.highs(shape)) for each in evidence]
+        highs = _by_image(found, np.fmax)
+        places = Places.learn(list(highs.values()), typical, by_place=by_place)
+        scales = _crop_scales(places, evidence)
+        del crops, evidence
+
+        vectors, folds = None, dict[int, int]()
+        if encoder is None:
+            scales[2, -2:] /= _NARROW_WEIGHT
+        else:
+            vectors, own_scales, folds = self._learn_vectors(encoder)
+            scales = np.hstack([own_scales, scales / [[1], [1], [_COLOUR_WEIGHT]]])
+        thermometer = replace(Thermometer(*scales), radius=_RADIUS if vectors is None else 0)
+        model = replace(model, thermometer=thermometer, places=places, vectors=vectors)
+
+        def held_out(fold: int) -> NoveltyModel:
+            others = [each for image, each in highs.items() if folds.get(image, image % FOLDS) != fold]
+            unseen = Places.learn(others, typical, by_place=by_place) if others else places
+            return replace(model, places=unseen, vectors=None if vectors is None else vectors.without(fold))
+
+        return self._with_threshold(model, held_out, folds)

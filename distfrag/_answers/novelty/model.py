@@ -1,182 +1,67 @@
-"""A fitted detector: how far windows are from the normal words, at several resolutions."""
+"""A fitted detector: measures of how unusual each cell is, one heat from them all, and a threshold."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated
 
 import numpy as np
 
+from distfrag._answers.novelty.centers import NormalVectors
+from distfrag._answers.novelty.measures import (
+    CELL,
+    HALO,
+    RADII,
+    STEP,
+    Descriptions,
+    Excess,
+    LogScale,
+    NormalCells,
+    NormalWords,
+    colour_means,
+    line_strengths,
+    local_means,
+    window_measures,
+)
+from distfrag._answers.novelty.places import Evidence, Places
+from distfrag._data.images.collection import Images
 from distfrag._data.images.maps import PerImage
 from distfrag._data.images.tiles import Tile
 from distfrag._encoders.model import PixelModel
 from distfrag._encoders.parts import Stored
-from distfrag._encoders.shades import SPAN, Mixer, PixelRange, as_shades
-from distfrag._encoders.words.kernels.cells import add_bends
-from distfrag._encoders.words.planes import Plane, block_sums, blurred, enlarged, rounded_box
-from distfrag._encoders.words.vocabulary import Vocabulary
+from distfrag._encoders.planes import Plane, cell_middles, enlarged
+from distfrag._encoders.resizing import GRID_HALO
+from distfrag._encoders.shades import Mixer
+from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels import portable_math
 
-CELL = 4  # Pixels. Evidence is gathered in cells of this side, and interpolated between them.
-WORD_SIZE = 7
-# By reduction of the image: the radius, in cells, over which windows' distances are averaged.
-RADII = {1: 1, 2: 2, 4: 2, 8: 3}
-STEP = max(RADII)
-_SURROUND, _LOOK = 12, 3  # Radii in cells.
-HALO = (_SURROUND + max(RADII.values()) + 2) * CELL + (WORD_SIZE // 2 + 2) * STEP
-_DARK_SHARE = 0.03  # Of the brightest usual value. It is added before logs, or noise in the dark would rule.
-_LEAST_RATIO = 0.1
-_SHADES_TO_A_LOG = 320
-_BEND_REDUCTIONS = (1, 2, 4)
-_LEAST_BEND = 8  # In shades: about what rounding to 8 bits causes.
-
-
-@dataclass(frozen=True, eq=False)
-class LogScale:
-    """Logs of pixels, so that a change of exposure only shifts them. `zeros` is black, in shades.
-
-    Channels that have negative values are not amounts of light; `zeros` is then empty, and no log is taken.
-    """
-
-    zeros: Annotated[np.ndarray, Stored("zeros")]
-
-    @classmethod
-    def of(cls, pixel_range: PixelRange) -> Self:
-        low, high = pixel_range.low, pixel_range.high
-        if (low < 0).any():
-            return cls(np.empty(0))
-        zeros = -np.rint(((low + high) / 2 + _DARK_SHARE * high) * pixel_range.gains + 1e-3)
-        return cls(np.where(low < high, zeros, -SPAN * SPAN))
-
-    def __call__(self, plane: Plane) -> Plane:
-        if not len(self.zeros):
-            return plane
-        darkest = 1 + SPAN / 2 / self.zeros
-        gain = SPAN / portable_math.log((2 - darkest) / darkest).max()
-        logs = portable_math.log(np.maximum(1 - plane.shades / self.zeros, darkest / 4))
-        return Plane(as_shades(np.multiply(logs, gain, out=logs)), plane.valid)
-
-
-@dataclass(frozen=True, eq=False)
-class NormalWords:
-    """A vocabulary, and the `usual` distance of each word's windows from it."""
-
-    vocabulary: Annotated[Vocabulary, Stored("vocabulary")]
-    usual: Annotated[np.ndarray, Stored("usual")]
-
-    def ratios(self, shades: np.ndarray) -> np.ndarray:
-        words, distances = self.vocabulary.distances(shades)
-        return distances / self.usual[words]
-
-
-def _in_cells(values: np.ndarray, reduction: int) -> np.ndarray:
-    """Average or repeat the values (n, y, x) of a reduced plane, so that there is one for each cell."""
-    if reduction > CELL:
-        return values.astype(np.float32).repeat(reduction // CELL, 1).repeat(reduction // CELL, 2)
-    return block_sums(values, CELL // reduction, np.float32) / np.float32((CELL // reduction) ** 2)
-
-
-@dataclass(frozen=True)
-class Excess:
-    """By how much the windows of each cell (n, y, x) are farther than usual from their words.
-
-    `total` is that excess times `coverage`, the share of the cell's windows that are free of nodata.
-    """
-
-    total: np.ndarray
-    coverage: np.ndarray
-
-    @classmethod
-    def of(cls, plane: Plane, words: NormalWords, reduction: int) -> Self:
-        excess = plane.centered(words.ratios(plane.shades) - 1, words.vocabulary.size, np.nan)
-        found = ~np.isnan(excess)
-        return cls(_in_cells(np.where(found, excess, 0), reduction), _in_cells(found, reduction))
-
-    def mean_ratio(self, radius: int) -> np.ndarray:
-        """Return the local mean of distance over usual distance. It tends to 1 where windows are few."""
-        weights = rounded_box(radius)
-        return 1 + blurred(self.total, weights) / np.sqrt(np.maximum(blurred(self.coverage, weights), 1e-6))
-
-    def standing_out(self, radius: int) -> np.ndarray:
-        """Discount the ratio by half of its surroundings': a grainy or glossy area is not yet a defect."""
-        return 2 * self.mean_ratio(radius) / (1 + self.mean_ratio(_SURROUND))
-
-
-def _local_means(totals: np.ndarray, coverage: np.ndarray, radius: int) -> np.ndarray:
-    weights = rounded_box(radius)
-    return blurred(totals, weights) / np.maximum(blurred(coverage, weights), 1e-6)
-
-
-def _colour_means(colours: Plane, radius: int) -> np.ndarray:
-    totals = np.moveaxis(colours.shades * colours.valid[..., None], 3, 0).astype(np.float32)
-    return _local_means(totals, colours.valid.astype(np.float32), radius) / np.float32(_SHADES_TO_A_LOG)
-
-
-class Descriptions(NamedTuple):
-    """Values (n, y, x, value) for each cell, which show flaws whose every window is a normal one.
-
-    `look` is the colour nearby, and the distances from the words. `grain` is the amount of detail in
-    the wider area, in four directions at three resolutions. `change` is how the colour and that detail
-    nearby differ from the wider area's. The values are logs, or shades on a like scale.
-    """
-
-    look: np.ndarray
-    grain: np.ndarray
-    change: np.ndarray
-
-    @classmethod
-    def of(cls, colours: Plane, mixed: Mapping[int, Plane], excesses: Sequence[Excess]) -> Self:
-        ratios = [_local_means(each.total, each.coverage, _LOOK) + (1 + _LEAST_RATIO) for each in excesses]
-        look = [_colour_means(colours, _LOOK), portable_math.log(ratios)]
-        grain, change = [], [_colour_means(mixed[CELL], _LOOK) - _colour_means(mixed[CELL], _SURROUND)]
-        for reduction in _BEND_REDUCTIONS:
-            sums = np.zeros((5, *colours.valid.shape), np.float32)
-            add_bends(mixed[reduction].shades, mixed[reduction].valid, sums)
-            bends, counts = sums[:4], sums[4]
-            near, far = (_local_means(bends, counts, radius) + _LEAST_BEND for radius in (_LOOK, _SURROUND))
-            grain.append(portable_math.log(far))
-            change.append(portable_math.log(near / far) * (blurred(counts, rounded_box(_LOOK)) > 0))
-        parts = (np.concatenate(each, dtype=np.float32) for each in (look, grain, change))
-        return cls(*(np.moveaxis(each, 0, 3) for each in parts))
-
-
-@dataclass(frozen=True, eq=False)
-class NormalCells:
-    """Words for one of the `Descriptions`, which is first brought to shades by `centers` and `gains`."""
-
-    centers: Annotated[np.ndarray, Stored("centers")]
-    gains: Annotated[np.ndarray, Stored("gains")]
-    words: Annotated[NormalWords, Stored("words")]
-
-    def ratios(self, described: np.ndarray) -> np.ndarray:
-        return self.words.ratios(as_shades((described - self.centers) * self.gains))
-
-
-def measures(excesses: Sequence[Excess], described: Descriptions, cells: Sequence[NormalCells]) -> np.ndarray:
-    """Return (measure, n, y, x): one for each resolution, and one for each description of the cells."""
-    return np.array(
-        [*map(Excess.standing_out, excesses, RADII.values()), *map(NormalCells.ratios, cells, described)]
-    )
+_WIDE = len(Descriptions._fields) - 1  # So many descriptions are of a wide area: the look, and the grain.
 
 
 @dataclass(frozen=True, eq=False)
 class Thermometer:
     """Puts the measures on one scale by their peaks in normal images, since a score is a peak too.
 
-    Each has its `typical` value, the `usual_peak` above that, and the `spread` of the peaks' logs.
+    Each has its `typical` value, the `usual_peak` above that, and the `spread` of the peaks' logs. Heat is
+    the length of their log excesses, as a mean square over the cells within `radius`.
     """
 
     typical: Annotated[np.ndarray, Stored("typical")]
     usual_peak: Annotated[np.ndarray, Stored("usual_peak")]
     spread: Annotated[np.ndarray, Stored("spread")]
+    radius: Annotated[int, Stored("radius")] = 0
 
-    def heat(self, found: np.ndarray) -> np.ndarray:
-        """Return the length of the measures' log excesses. The rise from 0 at a usual peak is rounded off."""
+    def heat(self, found: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """An excess rises from 0 at a usual peak, with the corner rounded off."""
         total = np.zeros(found.shape[1:])
         for each, typical, peak, spread in zip(
             found, self.typical, self.usual_peak, self.spread, strict=True
         ):
             eighth_power = np.square(np.square(np.square(np.maximum(each - typical, 0, dtype=float) / peak)))
             total += np.square(portable_math.log(1 + eighth_power) / (8 * spread))
+        if self.radius:
+            total = local_means(total * valid, valid.astype(float), self.radius)
         return np.sqrt(total)
 
 
@@ -193,41 +78,114 @@ def _place(peaks: np.ndarray) -> np.ndarray:
     return peaks[:, 1:]
 
 
-# Both are made of peaks (image, 3): the greatest heat, and its row and column.
+def _is_above(threshold: float, peaks: np.ndarray) -> np.ndarray:
+    return peaks[:, 0] > threshold
+
+
+# These are made of peaks (image, 3): the greatest heat, and its row and column.
 SCORE = PerImage((), np.float64, _higher, _height)
 PEAK = PerImage((2,), np.int64, _higher, _place)
 
 
+def require_mask_shape(mask: np.ndarray | None, images: Images) -> None:
+    if mask is not None and len(
+        others := np.flatnonzero((images.tiling.stack_shapes != mask.shape).any(axis=1))
+    ):
+        name, shape = (
+            images.name(images.tiling.stack_starts[others[0]]),
+            images.tiling.stack_shapes[others[0]],
+        )
+        raise InputError(
+            "the mask is {}x{}, but {} is {}x{}; ".format(*mask.shape, name, *shape)
+            + "give a `mask` of the images' size, and images of one size"
+        )
+
+
+def masked(tile: Tile, mask: np.ndarray | None) -> Tile:
+    """Return the tile with no data where the mask is true."""
+    if mask is None:
+        return tile
+    valid = np.broadcast_to(~mask[tile.extent.rows, tile.extent.columns], tile.extent.shape)
+    valid = valid & (True if tile.valid is None else tile.valid)
+    return dataclasses.replace(tile, pixels=tile.pixels * valid[..., None], valid=valid)
+
+
 @dataclass(frozen=True, eq=False)
 class NoveltyModel(PixelModel):
-    """`words` has a member for each of the first `RADII`."""
+    """What is normal is known by `words` and `cells`, or by the `vectors` of another encoder.
+
+    `words` has a member for each of the first `RADII`. Models of format 2 have nothing after `thermometer`.
+    `normal_scores` are those of held-out normal images, from which `threshold` is taken.
+    """
 
     log_scale: Annotated[LogScale, Stored("log_scale")]
     mixer: Annotated[Mixer, Stored("mixer")]
     words: Annotated[tuple[NormalWords, ...], Stored("words")]
     cells: Annotated[tuple[NormalCells, ...], Stored("cells")]
     thermometer: Annotated[Thermometer, Stored("thermometer")]
+    places: Annotated[Places | None, Stored("places")] = None
+    vectors: Annotated[NormalVectors | None, Stored("vectors")] = None
+    mask: Annotated[np.ndarray | None, Stored("mask")] = None
+    normal_scores: Annotated[np.ndarray | None, Stored("normal_scores")] = None
+    threshold: Annotated[float | None, Stored("threshold")] = None
 
     @property
     def halo(self) -> int:
-        return HALO
+        return HALO if self.vectors is None else GRID_HALO
 
-    def heat(self, tile: Tile) -> np.ndarray:
+    def required_threshold(self) -> float:
+        if self.threshold is None:
+            raise InputError("this model has no threshold; fit it again, on at least two normal images")
+        return self.threshold
+
+    @property
+    def suspect(self) -> PerImage:
+        return PerImage((), np.bool_, _higher, functools.partial(_is_above, self.required_threshold()))
+
+    def _logs(self, tile: Tile, reductions: Iterable[int]) -> dict[int, Plane]:
         plane = Plane.of(tile, self.pixel_range(tile.pixels), STEP)
-        logs = {reduction: self.log_scale(plane.reduced(reduction)) for reduction in RADII}
+        return {reduction: self.log_scale(plane.reduced(reduction)) for reduction in reductions}
+
+    def _window_measures(self, logs: dict[int, Plane]) -> np.ndarray:
         mixed = {reduction: each.mixed(self.mixer) for reduction, each in logs.items()}
         excesses = list(map(Excess.of, mixed.values(), self.words, RADII))
-        found = measures(excesses, Descriptions.of(logs[CELL], mixed, excesses), self.cells)
-        return enlarged(tile, self.thermometer.heat(found)[None], CELL, STEP)[0]
+        return window_measures(excesses, Descriptions.of(logs[CELL], mixed, excesses), self.cells)
+
+    def evidence(self, tile: Tile) -> Evidence:
+        """Return all but the distances of `vectors`, for a tile that is `masked`."""
+        logs = self._logs(tile, RADII if self.words else [CELL])
+        colours = logs[CELL].mixed(self.mixer)
+        wide = detail = lines = np.empty((0, *colours.valid.shape), np.float32)
+        if self.words:
+            windows, wide, change = np.split(
+                self._window_measures(logs), [len(self.words), len(self.words) + _WIDE]
+            )
+            detail, lines = np.concatenate([windows, change]), line_strengths(logs[CELL])
+        middles = cell_middles(tile, CELL, STEP)
+        return Evidence(tile.core, middles, colours.valid, wide, detail, lines, colour_means(colours))
+
+    def heat(self, tile: Tile) -> np.ndarray:
+        """Return the heat of the tile's core, with NaN where it has no data or is masked."""
+        tile = masked(tile, self.mask)
+        if self.places is None:
+            logs = self._logs(tile, RADII)
+            found, valid = self._window_measures(logs), logs[CELL].valid
+        else:
+            evidence = self.evidence(tile)
+            found, valid = self.places.measures(evidence), evidence.valid
+            if self.vectors is not None:
+                found = np.concatenate([self.vectors.measure(tile, evidence.middles)[None], found])
+        heat = enlarged(tile, self.thermometer.heat(found, valid)[None], CELL, STEP)[0]
+        return heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, np.nan)
 
     def results(self, tile: Tile) -> dict[str, np.ndarray]:
         """Return the core's heat, and each image's peak in it."""
         heat = self.heat(tile)
-        counted = heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, -np.inf)
+        counted = np.where(np.isnan(heat), -np.inf, heat)
         rows, columns = np.divmod(counted.reshape(len(heat), -1).argmax(axis=1), heat.shape[2])
         highest = counted[np.arange(len(heat)), rows, columns]
         peaks = np.column_stack([highest, rows + tile.core.top, columns + tile.core.left])
-        return {"heat": heat, "score": peaks, "peak": peaks}
+        return {"heat": heat, "score": peaks, "peak": peaks, "suspect": peaks}
 
     def peaks(self, tile: Tile) -> np.ndarray:
         return self.results(tile)["peak"]

@@ -7,13 +7,12 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 
 from distfrag._encoders.parts import Stored
-from distfrag._encoders.shades import Mixer
+from distfrag._encoders.planes import Plane, interleaved
+from distfrag._encoders.samples import draw_windows
+from distfrag._encoders.shades import Mixer, NothingToLearnError
 from distfrag._encoders.words.model import LLOYD_STEPS, WordModel
-from distfrag._encoders.words.planes import Plane, interleaved
-from distfrag._encoders.words.samples import draw_windows
 from distfrag._encoders.words.vocabulary import Vocabulary
 from distfrag._methods.kmeans.estimators import KMeans
-from distfrag._runtime.errors import InputError
 
 WORD_SIZE = 5
 _FINE_WORDS, _COARSE_WORDS, _CONTRASTS = 128, 64, 12
@@ -35,7 +34,7 @@ class ByCue(NamedTuple):
 def _windows(planes: Sequence[Plane], size: int, rng: np.random.Generator) -> np.ndarray:
     windows = draw_windows(planes, size, _WINDOWS, rng)
     if not len(windows):
-        raise InputError(
+        raise NothingToLearnError(
             f"no sampled window of {size}x{size} is free of nodata; check `nodata`, or fill the small gaps"
         )
     return windows
@@ -87,8 +86,8 @@ class Cues:
         return [self.fine.n_words, self.coarse.n_words, len(self.contrasts) + 1, self.colours.n_words]
 
     def split(self, values: np.ndarray, axis: int) -> ByCue:
-        """Cut an axis that runs over all bins."""
-        return ByCue(*np.split(values, np.cumsum(self.sizes[:-1]), axis))
+        """Cut an axis that starts with all bins."""
+        return ByCue(*np.split(values, np.cumsum(self.sizes), axis)[:-1])
 
     def bins(self, plane: Plane) -> ByCue:
         """Return int16 maps (n, y, x), with -1 where a cue tells nothing."""

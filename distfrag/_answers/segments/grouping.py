@@ -85,6 +85,10 @@ def _grouped(cues: str, points: np.ndarray, neighbours: np.ndarray, n_segments: 
     return Grouping(cues, labels, doubt, points)
 
 
+def group_vectors(vectors: np.ndarray, neighbours: np.ndarray, k: int, seed: int) -> Grouping:
+    return _grouped("the encoder's vectors", vectors, neighbours, k, seed)
+
+
 def _standardised(palette: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Give colours (k, channel), which have these shares of the pixels, a total variance of 1."""
     variance = shares @ np.square(palette - shares @ palette).sum(axis=1)

@@ -1,129 +1,246 @@
-"""Learning a `SegmentModel` from crops: group wide windows, then learn to tell the groups from small ones."""
+"""Learning a `SegmentModel`: label some sites, learn to tell their labels, and let that label them again.
 
-import dataclasses
+The first labels are a user's marks, or groups of wide windows or of an encoder's vectors.
+"""
+
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from distfrag._answers.segments.cues import Cues
-from distfrag._answers.segments.grouping import group_windows
-from distfrag._answers.segments.model import CellGrid, SegmentModel
+from distfrag._answers.segments.grouping import group_vectors, group_windows
+from distfrag._answers.segments.model import CellGrid, SegmentModel, VectorEvidence
+from distfrag._answers.segments.sites import PATCH_CELLS, Sites
+from distfrag._data.arrays import sample_indices
+from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.encoder import Grid
 from distfrag._encoders.fitting import fit_quietly
-from distfrag._encoders.model import Fit
-from distfrag._encoders.shades import PixelRange
+from distfrag._encoders.model import Fit, on_this_device
+from distfrag._encoders.planes import Plane
+from distfrag._encoders.resizing import GRID_HALO, ResizingEncoder
+from distfrag._encoders.samples import draw_crops, pixels_of
+from distfrag._encoders.shades import NothingToLearnError, PixelRange, principal_axes
+from distfrag._encoders.visits import tiles_of, visit
 from distfrag._encoders.words.model import WordModel
-from distfrag._encoders.words.planes import Plane
-from distfrag._encoders.words.samples import pixels_of
-from distfrag._runtime.errors import InputError
+from distfrag._runtime.memory import MemoryPlan
 
-_PATCH_CELLS = 3  # The side of the small patches.
+T = TypeVar("T")
+
+SAMPLED_CELLS, SAMPLED_TILES, MARKED_CELLS = 1100_000, 64, 100_000
+AXES = 128  # Of an encoder's vectors, which are reduced to their main components.
+_TILE_CELLS = 400_000  # Of a sample of whole tiles, which must be larger to be as varied.
+_CROP_WINDOWS = 3  # A crop's side.
 _TAUGHT_PATCHES = 16_000
 _REFITS = 2
-_NEVER = -1e4  # The log odds of a segment that no window belongs to.
+_THINNING = 4  # Of the sites that teach the model back, so that they do not drown the marks.
+_SURE = 0.6  # The least share of the odds with which a site's own guess is taught back to the model.
+_GROUPS_C, _MARKS_C = 100, 3  # The regression's trust in its examples. Marks are few, and all alike.
+_NEVER = -1e4  # The log odds of a segment that no site belongs to.
 
 _log = logging.getLogger("distfrag")
 
 
-class _Crop:
-    """A crop's bins, and its *sites*: the cells, on a sparse lattice, around which bins are counted."""
-
-    def __init__(self, plane: Plane, cues: Cues, grid: CellGrid) -> None:
-        self.bins, self.coverage = cues.bins(plane), grid.coverage(plane)
-        self._cues, self._stride = cues, max(1, grid.span // 4)
-        self._lattice = self.coverage[0, :: self._stride, :: self._stride] >= 0.5
-        self.rows, self.columns = (self._stride * each for each in np.nonzero(self._lattice))
-
-    def neighbours(self, span: int) -> np.ndarray:
-        """Return pairs (2, m) of sites that are `span` cells apart, or as far as the crop allows."""
-        numbers = np.where(self._lattice, np.cumsum(self._lattice).reshape(self._lattice.shape) - 1, -1)
-        lag = max(1, min(span // self._stride, max(numbers.shape) // 2))
-        down, across = [numbers[:-lag], numbers[lag:]], [numbers[:, :-lag], numbers[:, lag:]]
-        pairs = np.concatenate([np.reshape(down, (2, -1)), np.reshape(across, (2, -1))], axis=1)
-        return pairs[:, (pairs >= 0).all(axis=0)]
-
-    def shares(self, spans: Sequence[int]) -> np.ndarray:
-        """Return each cue's histogram in squares of `spans` cells around the sites: (span, site, bin)."""
-        (height, width), parts = self.coverage.shape[1:], []
-        for (bins,), size in zip(self.bins, self._cues.sizes, strict=True):
-            rows, columns = (np.arange(length) // (len(bins) // height) + 1 for length in bins.shape)
-            places = ((rows[:, None] * (width + 1) + columns) * size + bins)[bins >= 0]
-            sums = np.bincount(places, minlength=(height + 1) * (width + 1) * size).astype(np.int32)
-            sums = sums.reshape(height + 1, width + 1, size)
-            np.cumsum(np.cumsum(sums, axis=0, out=sums), axis=1, out=sums)
-            counts = np.array([self._box_sums(sums, span) for span in spans], np.float32)
-            parts.append(counts / np.maximum(counts.sum(axis=2, keepdims=True), 1))
-        return np.concatenate(parts, axis=2)
-
-    def _box_sums(self, sums: np.ndarray, span: int) -> np.ndarray:
-        ends = np.array([[-(span // 2)], [span - span // 2]])
-        top, bottom = np.clip(self.rows + ends, 0, sums.shape[0] - 1)
-        left, right = np.clip(self.columns + ends, 0, sums.shape[1] - 1)
-        return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
-
-    def labels(self, model: SegmentModel) -> np.ndarray:
-        return model.log_odds(self.bins, self.coverage)[:, 0, self.rows, self.columns].argmax(axis=0)
+def _even_share(labels: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` sites, with as many of each label as there are of any."""
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    return np.concatenate([each[:: -(-len(each) * len(members) // count)] for each in members])
 
 
-def _taught(model: SegmentModel, patches: np.ndarray, labels: np.ndarray) -> SegmentModel:
-    """Return the model with the table of a logistic regression from patches' histograms to labels."""
+def _taught(
+    model: SegmentModel, features: np.ndarray, labels: np.ndarray, trust: float, *, balanced: bool = True
+) -> SegmentModel:
+    """Return the model with the table of a logistic regression from sites' features to their labels."""
     table, bias = np.zeros_like(model.table), np.full_like(model.bias, _NEVER)
     present = np.unique(labels)
     bias[present] = 0
     if len(present) > 1:
-        members = [np.flatnonzero(labels == label) for label in present]
-        chosen = np.concatenate(
-            [each[:: -(-len(each) * len(present) // _TAUGHT_PATCHES)] for each in members]
-        )
-        usual = patches[chosen].mean(axis=0)
-        regression = LogisticRegression(C=100, max_iter=60, class_weight="balanced")
-        fit_quietly(regression, patches[chosen] - usual, labels[chosen])
+        chosen = _even_share(labels, _TAUGHT_PATCHES)
+        features = features[chosen]
+        if model.fit.settings["texture_only"]:
+            model.cues.split(features, 1).colour[:] = 0
+        usual = features.mean(axis=0)
+        regression = LogisticRegression(C=trust, max_iter=60, class_weight="balanced" if balanced else None)
+        fit_quietly(regression, features - usual, labels[chosen])
         fitted = present[-len(regression.coef_) :]  # Of two classes, only the second has weights.
         table[:, fitted], bias[fitted] = regression.coef_.T, regression.intercept_
         # A cue that is missing, as words are at a border, then favours no segment.
+        n_bins = sum(model.cues.sizes)
         for rows, shares in zip(model.cues.split(table, 0), model.cues.split(usual, 0), strict=True):
             rows -= shares @ rows
-    return dataclasses.replace(model, table=table, bias=bias)
+        bias -= usual[n_bins:] @ table[n_bins:]
+    return replace(model, table=table, bias=bias)
 
 
-def learn_segments(tiles: Sequence[Tile], grid: CellGrid, words: WordModel | None, fit: Fit) -> SegmentModel:
-    """Learn from tiles of one image each. Segments are numbered from the largest in them."""
-    n_segments, texture_only, seed = (fit.settings[name] for name in ("n_segments", "texture_only", "seed"))
-    pixel_range = PixelRange.learn(pixels_of(tiles)) if words is None else words.pixel_range
-    planes = [Plane.of(tile, pixel_range(tile.pixels), grid.side) for tile in tiles]
-    cues = Cues.learn(planes, words, np.random.default_rng([seed, 1]))
-    crops = [_Crop(plane, cues, grid) for plane in planes]
-    starts = np.cumsum([0, *(len(crop.rows) for crop in crops)])
-    neighbours = np.hstack(
-        [start + crop.neighbours(grid.span) for start, crop in zip(starts, crops, strict=False)]
+def _features(sites: Sites) -> np.ndarray:
+    return np.hstack([sites.shares([PATCH_CELLS])[0], sites.vectors()])
+
+
+def _marked_features(
+    model: SegmentModel, marks: Mapping[int, np.ndarray], most: int, tile: Tile
+) -> tuple[np.ndarray, np.ndarray]:
+    core, own = tile.core, marks[tile.core.first_image]
+    own = own[((own[:, :2] >= (core.top, core.left)) & (own[:, :2] < (core.bottom, core.right))).all(axis=1)]
+    sites = Sites(model.scene(tile), model, own[_even_share(own[:, 2], most)])
+    return _features(sites), sites.marked
+
+
+def sampled_tiles(images: Images, grid: CellGrid) -> int:
+    """Return how many whole tiles a fit may hold."""
+    largest = int(np.minimum(images.tiling.stack_shapes, images.tiling.side).prod(axis=1).max())
+    return int(np.clip(_TILE_CELLS * grid.side**2 // largest, 1, SAMPLED_TILES))
+
+
+def _seen(encoder: ResizingEncoder | None, tile: Tile) -> tuple[Tile, Grid | None]:
+    tile = replace(tile, pixels=tile.pixels.copy())  # A view would hold its whole block.
+    return tile, None if encoder is None else encoder.grid(tile)
+
+
+def _vector_evidence(encoder: ResizingEncoder, grids: Sequence[Grid]) -> VectorEvidence:
+    vectors = np.concatenate(
+        [grid.vectors.reshape(-1, grid.vectors.shape[3])[:: 1 + len(grids) // 8] for grid in grids]
     )
-    if starts[-1] < n_segments or not neighbours.size:
-        raise InputError(
-            f"the images hold too little data for {n_segments} segments with a window of {grid.window}; "
-            "lower `n_segments` or `window`"
+    variances, axes = principal_axes(vectors, most_values=vectors.size)
+    return VectorEvidence(encoder, (axes[:, :AXES] / np.sqrt(max(variances.sum(), 1e-12))).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One fit. `marks` are those of `Labels.on`, and `values` the labels that they stand for."""
+
+    images: Images
+    fit: Fit
+    plan: MemoryPlan
+    words: WordModel | None
+    encoder: ResizingEncoder | None
+    marks: Mapping[int, np.ndarray] | None = None
+    values: np.ndarray | None = None
+
+    def _visit(self, tiles: np.ndarray, halo: int, work: Callable[[Tile], T], title: str) -> list[T]:
+        return [
+            result for _, result in visit(self.images, tiles, halo, on_this_device(work), title, self.plan)
+        ]
+
+    def _marked_tiles(self, marks: Mapping[int, np.ndarray]) -> np.ndarray:
+        tiling = self.images.tiling
+        blocks = {
+            image: tiling.blocks_at(np.full(len(own), image), own[:, 0], own[:, 1])
+            for image, own in marks.items()
+        }
+        return np.array([(block, image) for image, some in blocks.items() for block in np.unique(some)])
+
+    def _sample(self, grid: CellGrid, rng: np.random.Generator) -> list[tuple[Tile, Grid | None]]:
+        """Return crops or, for an encoder or marks, whole tiles: the marked ones, if there are marks."""
+        images, pixels = self.images, SAMPLED_CELLS * grid.side**2
+        if self.encoder is None and self.marks is None:
+            return [(crop, None) for crop in draw_crops(images, pixels, _CROP_WINDOWS * grid.window, rng)]
+        if self.marks is None:
+            tiles = tiles_of(images, sample_indices(len(images), SAMPLED_TILES, rng))
+        else:
+            tiles = self._marked_tiles(self.marks)
+        tiles = tiles[sample_indices(len(tiles), sampled_tiles(images, grid), rng)]
+        halo = 0 if self.encoder is None else GRID_HALO
+        found = self._visit(tiles, halo, functools.partial(_seen, self.encoder), "reading a sample")
+        if not (found := [pair for pair in found if pair[0].valid is None or pair[0].valid.any()]):
+            raise NothingToLearnError(
+                "every sampled pixel is nodata; check `nodata`, or cut the images to their data"
+            )
+        return found
+
+    def _untaught(self) -> tuple[SegmentModel, list[Sites]]:
+        """Return a model that knows the cues and no segments yet, and the sites of a sample."""
+        settings, words = self.fit.settings, self.words
+        grid, seed = CellGrid(int(settings["window"])), settings["seed"]
+        tiles, grids = zip(*self._sample(grid, np.random.default_rng([seed, 0])), strict=True)
+        pixel_range = PixelRange.learn(pixels_of(tiles)) if words is None else words.pixel_range
+        planes = [Plane.of(tile, pixel_range(tile.pixels), grid.side) for tile in tiles]
+        cues = Cues.learn(planes, words, np.random.default_rng([seed, 1]))
+        vectors = None if self.encoder is None else _vector_evidence(self.encoder, grids)
+        n_features = sum(cues.sizes) + (0 if vectors is None else vectors.axes.shape[1])
+        blank = np.zeros(
+            (n_features, settings["n_segments"] if self.values is None else len(self.values)), np.float32
         )
-    windows, patches = np.concatenate([crop.shares([grid.span, _PATCH_CELLS]) for crop in crops], axis=1)
-    colours = None if texture_only else cues.colours
-    grouping = group_windows(
-        cues.split(windows, 1), cues.split(patches, 1), colours, neighbours, n_segments, seed
-    )
-    _log.info("the segments differ most clearly in %s", grouping.cues)
-    if texture_only:
-        cues.split(patches, 1).colour[:] = 0
+        model = SegmentModel(self.fit, pixel_range, cues, grid, blank, blank[0], "", vectors, self.values)
+        return model, [Sites(model.scene(tile, each), model) for tile, each in zip(tiles, grids, strict=True)]
 
-    blank = np.zeros((sum(cues.sizes), n_segments), np.float32)
-    labels = grouping.labels
-    model = _taught(
-        SegmentModel(fit, pixel_range, cues, grid, blank, blank[0], grouping.cues), patches, labels
-    )
-    for _ in range(_REFITS):
-        refined = np.concatenate([crop.labels(model) for crop in crops])
-        if len(np.unique(refined)) < len(np.unique(labels)):
-            break
-        labels, model = refined, _taught(model, patches, refined)
-    order = np.argsort(-np.bincount(labels, minlength=n_segments), kind="stable")
-    return dataclasses.replace(
-        model, table=np.ascontiguousarray(model.table[:, order]), bias=model.bias[order]
-    )
+    def _from_groups(self, model: SegmentModel, sample: Sequence[Sites]) -> SegmentModel:
+        """Segments are numbered from the largest in the sample."""
+        settings, grid, cues, n_segments = self.fit.settings, model.grid, model.cues, len(model.bias)
+        starts = np.cumsum([0, *map(len, sample)])
+        neighbours = np.hstack(
+            [start + sites.neighbours(grid.span) for start, sites in zip(starts, sample, strict=False)]
+        )
+        if starts[-1] < n_segments or not neighbours.size:
+            raise NothingToLearnError(
+                f"the images hold too little data for {n_segments} segments with a window of {grid.window}; "
+                "lower `n_segments` or `window`"
+            )
+        if self.encoder is None:
+            windows, features = np.concatenate(
+                [sites.shares([grid.span, PATCH_CELLS]) for sites in sample], axis=1
+            )
+            colours = None if settings["texture_only"] else cues.colours
+            grouping = group_windows(
+                cues.split(windows, 1),
+                cues.split(features, 1),
+                colours,
+                neighbours,
+                n_segments,
+                settings["seed"],
+            )
+        else:
+            features = np.concatenate([_features(sites) for sites in sample])
+            grouping = group_vectors(features[:, sum(cues.sizes) :], neighbours, n_segments, settings["seed"])
+        _log.info("the segments differ most clearly in %s", grouping.cues)
+
+        labels = grouping.labels
+        model = _taught(replace(model, told_by=grouping.cues), features, labels, _GROUPS_C)
+        for _ in range(_REFITS):
+            refined = np.concatenate([sites.log_odds(model).argmax(axis=0) for sites in sample])
+            if len(np.unique(refined)) < len(np.unique(labels)):
+                break
+            labels, model = refined, _taught(model, features, refined, _GROUPS_C)
+        order = np.argsort(-np.bincount(labels, minlength=n_segments), kind="stable")
+        return replace(model, table=np.ascontiguousarray(model.table[:, order]), bias=model.bias[order])
+
+    def _from_marks(
+        self, model: SegmentModel, sample: Sequence[Sites], marks: Mapping[int, np.ndarray]
+    ) -> SegmentModel:
+        """The marks show a small part of each region, so the sites that the model is sure of join them."""
+        tiles = self._marked_tiles(marks)
+        work = functools.partial(
+            _marked_features, model, marks, max(len(model.bias), MARKED_CELLS // len(tiles))
+        )
+        marked, labels = map(
+            np.concatenate,
+            zip(*self._visit(tiles, model.halo, work, "reading the labelled places"), strict=True),
+        )
+        if len(np.unique(labels)) < 2:
+            raise NothingToLearnError(
+                "the marks of all labels, or of all but one, lie on nodata; mark pixels that have data"
+            )
+        model = _taught(replace(model, told_by="the given labels"), marked, labels, _MARKS_C)
+        features = np.concatenate([_features(sites)[::_THINNING] for sites in sample])
+        for _ in range(_REFITS):
+            odds = softmax(np.hstack([sites.log_odds(model)[:, ::_THINNING] for sites in sample]), axis=0)
+            sure = np.flatnonzero(odds.max(axis=0) > _SURE)
+            examples = (
+                np.vstack([marked, features[sure]]),
+                np.concatenate([labels, odds[:, sure].argmax(axis=0)]),
+            )
+            model = _taught(model, *examples, _MARKS_C, balanced=False)
+        return model
+
+    def learn(self) -> SegmentModel:
+        model, sample = self._untaught()
+        return (
+            self._from_groups(model, sample)
+            if self.marks is None
+            else self._from_marks(model, sample, self.marks)
+        )

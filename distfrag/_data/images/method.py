@@ -14,6 +14,7 @@ from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.models import FittedModel
 from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import Store
 
 if TYPE_CHECKING:
     import dask.array
@@ -55,6 +56,11 @@ class ImageMethod(ABC, Generic[M]):
     def least_side(self) -> int:
         """The side of the smallest image that it takes. With `on_error="skip"`, smaller files are skipped."""
         return 1
+
+    @classmethod
+    def read(cls, store: Store) -> M:
+        model: M = cls.model_type.read(store)
+        return model
 
     @classmethod
     @abstractmethod

@@ -44,7 +44,7 @@ class MappingJob(Job, Generic[M]):
             output,
             method.kind,
             settings=method.settings(),
-            inputs={name: each.fingerprint for name, each in {**sources, **stores}.items()},
+            inputs={name: each.fingerprint for some in (sources, stores) for name, each in some.items()},
             overwrite=overwrite,
             reads=self.reads,
         )
@@ -67,7 +67,7 @@ class MappingJob(Job, Generic[M]):
     def work_on(self, sources: Mapping[str, Store], output: Output) -> Summary:
         method, images = self._method, as_images(sources["images"])
         if "model" in output.notes:  # An earlier attempt got this far.
-            model = method.model_type.read(output)
+            model = method.read(output)
         else:
             with single_threaded_blas:
                 model = self._model or method.fit(as_images(sources.get("normal", images)), output)
@@ -82,7 +82,7 @@ class MappingJob(Job, Generic[M]):
 
 def apply_job(method: type[ImageMethod[M]], options: ApplyOptions) -> MappingJob[M]:
     saved = open_store(options.model, method.kind)
-    model = method.model_type.read(saved)
+    model = method.read(saved)
     sources = {"images": ImageInput(options.input, scratch_place(options.output), options, like=saved)}
     return MappingJob(
         method.of(model),

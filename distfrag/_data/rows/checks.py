@@ -17,8 +17,8 @@ def require_same_words(name: str, reading: Mapping[str, Any], rows: Rows) -> Non
     """Refuse features that count other words than did the rows of `name`, which were made by `reading`."""
     if len({reading.get("words"), rows.origins.reading.get("words")} - {None}) > 1:
         raise InputError(
-            f"the features of {name} and {rows} count different words, so they cannot be compared; "
-            "make them with the same `words`"
+            f"the features of {name} and {rows} count different words, or come from different encoders, so "
+            "they cannot be compared; make the later ones from the first by `distfrag apply`"
         )
 
 

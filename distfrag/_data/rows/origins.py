@@ -43,7 +43,7 @@ class Origins:
         reading = reading_of(store)
         if store.kind == "features":
             columns = columns or _image_columns(store)
-            reading["words"] = digest(store["word_pictures"].read())
+            reading["words"] = store.notes.get("encoder") or digest(store["word_pictures"].read())
         return cls((store,), file_tables(store), columns, reading)
 
     @property

@@ -1,5 +1,8 @@
 """`VisualWords`."""
 
+import dataclasses
+from typing import Self
+
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
@@ -7,10 +10,11 @@ from sklearn.utils import Tags
 from distfrag._data.images.images import as_images
 from distfrag._data.images.method import ImagesLike, Maps, Values
 from distfrag._encoders.base import ImageEstimator, RandomState
+from distfrag._encoders.encoder import encode
 from distfrag._encoders.words.method import WordsMethod
 from distfrag._encoders.words.model import WordModel
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.parameters import seed_from
+from distfrag._runtime.parameters import seed_from, whole_number
 from distfrag._runtime.stores.store import Store
 
 
@@ -56,8 +60,16 @@ class VisualWords(TransformerMixin, ImageEstimator[WordModel]):
         self.sample = sample
         self.random_state = random_state
 
+    def _checked(self) -> WordsMethod:
+        return WordsMethod(self.n_words, self.size, self.grid, self.sample, seed_from(self.random_state))
+
+    @classmethod
+    def _unfitted(cls, model: WordModel) -> Self:
+        method = WordsMethod.of(model)
+        return cls(method.n_words, method.size, method.grid, sample=method.sample, random_state=method.seed)
+
     def _fitted(self) -> WordModel:
-        return super()._fitted().with_grid(self.grid)
+        return super()._fitted().with_settings(grid=whole_number("grid", self.grid))
 
     @property
     def words_(self) -> np.ndarray:
@@ -69,9 +81,8 @@ class VisualWords(TransformerMixin, ImageEstimator[WordModel]):
 
         Windows that touch nodata are left out. Lazy input gives a Dask array.
         """
-        model, images = self._fitted(), as_images(X)
-        WordsMethod.of(model).require_grid(images)
-        return self._map_images(images, model.score_sums, model.features)
+        model = self._fitted()
+        return encode(model, WordsMethod.of(model), as_images(X))
 
     def predict(self, X: ImagesLike) -> Maps:
         """Return the word of the window around each pixel, as int16 maps in the form of X.
@@ -97,8 +108,11 @@ def given_words(words: object, seed: int) -> WordModel | WordsMethod:
         raise InputError(f"`words` must be a VisualWords, such as distfrag.load(path), not {words!r}")
     if words.__sklearn_is_fitted__():
         return words._fitted()
-    seed = seed if words.random_state is None else seed_from(words.random_state)
-    return WordsMethod(words.n_words, words.size, words.grid, words.sample, seed)
+    return (
+        words._checked()
+        if words.random_state is not None
+        else dataclasses.replace(words._checked(), seed=seed)
+    )
 
 
 def load_model(store: Store) -> VisualWords:

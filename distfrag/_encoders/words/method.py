@@ -13,15 +13,17 @@ from distfrag._data.images.method import ImageMethod
 from distfrag._data.images.results import write_results
 from distfrag._data.images.sampling import sample_windows
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
+from distfrag._encoders.samples import MOST_VALUES
 from distfrag._encoders.words.model import MOST_CHANNELS, WordModel
-from distfrag._encoders.words.samples import MOST_VALUES
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.stores.output import Output
 
+_SETTINGS = "n_words", "size", "grid", "sample", "seed"
 _MOST_WORDS = 16384
 _MOST_WINDOW_VALUES = 1024
 
@@ -34,6 +36,8 @@ def named(name: str, work: Callable[[Tile], np.ndarray], tile: Tile) -> dict[str
 
 @dataclass(frozen=True)
 class WordsMethod(ImageMethod[WordModel]):
+    """It is also the `Recipe` of words as an encoder."""
+
     kind = "words"
     model_type = WordModel
 
@@ -52,10 +56,14 @@ class WordsMethod(ImageMethod[WordModel]):
 
     @classmethod
     def of(cls, model: WordModel) -> Self:
-        return cls(**model.fit.settings)
+        return cls(**{name: model.fit.settings[name] for name in _SETTINGS})
 
     def _n_windows(self, images: Images) -> int:
         return min(self.sample, max(self.n_words, MOST_VALUES // (self.size**2 * images.n_channels)))
+
+    @property
+    def least_side(self) -> int:
+        return self.size
 
     def plan_fit(self, images: Images) -> None:
         images.require_size(self.size, "lower `size`, or leave that image out")
@@ -79,19 +87,25 @@ class WordsMethod(ImageMethod[WordModel]):
                 "lower `n_words` or `size`, or give more images"
             )
         _log.info("learning %s words from %s random windows", f"{self.n_words:,}", f"{len(windows):,}")
-        settings = {name: getattr(self, name) for name in ("n_words", "size", "grid", "sample", "seed")}
+        settings = {name: getattr(self, name) for name in _SETTINGS}
         return WordModel.learn(windows, self.n_words, self.seed, Fit.on(images, settings))
 
-    def require_grid(self, images: Images) -> None:
+    def n_values(self, n_channels: int) -> int:
+        return self.grid**2 * self.n_words
+
+    def _task_bytes(self, images: Images) -> int:
+        tiles = images.tiles(self.size)
+        return tiles.block_bytes + tiles.block_pixels * (20 * images.n_channels + 16)
+
+    def memory(self, images: Images) -> Memory:
         cure = f"a grid of {self.grid} needs that much, so lower `grid` or `size`"
         images.require_size(self.size + self.grid - 1, cure)
+        features = 20 * int(np.diff(images.tiling.group_starts).max()) * self.n_values(images.n_channels)
+        return Memory(task=self._task_bytes(images) + features)
 
     def plan_pass(self, images: Images, model: WordModel | None = None) -> MemoryPlan:
         images.require_size(self.size, "lower `size`, or leave that image out")
-        tiles, most_images = images.tiles(self.size), int(np.diff(images.tiling.group_starts).max())
-        features = 20 * most_images * self.grid**2 * self.n_words
-        task = tiles.block_bytes + tiles.block_pixels * (20 * images.n_channels + 16) + features
-        return plan_memory("visual words", task_bytes=task, cure="lower `n_words` or `grid`")
+        return plan_memory("visual words", task_bytes=self._task_bytes(images))
 
     def stored_bytes(self, images: Images) -> float:
         return 1.2 * images.n_pixels

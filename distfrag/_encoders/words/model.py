@@ -2,21 +2,21 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
 
 from distfrag._data.images.maps import PerImage
 from distfrag._data.images.tiles import Tile
-from distfrag._encoders.model import Fit, PixelModel
+from distfrag._encoders.encoder import EncoderModel, Grid, whole_tile
+from distfrag._encoders.model import Fit
 from distfrag._encoders.parts import Stored
+from distfrag._encoders.planes import whole_windows
 from distfrag._encoders.shades import Mixer, PixelRange, thinned
-from distfrag._encoders.words.planes import whole_windows
 from distfrag._encoders.words.vocabulary import Vocabulary
 from distfrag._methods.kmeans.estimators import KMeans
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.stores.folder import Location, folder_at
 from distfrag._runtime.stores.models import Array, DiskForm
 from distfrag._runtime.stores.store import Store, is_store, open_store
@@ -40,7 +40,7 @@ def _root_means(units: float, sums: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class WordModel(PixelModel):
+class WordModel(EncoderModel):
     mixer: Annotated[Mixer, Stored("mixer")]
     vocabulary: Annotated[Vocabulary, Stored("vocabulary")]
 
@@ -66,13 +66,8 @@ class WordModel(PixelModel):
         )
         return form._replace(arrays={"word_pictures": pictures, **form.arrays})
 
-    def with_grid(self, grid: int) -> Self:
-        """Return the model with another grid for its features, which takes no new fit."""
-        settings = {**self.fit.settings, "grid": whole_number("grid", grid)}
-        return replace(self, fit=replace(self.fit, settings=settings))
-
     @property
-    def grid(self) -> int:
+    def _across(self) -> int:
         return int(self.fit.settings["grid"])
 
     @property
@@ -93,24 +88,32 @@ class WordModel(PixelModel):
         before = self.halo // 2
         return tile.crop(np.pad(words, [(0, 0), *[(before, self.halo - before)] * 2], "edge"))
 
-    def score_sums(self, tile: Tile) -> np.ndarray:
+    def share(self, tile: Tile) -> np.ndarray:
         """Return sums (n, cell, words + 1) over the windows that start in the core."""
         height, width = tile.core.image_shape
-        rows = _cuts(height - self.halo, self.grid, tile.core.rows, tile.extent.top)
-        columns = _cuts(width - self.halo, self.grid, tile.core.columns, tile.extent.left)
+        rows = _cuts(height - self.halo, self._across, tile.core.rows, tile.extent.top)
+        columns = _cuts(width - self.halo, self._across, tile.core.columns, tile.extent.left)
         boxes = [(*row, *column) for row in rows for column in columns]
         return self.vocabulary.score_sums(*self._read(tile), boxes).swapaxes(0, 1)
 
+    def grid(self, tile: Tile) -> Grid:
+        """The cells are those of an image's features, as if the tile were the image."""
+        shares = self.share(whole_tile(tile.pixels, tile.valid))
+        vectors = self.vector.rows(shares).reshape(len(shares), self._across, self._across, -1)
+        return Grid(tile, vectors, tile.extent.shape[1:])
+
     @property
-    def features(self) -> PerImage:
-        """Return how an image's `score_sums` become its features."""
+    def vector(self) -> PerImage:
         finish = functools.partial(_root_means, self.vocabulary.score_units)
-        return PerImage((self.grid**2 * self.vocabulary.n_words,), np.float32, np.add, finish)
+        return PerImage((self._across**2 * self.vocabulary.n_words,), np.float32, np.add, finish)
 
 
 def open_words(location: Location) -> Store:
     """Open the vocabulary in a folder that `words` made, or a store that holds one."""
     inside = folder_at(location).path("words.zarr")
-    return open_store(
+    store = open_store(
         inside if not is_store(location) and is_store(inside) else location, "words", "features"
     )
+    if "word_pictures" not in store:
+        raise InputError(f"{store} holds an encoder that is not of words; use it with `distfrag apply`")
+    return store

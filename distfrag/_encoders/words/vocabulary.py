@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 
+from distfrag._data.rows.whitening import DAMPING, FLOOR_SHARE, whitening_of
 from distfrag._encoders.fitting import fit_quietly
 from distfrag._encoders.parts import Stored
 from distfrag._encoders.shades import LARGEST_SHADE
@@ -26,9 +27,6 @@ from distfrag._methods.kmeans.robust_estimator import RobustKMeans
 from distfrag._runtime.kernels.buffers import aligned_copy
 
 Centering = Literal["window", "channel", "none"]
-
-_FLOOR_SHARE = 0.02  # Of the windows' mean variance. Fainter windows are not raised to full contrast.
-DAMPING = 0.1  # Times the mean eigenvalue, added to each before whitening.
 
 
 def _pack(weights: np.ndarray, shifts: np.ndarray, groups: int) -> Filters:
@@ -92,12 +90,11 @@ class Vocabulary:
             values -= values.mean(axis=1, keepdims=True)
         rows = values.reshape(len(windows), -1)
         variances = np.einsum("ij,ij->i", rows, rows)[:, None] / rows.shape[1]
-        floor = max(1.0, float(variances.mean()) * (_FLOOR_SHARE if by_contrast else 1))
+        floor = max(1.0, float(variances.mean()) * (FLOOR_SHARE if by_contrast else 1))
         rows /= np.sqrt(variances + floor if by_contrast else floor)
         mean = rows.mean(axis=0)
         rows -= mean
-        spreads, axes = np.linalg.eigh(rows.T @ rows / len(rows))
-        whitening = axes / np.sqrt(np.maximum(spreads, 0) + damping * max(spreads.mean(), 1e-4)) @ axes.T
+        whitening = whitening_of(rows, damping)
         whitened = rows.astype(np.float32) @ whitening.astype(np.float32)
         centers = fit_quietly(kmeans, whitened).cluster_centers_
         return cls(windows.shape[1], centering, by_contrast, floor, mean, whitening, centers)

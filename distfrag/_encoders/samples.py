@@ -8,13 +8,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
-from distfrag._data.images.sampling import read_regions, sample_crops
+from distfrag._data.images.sampling import read_regions, sample_crops, sample_windows
 from distfrag._data.images.tiles import Tile
-from distfrag._encoders.words.planes import Plane, whole_windows
-from distfrag._runtime.errors import InputError
+from distfrag._encoders.planes import Plane, whole_windows
+from distfrag._encoders.shades import NothingToLearnError
 
 MOST_VALUES = 48 << 20  # In a sample. Not bytes: the type of the pixels must not change what is drawn.
+SAMPLED_VALUES = 50_000
 _MOST_DRAWS = 8
+_ALL_NODATA = "every sampled pixel is nodata; check `nodata`, or cut the images to their data"
 
 Corners = tuple[np.ndarray, ...]  # The image, row and column of each of some windows.
 
@@ -45,8 +47,15 @@ def draw_crops(images: Images, wanted: int, side: int, rng: np.random.Generator)
                 break
         _log.info("learning from %s random crops of up to %s pixels a side", f"{len(crops):,}", side)
     if not (crops := list(filter(_valid_pixels, crops))):
-        raise InputError("every sampled pixel is nodata; check `nodata`, or cut the images to their data")
+        raise NothingToLearnError(_ALL_NODATA)
     return crops
+
+
+def sample_values(images: Images, rng: np.random.Generator) -> np.ndarray:
+    """Return random pixels (n, channel) that have data: enough to judge their range by."""
+    if not len(pixels := sample_windows(images, SAMPLED_VALUES, 1, rng)[0][:, 0, 0]):
+        raise NothingToLearnError(_ALL_NODATA)
+    return pixels
 
 
 def pixels_of(crops: Sequence[Tile]) -> np.ndarray:

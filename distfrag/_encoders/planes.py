@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from scipy import ndimage
 
 from distfrag._data.images.tiles import Tile
+from distfrag._encoders.cell_kernels import enlarge_greatest
 from distfrag._encoders.shades import Mixer
-from distfrag._encoders.words.kernels.cells import enlarge_greatest
 
 _PHASES = ((0, 0), (0, 1), (1, 0), (1, 1))
 
@@ -110,6 +110,24 @@ def interleaved(values: np.ndarray) -> np.ndarray:
     for (y, x), part in zip(_PHASES, np.split(values, 4), strict=True):
         pixels[:, y::2, x::2] = part
     return pixels
+
+
+def cell_middles(tile: Tile, side: int, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and columns of the image at the middles of the cells of ``Plane.of(tile, _, step)``."""
+    rows, columns = (
+        np.arange(ends.start // step * step, -(-ends.stop // step) * step, side) + side / 2
+        for ends in (tile.extent.rows, tile.extent.columns)
+    )
+    return rows, columns
+
+
+def interpolated(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Interpolate the last two axes linearly. The value of cell i stands at i + 1/2."""
+    for places in (rows, columns):
+        before, rest = np.divmod(places - 0.5, 1)
+        first, second = (values.take(before.astype(int) + step, axis=-2, mode="clip") for step in (0, 1))
+        values = (first + rest.astype(np.float32)[:, None] * (second - first)).swapaxes(-1, -2)
+    return values
 
 
 def _neighbours(pixels: slice, origin: int, side: int, n_cells: int) -> tuple[np.ndarray, ...]:

@@ -1,70 +1,53 @@
 """The job of `features`: a store of vectors, or a file that is streamed from such a store."""
 
+import dataclasses
 import functools
 import os
-from collections.abc import Iterable
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO
 
 import numpy as np
 
-from distfrag._data.images.collection import Images
-from distfrag._data.images.results import write_results
-from distfrag._data.images.sources import Sources
 from distfrag._data.ingest import mapping
 from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from distfrag._data.ingest.mapping import MappingJob
-from distfrag._encoders.words.method import WordMaps, WordsMethod, named
+from distfrag._data.rows.origins import Origins
+from distfrag._encoders.encoder import EncoderModel, Recipe
+from distfrag._encoders.features.method import FeaturesMethod, read_encoder
+from distfrag._encoders.features.options import FeaturesOptions
+from distfrag._encoders.resizing import Resizing
+from distfrag._encoders.words.method import WordMaps, WordsMethod
 from distfrag._encoders.words.model import WordModel, open_words
-from distfrag._encoders.words.options import FeaturesOptions
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, plan_job, run_job
-from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import ApplyOptions, Location, Summary
 from distfrag._runtime.parameters import seed_from
 from distfrag._runtime.sources import Computed, chunks_of
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.file_destination import FileDestination
 from distfrag._runtime.stores.folder import folder_at
-from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store, open_store
 from distfrag._runtime.tables import Columns, Lists, blocks_in_turn, plan_table, write_table
 
 _FILES = (".parquet", ".pq", ".npy")
-_KEYS_AT_ONCE = 100_000
 
 
-class Features(WordsMethod):
-    kind = "features"
-
-    def plan_pass(self, images: Images, model: WordModel | None = None) -> MemoryPlan:
-        self.require_grid(images)
-        return super().plan_pass(images)
-
-    def stored_bytes(self, images: Images) -> float:
-        return float(2 * 4 * len(images) * self.grid**2 * self.n_words)  # They are copied once.
-
-    def write_results(self, model: WordModel, images: Images, output: Output) -> Summary:
-        work = model.on_scale(images, functools.partial(named, "features", model.score_sums))
-        tiles, plan = images.tiles(model.halo), self.plan_pass(images)
-        write_results(output, tiles, work, rows={"features": model.features}, title="features", plan=plan)
-        return {"n_features": model.features.shape[0]}
+def _keys(origins: Origins, features: StoredArray, index: int) -> Columns:
+    first = index * features.chunk_rows
+    return origins.take(np.arange(first, min(features.shape[0], first + features.chunk_rows)))
 
 
-def key_columns(sources: Sources, files: StoredArray, images: np.ndarray) -> Columns:
-    """Return the file and the page of some images."""
-    numbers, pages = sources.origins(images)
-    return {"file": files.take(numbers), "page": pages}
-
-
-def _keys(sources: Sources, files: StoredArray, index: int) -> Columns:
-    stop = min(len(sources), (index + 1) * _KEYS_AT_ONCE)
-    return key_columns(sources, files, np.arange(index * _KEYS_AT_ONCE, stop))
-
-
-def _rows(sources: Sources, files: StoredArray, features: StoredArray, index: int) -> Columns:
+def _rows(origins: Origins, features: StoredArray, index: int) -> Columns:
     vectors = features.read_chunk(index)
-    keys = key_columns(sources, files, index * features.chunk_rows + np.arange(len(vectors)))
-    return {**keys, "features": Lists(vectors.shape[1] * np.arange(len(vectors) + 1), vectors.ravel())}
+    lists = Lists(vectors.shape[1] * np.arange(len(vectors) + 1), vectors.ravel())
+    return {**_keys(origins, features, index), "features": lists}
+
+
+def _table(store: Store, columns: Callable[[Origins, StoredArray, int], Columns]) -> Computed:
+    features = store["features"]
+    return Computed(
+        functools.partial(columns, Origins.of(store), features), features.shape[0], features.chunk_rows
+    )
 
 
 class _KeysJob(Job):
@@ -73,13 +56,11 @@ class _KeysJob(Job):
     destination: FileDestination
     store: Store
 
-    def __init__(self, array: FileDestination) -> None:
-        self.destination = FileDestination(f"{array}.csv", [".csv"], overwrite=array.overwrite)
+    def __init__(self, array: FileDestination, reads: Sequence[Location | Store]) -> None:
+        self.destination = FileDestination(f"{array}.csv", [".csv"], overwrite=array.overwrite, reads=reads)
 
     def work(self, output: IO[bytes]) -> Summary:
-        sources = Sources(self.store)
-        read = functools.partial(_keys, sources, self.store["files"])
-        write_table(Computed(read, len(sources), _KEYS_AT_ONCE), output, ".csv")
+        write_table(_table(self.store, _keys), output, ".csv")
         return {"keys": str(self.destination)}
 
 
@@ -88,9 +69,9 @@ class _FileJob(Job):
 
     destination: FileDestination
 
-    def __init__(self, vectors: MappingJob[WordModel], output: Location, overwrite: bool) -> None:
+    def __init__(self, vectors: MappingJob[EncoderModel], output: Location, overwrite: bool) -> None:
         self.destination = FileDestination(output, _FILES, overwrite=overwrite, reads=vectors.reads)
-        self._keys = _KeysJob(self.destination) if self.destination.suffix == ".npy" else None
+        self._keys = _KeysJob(self.destination, vectors.reads) if self.destination.suffix == ".npy" else None
         self._vectors = vectors
         vectors.destination.overwrite = vectors.destination.keeps_same = True
 
@@ -108,10 +89,9 @@ class _FileJob(Job):
         store = open_store(str(self._vectors.destination))
         features = store["features"]
         if self._keys is None:
-            read = functools.partial(_rows, Sources(store), store["files"], features)
-            write_table(Computed(read, features.shape[0], features.chunk_rows), output, ".parquet")
+            write_table(_table(store, _rows), output, ".parquet")
         else:
-            header: Any = {"descr": "<f4", "fortran_order": False, "shape": features.shape}
+            header = {"descr": "<f4", "fortran_order": False, "shape": features.shape}
             np.lib.format.write_array_header_1_0(output, header)
             for vectors in blocks_in_turn(chunks_of(features)):
                 output.write(np.ascontiguousarray(vectors, "<f4").data)
@@ -129,7 +109,7 @@ def _ending(output: Location) -> str:
 
 
 def _job(
-    method: Features,
+    method: FeaturesMethod,
     inputs: Location | Iterable[Location],
     saved: Store | None,
     options: FeaturesOptions | ApplyOptions,
@@ -145,28 +125,40 @@ def _job(
         {"images": ImageInput(inputs, scratch_place(options.output), options, like=saved)},
         options.output if is_store else f"{parent}/.{name}.features.zarr",
         overwrite=options.overwrite,
-        model=saved and WordModel.read(saved).with_grid(method.grid),
-        stores=saved and {"model": saved},
+        model=None if saved is None else method.adopt(read_encoder(saved)),
+        stores={} if saved is None else {"model": saved},
     )
     made = vectors if is_store else _FileJob(vectors, options.output, options.overwrite)
     made.force = getattr(options, "force", False)
     return made
 
 
-def features_job(options: FeaturesOptions) -> Job:
-    given = {name: value for name in ("n_words", "size") if (value := getattr(options, name)) is not None}
-    if options.words is None:
-        return _job(
-            Features(**given, grid=options.grid, seed=seed_from(options.seed)), options.inputs, None, options
-        )
-    saved = open_words(options.words)
-    method = Features.of(WordModel.read(saved).with_grid(options.grid))
+def _words(options: FeaturesOptions, saved: Store | None) -> WordsMethod:
+    given = {
+        name: value for name in ("n_words", "size", "grid") if (value := getattr(options, name)) is not None
+    }
+    if saved is None:
+        return WordsMethod(**given, seed=seed_from(options.seed))
+    words = dataclasses.replace(
+        WordsMethod.of(WordModel.read(saved)), grid=given.pop("grid", WordsMethod.grid)
+    )
     for name, value in given.items():
-        if value != getattr(method, name):
-            raise InputError(
-                f"the words of {saved} have `{name}={getattr(method, name)}`; leave `{name}` out"
-            )
-    return _job(method, options.inputs, saved, options)
+        if value != getattr(words, name):
+            raise InputError(f"the words of {saved} have `{name}={getattr(words, name)}`; leave `{name}` out")
+    return words
+
+
+def features_job(options: FeaturesOptions) -> Job:
+    recipe: Recipe
+    if options.encoder == WordsMethod.kind:
+        saved = None if options.words is None else open_words(options.words)
+        recipe = _words(options, saved)
+    else:
+        for name in ("words", "n_words", "grid"):
+            if getattr(options, name) is not None:
+                raise InputError(f"`{name}` applies only to `encoder='words'`; leave it out")
+        saved, recipe = None, Resizing.named(options.encoder, options.size, seed_from(options.seed))
+    return _job(FeaturesMethod(recipe, options.tile, options.keep_blank), options.inputs, saved, options)
 
 
 def apply_job(options: ApplyOptions) -> Job:
@@ -174,4 +166,4 @@ def apply_job(options: ApplyOptions) -> Job:
     saved = open_store(options.model, "words", "features")
     if saved.kind == "words" and _ending(options.output) not in _FILES:
         return mapping.apply_job(WordMaps, options)
-    return _job(Features.of(WordModel.read(saved)), options.input, saved, options)
+    return _job(FeaturesMethod.of(read_encoder(saved)), options.input, saved, options)
