@@ -6,7 +6,7 @@ import rasterio
 import tifffile
 from PIL import Image, ImageDraw
 
-from distfrag import ingest
+from distfrag import ingest, jobs
 from distfrag._data.images.images import as_images
 from distfrag._data.images.store import reading_of
 from tests.images.making import assert_same, noise, notes, pages, run, save
@@ -48,6 +48,12 @@ def test_a_drawing_of_any_colour_stands_out_and_keeps_its_ink(tmp_path, suffix):
         assert np.array_equal(np.abs(grey.astype(int) - grey[-1, -1]) >= 32, is_ink)
         assert tile.valid is None
         assert_same(tile.pixels[0, is_ink], drawn[is_ink, :3])
+
+
+def test_clean_sees_drawings(tmp_path):
+    for number, ink in enumerate(INKS[:3]):
+        save(tmp_path / f"in/{number}.png", drawing(ink, 4 * number))
+    assert jobs.clean(tmp_path / "in", tmp_path / "out")["problems"]["blank"] == 0
 
 
 def test_a_drawing_in_black_and_white_lies_on_grey(tmp_path):

@@ -110,6 +110,7 @@ class IngestJob(Job):
         return layout
 
     def _lay_out(self) -> Layout:
+        self._survey.settle_transparency(masks_drawings=self._settings.nodata != "fail")
         return self._survey.lay_out()
 
     def foretell(self) -> Summary:

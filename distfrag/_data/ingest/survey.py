@@ -110,7 +110,8 @@ class Survey:
         reasons = try_decoding(self.entries, self.contents, self.settings, self.plan_memory())
         return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
 
-    def settle_transparency(self, *, masks_drawings: bool) -> None:
+    def settle_transparency(self, *, masks_drawings: bool = False) -> None:
+        """`masks_drawings` is for a user who asks for a rule for nodata, and so for alpha as a mask."""
         if not self._is_settled:
             self._is_settled = True
             self.settings, self.contents = settle(
@@ -126,7 +127,7 @@ class Survey:
             self._listing_notes.setdefault(note, []).append(self.entries[file].name)
 
     def lay_out(self) -> Layout:
-        self.settle_transparency(masks_drawings=self.settings.nodata != "fail")
+        self.settle_transparency()
         if not self.entries:
             name, (_, reason, cure) = min(self.bad.items())
             raise InputError(
