@@ -11,7 +11,7 @@ from distfrag._methods.fragments.coder import plan_coding
 from distfrag._methods.fragments.job import FragmentJob, job_settings
 from distfrag._methods.fragments.learn import hopeless_loop, plan_learning, sample_size, usual_sample_size
 from distfrag._methods.fragments.options import FragmentOptions
-from distfrag._methods.kmeans.job import KMeansJob, make_learner
+from distfrag._methods.kmeans.job import WHITENED, KMeansJob, make_learner, plan_clusters
 from distfrag._methods.kmeans.options import KMeansOptions
 from distfrag._methods.syntax.job import SyntaxJob, syntax_settings
 from distfrag._methods.syntax.options import SyntaxOptions
@@ -75,8 +75,10 @@ class RunJob(Chain):
         if "patches.zarr" in left:
             yield functools.partial(plan_job, self._ingest)
         if "kmeans.zarr" in left:
-            learner = make_learner(self._kmeans_options(rows.n_rows, input="", output=""))
-            yield self.speaking_for(KMeansOptions)(functools.partial(learner.plan, rows))
+            learner = make_learner(options := self._kmeans_options(rows.n_rows, input="", output=""))
+            yield self.speaking_for(KMeansOptions)(
+                functools.partial(plan_clusters, learner, rows, options.encoder == WHITENED)
+            )
         if "fragments.zarr" in left:
             learning = functools.partial(
                 plan_learning, rows, size, self._fragment_settings, self._fragment.shard

@@ -6,24 +6,28 @@ import logging
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.arrays import Outline, Rows
 from distfrag._data.rows.checks import naming_zero_vectors, require_made_alike
 from distfrag._data.rows.opening import open_rows, open_rows_like
 from distfrag._data.rows.relatives import made_from
+from distfrag._data.rows.whitening import Whitening, plan_whitening
 from distfrag._methods.kmeans.learn import UNRECORDED, Learner
 from distfrag._methods.kmeans.learners import LEARNERS
 from distfrag._methods.kmeans.model import Model
 from distfrag._methods.kmeans.options import KMeansOptions
 from distfrag._methods.kmeans.store import KIND, label_sink, write_ranking
+from distfrag._runtime.cache import job_cache
 from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
+from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import ApplyOptions, Summary
 from distfrag._runtime.parameters import is_word, one_of, seed_from
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
 
+WHITENED = "whitened"
 _FAR_WORSE = 10
 _ERRORS = ("mse", "divergence")
 
@@ -41,6 +45,8 @@ def _start_from(start: Store, options: KMeansOptions) -> dict[str, object]:
             f"{start} was fitted with `loss={start.settings['loss']!r}`, whose centres are of another "
             "kind; use that"
         )
+    if options.encoder not in (None, encoder := start.settings.get("encoder", "pixels")):
+        raise InputError(f"{start} was fitted with `encoder={encoder!r}`; leave out `encoder`")
     metric = options.metric or start.settings.get("metric") or "euclidean"
     return {"n_clusters": len(centers), "init": centers.reshape(len(centers), -1), "metric": metric}
 
@@ -57,6 +63,11 @@ def _fitting_rows(saved: Store, model: Model, patches: Rows) -> Rows:
 def make_learner(options: KMeansOptions) -> Learner:
     """Return the learner for a command's options, of which None means the default."""
     given = {name: value for name, value in options.recorded().items() if value is not None}
+    if (
+        one_of("encoder", given.pop("encoder", "pixels"), ("pixels", WHITENED)) == WHITENED
+        and options.loss == "kl"
+    ):
+        raise InputError("whitened patches are no histograms; leave out `encoder`, or use another `loss`")
     if options.init is not None:
         given |= _start_from(open_store(options.init, KIND), options)
     if "n_clusters" not in given:
@@ -68,12 +79,20 @@ def make_learner(options: KMeansOptions) -> Learner:
     return learner(**given | {"seed": seed_from(options.seed)})
 
 
+def plan_clusters(learner: Learner, rows: Rows, is_whitened: bool) -> MemoryPlan:
+    if is_whitened:
+        plan_whitening(rows)
+        rows = Rows(Outline((rows.n_rows, *rows.patch_shape), np.float32), block_rows=rows.block_rows)
+    return learner.plan(rows)
+
+
 class KMeansJob(Job):
     destination: StoreDestination
 
     def __init__(self, options: KMeansOptions) -> None:
         self._learner = make_learner(options)
         self._resumed_from: int | None = None
+        self._whitening: Whitening | None = None
         patches = open_rows(options.input, options.size, options.stride)
         self._rows = self._learner.geometry.rows(patches)
         inputs, reads = {"patches": patches.fingerprint}, list(patches.stores)
@@ -81,23 +100,33 @@ class KMeansJob(Job):
             inputs["device"] = "cuda"
         if options.init is not None:
             start = open_store(options.init, KIND)
-            _fitting_rows(start, Model.read(start), patches)
+            _fitting_rows(start, model := Model.read(start), patches)
+            self._whitening = model.whitening
             inputs["init"] = start.fingerprint
             reads.append(start)
+        self._is_whitened = options.encoder == WHITENED or self._whitening is not None
         self.destination = StoreDestination(
             options.output,
             KIND,
-            settings=self._learner.settings,
+            settings={**self._learner.settings, **({"encoder": WHITENED} if self._is_whitened else {})},
             inputs=inputs,
             overwrite=options.overwrite,
             reads=reads,
         )
 
     def plan(self) -> None:
-        self._learner.plan(self._rows)
+        plan_clusters(self._learner, self._rows, self._is_whitened)
 
     def work(self, output: Output) -> Summary:
-        learner, rows = self._learner, self._rows
+        if not self._is_whitened:
+            return self._cluster(self._rows, output)
+        self._whitening = self._whitening or Whitening.of_sample(self._rows, self._learner.seed)
+        # A third as much again as k-means may cache, which the plan's spare memory still holds.
+        with job_cache(plan_clusters(self._learner, self._rows, True).cache_bytes // 3) as cache:
+            return self._cluster(self._whitening.rows(self._rows, cache), output)
+
+    def _cluster(self, rows: Rows, output: Output) -> Summary:
+        learner = self._learner
         with naming_zero_vectors(rows, output):
             fit = learner.fit(
                 rows, None, output, functools.partial(label_sink, rows, output, learner.geometry)
@@ -106,7 +135,7 @@ class KMeansJob(Job):
             _log.warning("%s", warning)
         model, tally, self._resumed_from = fit.model, fit.tally, fit.resumed_from
         write_ranking(model.held_out(fit.runner_up), rows, output)
-        model.write(output)
+        dataclasses.replace(model, whitening=self._whitening).write(output)
         sampling = {"sample": min(learner.sample or rows.n_rows, rows.n_rows), "init_size": model.init_size}
         measured = {} if model.nearest_share is None else {"nearest_share": model.nearest_share}
         return model.summary(tally) | measured | sampling | made_from(rows, self.destination.place)

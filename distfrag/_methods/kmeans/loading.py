@@ -18,6 +18,7 @@ _ESTIMATORS: dict[str, type[BaseKMeans]] = {
 def load_model(store: Store) -> BaseKMeans:
     model = Model.read(store)
     parameters = {**model.settings, **({} if model.init is None else {"init": model.init})}
+    parameters.pop("encoder", None)  # The model whitens new patches itself.
     estimator = _ESTIMATORS[parameters.pop("loss")](random_state=parameters.pop("seed"), **parameters)
     hold(estimator, model)
     if "labels" in store:

@@ -9,6 +9,7 @@ import numpy as np
 
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.store import patch_dims
+from distfrag._data.rows.whitening import Whitening
 from distfrag._methods.kmeans.geometry import Geometry, geometry_of
 from distfrag._methods.kmeans.held_out import HeldOut, Influential, RunnerUp
 from distfrag._methods.kmeans.labelling import Labeller, Sink, Tally, TallyBlock, assign_data, tally_rows
@@ -62,6 +63,7 @@ class Model(FittedModel):
     ignored_share: float
     nearest_share: float | None  # Of their labels, measured on a sample. None if all are the nearest.
     feature_names: list[str] | None = None
+    whitening: Whitening | None = None  # What patches go through before they are compared with the centres.
 
     def disk_form(self) -> DiskForm:
         dims, shape = ("cluster", *patch_dims(self.patch_shape)), (-1, *self.patch_shape)
@@ -75,13 +77,22 @@ class Model(FittedModel):
         if len(self.influential.labels):
             for name, values in zip(_INFLUENTIAL, self.influential, strict=True):
                 arrays[name] = Array(values, ("influential",))
-        return DiskForm({"model": {name: getattr(self, field) for name, field in _NOTED.items()}}, arrays)
+        notes = {name: getattr(self, field) for name, field in _NOTED.items()}
+        if (whitening := self.whitening) is not None:
+            arrays["shapes"] = Array(whitening.shapes(self.centers).reshape(shape), dims)
+            arrays["whitening_mean"] = Array(whitening.mean, ("pixel",))
+            arrays["whitening"] = Array(whitening.matrix, ("pixel", "whitened"))
+            notes["whitening_floor"] = whitening.floor
+        return DiskForm({"model": notes}, arrays)
 
     @classmethod
     def read(cls, store: Store) -> Self:
         """A fact that an older store lacks is None."""
         centers, has_influential = store["centers"].read(), _INFLUENTIAL[0] in store
         influential = (store[name].read() for name in _INFLUENTIAL) if has_influential else Influential.none()
+        whitening = None
+        if floor := store.notes["model"].get("whitening_floor"):
+            whitening = Whitening(floor, store["whitening_mean"].read(), store["whitening"].read())
         return cls(
             settings=store.settings,
             centers=centers.reshape(len(centers), -1),
@@ -90,6 +101,7 @@ class Model(FittedModel):
             history=store["history"].read(),
             init=store["init"].read().reshape(len(centers), -1) if "init" in store else None,
             influential=Influential(*influential),
+            whitening=whitening,
             **{field: store.notes["model"].get(name) for name, field in _NOTED.items()},
         )
 
@@ -127,7 +139,7 @@ class Model(FittedModel):
                 f"the model is for patches of {_shape_text(mine)}, not {_shape_text(rows.patch_shape)}; "
                 "ingest with the same `size` and `channels`"
             )
-        return rows
+        return rows if self.whitening is None else self.whitening.rows(rows)
 
     def tally(self, rows: Rows, weights: Rows | None = None, sink: Sink | None = None) -> Tally:
         assign = functools.partial(assign_data, self.labeller())

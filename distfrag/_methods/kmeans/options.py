@@ -38,6 +38,14 @@ class KMeansOptions(Computing):
     _: KW_ONLY
     size: WindowSize = None
     stride: WindowStride = None
+    encoder: Annotated[
+        str | None,
+        Option(
+            "whitened clusters the patches' shapes, and not their brightness.",
+            "pixels|whitened",
+            default_text="pixels, or the start's",
+        ),
+    ] = None
     loss: Annotated[
         str,
         Option(

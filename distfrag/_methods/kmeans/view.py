@@ -23,6 +23,11 @@ def row_facts(store: Store) -> dict[str, StoredArray]:
     return {"cluster": store["labels"], "distance": ranking_of(store)} if "labels" in store else {}
 
 
+def unlike_pixels(store: Store) -> str | None:
+    """Name the array that shows the centres, if it needs a tone of its own: shapes, or histograms."""
+    return "shapes" if "shapes" in store else "centers" if store.settings["loss"] == "kl" else None
+
+
 class ClustersView(RowsView):
     share = _CENTRE_SHARE + _MEMBER_SHARE
 
@@ -52,7 +57,8 @@ class ClustersView(RowsView):
     def _centre_looks(self, listing: Listing, numbers: np.ndarray) -> dict[int, Entry]:
         centres, step, tone = self.store["centers"], thinning(listing.shape, LARGEST_SIDE), listing.tone
         looks: dict[int, Entry] = {}
-        if tone is not None and self.store.settings["loss"] == "kl":  # Its centres are histograms of sum one.
+        if tone is not None and (pictured := unlike_pixels(self.store)):
+            centres = self.store[pictured]
             tone = centre_tone(centres.read_chunk(0), tone.bands)
         for chunk in np.unique(numbers // centres.chunk_rows).tolist():
             values = centres.read_chunk(chunk).reshape(-1, *listing.shape)
