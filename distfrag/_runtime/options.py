@@ -187,7 +187,8 @@ class ExportOptions(Computing):
                 raise InputError(f"`{name}` applies only to maps; leave it out")
 
 
-RESOURCES = (*(field.name for field in dataclasses.fields(Computing)), "device")
+_EVERYWHERE = tuple(field.name for field in dataclasses.fields(Computing))
+RESOURCES = (*_EVERYWHERE, "device")
 
 
 def including(
@@ -201,7 +202,7 @@ def including(
     def add(command: type[T]) -> type[T]:
         names, annotations = {}, inspect.get_annotations(command)
         for each in declared(stage):
-            if each.option.is_argument or each.name in ("output", *RESOURCES, *without):
+            if each.option.is_argument or each.name in ("output", *_EVERYWHERE, *without):
                 continue
             name = names[each.name] = f"{prefix}_{each.name}" if each.name in renamed else each.name
             if name not in annotations and name not in typing.get_type_hints(command):

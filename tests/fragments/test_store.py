@@ -200,7 +200,7 @@ def test_bad_jobs_are_refused_and_leave_nothing(source, coded, tmp_path):
     deep = plain.patch_store(tmp_path / "deep.zarr", PATCHES.astype(np.uint16))
     holed = plain.patch_store(tmp_path / "nan.zarr", np.full((3, 2, 2), np.nan))
     for job, message in [
-        (lambda: jobs.fragment(coded, out), "not a patches store"),
+        (lambda: jobs.fragment(coded, out), "is a fragments store, not a patches"),
         (lambda: jobs.fragment(source, out, alpha=-1), "alpha"),
         (lambda: jobs.fragment(source, out, alpha=1, distortion=0.1), "give one"),
         (lambda: jobs.fragment(holed, out), "NaN"),

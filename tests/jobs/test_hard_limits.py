@@ -15,6 +15,8 @@ import pytest
 import distfrag as package
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows
+from distfrag._methods.fragments.kernels import merge_lists, variance
+from distfrag._runtime.kernels import jit, simd
 from distfrag._runtime.kernels.jit import _Entries
 from distfrag._runtime.passes import run_pass
 from tests.jobs.harness import distfrag, distfrag_here, save_scene
@@ -161,7 +163,22 @@ def test_the_cache_never_gives_another_kernel_s_code(tmp_path):
     for key in keys:
         entries("today").save(key, f"code for {key}")
     assert [entries("today").load(key) for key in keys] == [f"code for {key}" for key in keys]
-    assert entries("edited").load(keys[0]) is None
+    with pytest.raises(FileNotFoundError):  # The cache takes that for a miss.
+        entries("edited").load(keys[0])
     first, second, *_ = tmp_path.iterdir()
     shutil.copy(first, second)
     assert sum(entries("today").load(key) is None for key in keys) == 1
+
+
+def test_a_kernel_is_compiled_again_when_a_module_that_it_inlines_changes(tmp_path, monkeypatch):
+    def digest():
+        jit._source_digest.cache_clear()
+        return jit._source_digest(merge_lists.__name__)
+
+    before = digest()
+    monkeypatch.setattr(variance, "__file__", str(tmp_path / "edited.py"))
+    (tmp_path / "edited.py").write_text("")
+    assert digest() == before
+    monkeypatch.setattr(simd, "__file__", str(tmp_path / "edited.py"))
+    assert digest() != before
+    jit._source_digest.cache_clear()

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from distfrag._runtime.options import Computing, Device, Location, Option, Overwrite, argument, output_option
+from distfrag._runtime.options import (
+    Computing,
+    Device,
+    Location,
+    Option,
+    Overwrite,
+    UnusedSeed,
+    argument,
+    output_option,
+)
 
 
 @dataclass(frozen=True)
@@ -29,4 +38,5 @@ class SearchOptions(Computing):
         Option("cosine compares unit vectors.", "euclidean|cosine", default_text="the model's, or euclidean"),
     ] = None
     device: Device = None
+    seed: UnusedSeed = 0
     overwrite: Overwrite = False

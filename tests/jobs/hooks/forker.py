@@ -12,7 +12,7 @@ from distfrag._cli.app import main
 from distfrag._methods.fragments import loop
 from distfrag._methods.fragments.kernels.variance import add_deviations
 
-for name in ("_images.ingest", "_kmeans.job", "_fragments.job", "_syntax.job"):
+for name in ("_data.ingest.patches", "_methods.kmeans.job", "_methods.fragments.job", "_methods.syntax.job"):
     importlib.import_module(f"distfrag.{name}")
 add_deviations(np.zeros((1, 1), np.uint8), *np.zeros((3, 1)))  # numba sets itself up at its first call.
 loop.CHECKPOINT_SECONDS = 0  # The merge loop saves by the clock, and the tests' loops are short.
