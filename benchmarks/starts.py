@@ -1,16 +1,14 @@
 """The default starts: their time and error at large k, and what background and outliers do to them."""
 
 import functools
-import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import sklearn.cluster
 from sklearn.datasets import load_sample_images
 
 import distfrag
-from benchmarks.harness import Settings, race, report, run_measured
+from benchmarks.harness import Settings, race, report
 from benchmarks.kmeans import error, peer
 from benchmarks.workloads import fashion
 
@@ -75,43 +73,6 @@ def bench_large_k(settings: Settings) -> None:
                 speedup=times["faiss"].seconds / times[each].seconds,
                 error_over_faiss=error(X, times[each].result) / their_error,
             )
-
-
-def command_figures(store: Path, k: int) -> dict[str, float]:
-    """Run the whole command, which leaves its model beside the store."""
-    options = "-k", k, "--max-iter", 1, "--memory", "4GB", "--overwrite", "--json"
-    output = store.with_name("kmeans.zarr")
-    summary, seconds, peak = run_measured("-m", "distfrag", "kmeans", store, "-o", output, *options)
-    return {"seconds": seconds, "peak_bytes": peak, "error": summary["mse"]}
-
-
-def hierarchical_fit(X: np.ndarray, k: int) -> tuple[np.ndarray, float]:
-    model, began = peer("superkmeans").SuperKMeans(k, X.shape[1], hierarchical=True), time.perf_counter()
-    return model.train(X), time.perf_counter() - began
-
-
-def error_by_search(X: np.ndarray, centers: np.ndarray, model: distfrag.RobustKMeans) -> float:
-    """Return `error`, which NumPy would take many minutes over, by a fitted model's exact search."""
-    model.cluster_centers_ = centers.astype(np.float64)
-    labels = model.predict(X)
-    parts = zip(np.array_split(X, 100), np.array_split(labels, 100), strict=True)
-    return sum(np.square(rows - model.cluster_centers_[near]).sum() for rows, near in parts) / X.size
-
-
-def bench_huge_k(settings: Settings) -> None:
-    """One run each. The command labels every row exactly and stores the result; the peer only trains."""
-    n, k = (40_000, 1000) if settings.quick else (2_000_000, 50_000)
-    X, store = topics(n, 128, 2 * k), settings.scratch / "vectors.zarr"
-    np.save(settings.scratch / "vectors.npy", X)
-    distfrag.jobs.ingest(settings.scratch / "vectors.npy", store, vectors=True)
-    distfrag.RobustKMeans(2500, max_iter=1).fit(X[:10_000]).score_samples(X[:100])  # It compiles.
-    centers, their_seconds = hierarchical_fit(X, k)
-    report(
-        f"the robust start and one step on topics {X.shape}, k = {k}",
-        **command_figures(store, k),
-        superkmeans_seconds=their_seconds,
-        superkmeans_error=error_by_search(X, centers, distfrag.load(store.with_name("kmeans.zarr"))),
-    )
 
 
 def bench_background(settings: Settings) -> None:

@@ -1,73 +1,74 @@
 """A graph of centres, for when they are too many to compare each row with all. It is not exact.
 
-Each centre is linked to others near it. A row without a label enters at the nearest of the first centres,
-which should be spread over the data, as those of a greedy start are. Nothing grows faster than k^1.5.
+The first few centres are *hubs*. They should be spread over the data, as those of a greedy start are. Each
+centre is listed under its nearest few hubs, and linked to the nearest centres in the list of the first. A
+row enters the graph through the lists of its own nearest hubs. Nothing grows faster than k^1.5.
 """
 
 import functools
 import math
 import threading
-from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from distfrag._neighbours.basis import Basis
-from distfrag._neighbours.kernels.quantised import WORD
-from distfrag._neighbours.kernels.walk import Graph, measure_runners_up, walk
+from distfrag._neighbours.kernels.distances import FullRows
+from distfrag._neighbours.kernels.quantised import WORD, Quantised
+from distfrag._neighbours.kernels.walk import Found, Graph, Links, Scratch, scratch_for, visit, walk
 from distfrag._neighbours.quantising import Quantiser
 from distfrag._neighbours.reading import full_rows, kernel_dtype
 from distfrag._neighbours.routes.route import CenterSet
 from distfrag._neighbours.search import Search
 from distfrag._runtime.passes.threads import map_on_threads, pieces, split_by
 
-LINKS = 32
-_ENTRIES, _HUBS = 16, 4  # Times the root of k.
-_HUBS_EACH = 8
-_PIECE_VALUES = 1 << 18
+_HUBS, _HUBS_EACH = 4, 8  # Times the root of k; and those that list each centre.
+_LINKS = 24
+_RETURNED = 8  # Its nearest so many link back to a centre, which might otherwise be nobody's neighbour.
+_RETRIED = 3, 4, 5, 6, 7, 8  # The farthest third of the rows try their second hub, a quarter the third...
+_PIECE_VALUES, _PIECE_CENTERS = 1 << 18, 1024
 
+_Prepared: TypeAlias = tuple[FullRows, Quantised, Graph]
 _preparing = threading.Lock()
 
 
-def entry_count(k: int) -> int:
-    return _ENTRIES * math.isqrt(k)
+def _hubs(centers: np.ndarray) -> np.ndarray:
+    return centers[: _HUBS * math.isqrt(len(centers))]
 
 
-def _links_of(centers: np.ndarray, group: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+def _neighbours(centers: np.ndarray, group: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Return the nearest offered centres of those that ask. A short list is filled up with the asker."""
     asking, offered = group
-    nearest = Search(centers[offered]).nearest(centers[asking], min(LINKS + 1, len(offered))).indices
-    links = asking[:, None].repeat(LINKS, axis=1)
-    links[:, : nearest.shape[1] - 1] = offered[nearest[:, 1:]]  # The first is itself, or an equal centre.
-    return links
+    nearest = Search(centers[offered]).nearest(centers[asking], min(_LINKS + 1, len(offered))).indices
+    return np.hstack([offered[nearest], asking[:, None].repeat(_LINKS + 1 - nearest.shape[1], axis=1)])
 
 
-def find_links(centers: np.ndarray) -> np.ndarray:
-    """Link each centre to the nearest among those that count its nearest *hub* among their nearest few."""
-    hubs = Search(centers[: _HUBS * math.isqrt(len(centers))])
+def find_links(centers: np.ndarray) -> Links:
+    """Return the list of each centre's neighbours, and then that of each hub's centres."""
+    k, hubs = len(centers), Search(_hubs(centers))
     each, n_hubs = min(_HUBS_EACH, len(hubs.centers)), len(hubs.centers)
     parts = pieces(centers, max(64, _PIECE_VALUES // centers.shape[1]))
     near = np.concatenate(map_on_threads(lambda part: hubs.nearest(part, each).indices, parts))
     groups = [
-        (some, offered // each)
-        for asking, offered in zip(split_by(near[:, 0], n_hubs), split_by(near.ravel(), n_hubs), strict=True)
-        for some in pieces(asking, 1024)
+        (some, places // each)
+        for asking, places in zip(split_by(near[:, 0], n_hubs), split_by(near.ravel(), n_hubs), strict=True)
+        for some in pieces(asking, _PIECE_CENTERS)
     ]
-    links = np.empty((len(centers), LINKS), np.int32)
-    for (asking, _), found in zip(
-        groups, map_on_threads(functools.partial(_links_of, centers), groups), strict=True
-    ):
-        links[asking] = found
-    return links
+    nearest = np.concatenate(map_on_threads(functools.partial(_neighbours, centers), groups))
+    own = np.concatenate([asking for asking, _ in groups])[:, None]
+    kinds = own * k + nearest, nearest[:, : _RETURNED + 1] * k + own, (k + near) * k + np.arange(k)[:, None]
+    pairs = np.concatenate(kinds, axis=None)  # Each is its list times k, plus its centre.
+    pairs.sort()
+    pairs = pairs[np.append(True, pairs[1:] != pairs[:-1]) & ((pairs % (k + 1) != 0) | (pairs >= k * k))]
+    return Links(np.searchsorted(pairs, k * np.arange(k + n_hubs + 1)), (pairs % k).astype(np.int32))
 
 
 class GraphSearch:
     """Centres as for `Search`, and their `links`. Only those travel to a worker, which prepares the rest."""
 
-    def __init__(self, centers: np.ndarray, links: np.ndarray, basis: Basis, *, cosine: bool) -> None:
-        self._set, self._links = CenterSet(centers, cosine, basis), links
-        self.cosine, self._entries = (
-            cosine,
-            Search(centers[: entry_count(len(centers))], basis, cosine=cosine),
-        )
+    def __init__(self, centers: np.ndarray, links: Links, basis: Basis, *, cosine: bool) -> None:
+        self._set, self._links, self.cosine = CenterSet(centers, cosine, basis), links, cosine
+        self._hubs, self._longest = Search(_hubs(centers), basis, cosine=cosine), np.diff(links.starts).max()
         self._prepared: dict[np.dtype, tuple[Quantiser, Graph]] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -77,29 +78,43 @@ class GraphSearch:
     def centers(self) -> np.ndarray:
         return self._set.values
 
-    def _prepared_for(self, dtype: np.dtype) -> tuple[Quantiser, Graph]:
+    def _for_kernels(self, rows: np.ndarray) -> tuple[_Prepared, Scratch]:
+        full = full_rows(rows, self.cosine)
         with _preparing:
-            if dtype not in self._prepared:
-                quantiser, centers = (
-                    Quantiser(self._set.basis.frame, dtype, self._set.cosine),
-                    self._set.values,
+            if (dtype := kernel_dtype(full.values.dtype)) not in self._prepared:
+                quantiser = Quantiser(self._set.basis.frame, dtype, self.cosine)
+                links = Links(*(np.require(each, requirements=["A", "W"]) for each in self._links))
+                quantised = quantiser.centers(self.centers, 0, WORD)
+                self._prepared[dtype] = (
+                    quantiser,
+                    Graph(self.centers, quantised, quantiser.frame.scale, links),
                 )
-                links = np.require(self._links, requirements=["A", "W"])
-                graph = Graph(centers, quantiser.centers(centers, 0, WORD), quantiser.frame.scale, links)
-                self._prepared[dtype] = quantiser, graph
-            return self._prepared[dtype]
+        quantiser, graph = self._prepared[dtype]
+        return (full, quantiser.rows(full), graph), scratch_for(self._longest)
 
-    def _run(self, kernel: Callable[..., None], rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        full, squared = full_rows(rows, self._set.cosine), np.empty(len(rows))
-        quantiser, graph = self._prepared_for(kernel_dtype(full.values.dtype))
-        kernel(full, quantiser.rows(full), graph, labels, squared, np.empty(LINKS, np.float32))
-        return squared
+    def _enter(self, rows: np.ndarray, prepared: _Prepared, work: Scratch) -> np.ndarray:
+        """Return labels to walk from. Rows that are left far from their centre try more hubs."""
+        lists, n = self._hubs.labels(rows) + np.int32(len(self.centers)), len(rows)
+        found = Found(np.zeros(n, np.int32), np.full(n, np.inf), lists.argsort())
+        visit(*prepared, lists, found, work)
+        far = np.argsort(-found.squared, kind="stable")[: -(-n // _RETRIED[0])]
+        hubs = self._hubs.nearest(rows[far], min(1 + len(_RETRIED), len(self._hubs.centers))).indices
+        for part, others in zip(_RETRIED, hubs.T[1:], strict=False):
+            lists[far] = others + len(self.centers)
+            some = far[np.argsort(-found.squared[far], kind="stable")[: -(-n // part)]]
+            visit(*prepared, lists, found._replace(order=some[lists[some].argsort()]), work)
+        return found.labels
 
     def assign(self, rows: np.ndarray, labels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' labels and squared distances, which are no greater than those from `labels`."""
-        labels = self._entries.labels(rows) if labels is None else labels.astype(np.int32)
-        return labels, self._run(walk, rows, labels)
+        prepared, work = self._for_kernels(rows)
+        labels = self._enter(rows, prepared, work) if labels is None else labels.astype(np.int32)
+        walk(*prepared, found := Found(labels, np.empty(len(rows)), np.arange(len(rows))), work)
+        return labels, found.squared
 
     def runner_up(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each row's squared distance to the nearest neighbour of its centre."""
-        return self._run(measure_runners_up, rows, labels.astype(np.int32))
+        prepared, work = self._for_kernels(rows)
+        found = Found(labels.astype(np.int32), np.full(len(rows), np.inf), labels.argsort())
+        visit(*prepared, found.labels.copy(), found, work)
+        return found.squared

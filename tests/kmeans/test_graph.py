@@ -19,7 +19,7 @@ both = pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
 
 def plain_walk(row, centers, links, label):
     while True:
-        choices = [label, *links[label]]
+        choices = [label, *links.targets[links.starts[label] : links.starts[label + 1]]]
         if (best := choices[plain.all_squared(row[None], centers[choices]).argmin()]) == label:
             return label
         label = best
@@ -38,10 +38,40 @@ def test_a_walk_is_its_plain_twin(dtype, k):
     ]
     table = plain.all_squared(rows, centers)
     np.testing.assert_allclose(squared, table[np.arange(200), labels])
-    table[np.arange(200), labels] = np.inf
-    np.testing.assert_allclose(
-        search.runner_up(rows, labels), np.take_along_axis(table, links[labels], 1).min(1)
+    linked = np.split(links.targets, links.starts[1:])
+    others = [table[i, linked[label]].min(initial=np.inf) for i, label in enumerate(labels)]
+    np.testing.assert_allclose(search.runner_up(rows, labels), others)
+    assert not any(label in linked[label] for label in range(k))
+
+
+@both
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_it_descends_to_near_the_exact_fit(estimator, metric):
+    exact = estimator(600, metric=metric, random_state=0).fit(X)
+    sigma = {"sigma": exact.sigma_} if estimator is RobustKMeans else {}
+    graph = estimator(600, metric=metric, algorithm="graph", tol=0, max_iter=9, random_state=0, **sigma).fit(
+        X
     )
+    assert (np.diff(graph.history_) <= 1e-12 * graph.history_[0]).all()
+    assert graph.history_[-1] < 1.03 * exact.history_[-1]
+    assert graph.nearest_share_ == pytest.approx(np.mean(graph.labels_ == graph.predict(X)), abs=0.01)
+    assert graph.inertia_ < 1.005 * np.square(graph.transform(X).min(axis=1)).sum()
+
+
+@both
+def test_with_few_centres_its_steps_are_the_exact_ones(estimator):
+    weights = np.random.default_rng(0).integers(3, size=len(X))
+    settings = {
+        "init": KMeans(8, random_state=0).fit(X[:500]).cluster_centers_,
+        "max_iter": 4,
+        "tol": 0,
+        "random_state": 0,
+    }
+    exact, graph = (
+        estimator(8, algorithm=each, **settings).fit(X, None, weights) for each in ("exact", "graph")
+    )
+    np.testing.assert_allclose(graph.cluster_centers_, exact.cluster_centers_, rtol=1e-9)
+    np.testing.assert_allclose(graph.history_, exact.history_, rtol=1e-9)
 
 
 @both
@@ -58,6 +88,12 @@ def test_the_bits_do_not_depend_on_threads_waves_or_what_holds_the_rows(estimato
     expected = fit(X[:2500], 1)
     monkeypatch.setattr(graph_steps, "WAVE_BYTES", 0)
     assert fit(X[:2500], 3) == fit(da.from_array(X[:2500], 1000), 2) == expected
+
+
+def test_a_sample_is_fitted_and_all_rows_enter_the_graph():
+    model = KMeans(400, algorithm="graph", sample=3000, random_state=0).fit(X)
+    assert model.inertia_ == pytest.approx(np.square(X - model.cluster_centers_[model.labels_]).sum())
+    assert model.inertia_ < 1.01 * -model.score(X)
 
 
 def test_the_command_resumes_to_the_same_bits_and_states_its_share(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ class KMeans(BaseKMeans):
     algorithm : {"exact", "graph"}
         "graph" is for thousands of clusters and more. A row meets only the neighbours of its centre, so a
         few of `labels_` are not the nearest, while `predict` stays exact. It makes one start, and stops
-        when moving the centres gains under 10 `tol` of the error.
+        when moving the centres gains under 20 `tol` of the error.
     init : {"k-means++", "random"} or array of shape (n_clusters, d)
     n_init : int or "auto"
         The number of starts, of which the best is kept; "auto" is one. Given centres are one start.

@@ -18,16 +18,20 @@ from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Chunk, Member
 from distfrag._methods.kmeans.lloyd import Workspace, on_sphere, spread_numbers
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.graph import GraphSearch, find_links
+from distfrag._neighbours.kernels.walk import Links
 from distfrag._neighbours.queries import nearest_rows
 from distfrag._neighbours.reading import full_rows, read_only, squared_distances, unit_rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.passes import fold_pass
+from distfrag._runtime.passes.threads import map_on_threads, pieces
 
 TASK_BYTES, WAVE_BYTES = 32 << 20, 512 << 20  # Of the sums that one task returns, and a wave of them.
+_ADDED_VALUES = 1 << 19
 _LEAST_TASKS = 64
-_RELINK_EVERY = 4  # Steps.
+_TOLERANCES = 20  # It stops when moving the centres gains under so many times what ends an exact fit.
+_RELINK_EVERY = 8  # Steps.
 _CHECKED_ROWS = 2000
 
 
@@ -51,6 +55,15 @@ class _Touched:
             self.sums.sums[:n_old], self.sums.totals[:n_old] = old
         self._slots[new], self.clusters = n_old + np.arange(len(new)), np.concatenate([self.clusters, new])
         return self._slots[labels]
+
+    def add_to(self, sums: np.ndarray, totals: np.ndarray) -> None:
+        def add(slots: np.ndarray) -> None:
+            part = read_only(self.sums.sums[slots[0] : slots[-1] + 1])
+            add_rows(part, self.clusters[slots], np.ones(len(slots)), sums, unused)
+
+        unused = np.empty(len(totals))
+        map_on_threads(add, pieces(np.arange(len(self.clusters)), _ADDED_VALUES // sums.shape[1]))
+        totals[self.clusters] += self.sums.totals[: len(self.clusters)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +100,7 @@ class GraphDescent(Descent):
 
     def __init__(self, space: Workspace, exact: Descent) -> None:
         self._space, self._exact, self.scale = space, exact, exact.scale
-        self._least_gain = 10 * (exact.least_gain or 0)
+        self._least_gain = _TOLERANCES * (exact.least_gain or 0)
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         centers = self._exact.seed(rng)
@@ -95,7 +108,8 @@ class GraphDescent(Descent):
         return centers
 
     def _search(self, centers: np.ndarray) -> GraphSearch:
-        return GraphSearch(centers, self.carried["links"], self._space.basis, cosine=self._space.cosine)
+        links = Links(self.carried["starts"], self.carried["targets"])
+        return GraphSearch(centers, links, self._space.basis, cosine=self._space.cosine)
 
     def _waves(self, search: GraphSearch, width: float | None) -> Iterator[_Touched]:
         """Yield the tasks' findings in the order of the rows. A task's blocks depend on the data alone."""
@@ -123,15 +137,12 @@ class GraphDescent(Descent):
     def step(self, centers: np.ndarray) -> Step:
         (k, d), age = centers.shape, self.carried.get("age", np.array(0))
         if age % _RELINK_EVERY == 0:
-            self.carried = {**self.carried, "links": find_links(centers)}
+            self.carried = {**self.carried, **find_links(centers)._asdict()}
         width = None if self.scale is None else 2 * self.scale**2
-        sums, totals, labels, weight, risk = aligned_zeros((k, d)), np.zeros(k), [], 0.0, 0.0
+        sums, totals, weight, risk = aligned_zeros((k, d)), np.zeros(k), 0.0, 0.0
+        labels: list[np.ndarray] = []
         for part in self._waves(self._search(centers), width):
-            clusters, (part_sums, part_totals) = part.clusters.copy(), part.sums
-            add_rows(
-                read_only(part_sums[: len(clusters)]), clusters, np.ones(len(clusters)), sums, np.empty(k)
-            )
-            totals[clusters] += part_totals[: len(clusters)]
+            part.add_to(sums, totals)
             labels, weight, risk = labels + part.labels, weight + part.weight, risk + part.risk
         self.carried = {**self.carried, "labels": np.concatenate(labels), "age": age + 1}
         criterion, pull = risk / weight, totals.sum()
@@ -158,6 +169,5 @@ class GraphDescent(Descent):
         nearest = nearest_rows(Rows(centers), unit_rows(checked) if search.cosine else checked, 1).squared[
             :, 0
         ]
-        return Labelling(
-            _Walk(search, labels), search.runner_up, float(np.mean(found <= nearest * (1 + 1e-9)))
-        )
+        is_nearest = np.isclose(found, nearest, rtol=1e-9, atol=1e-28 if search.cosine else 0)
+        return Labelling(_Walk(search, labels), search.runner_up, float(is_nearest.mean()))

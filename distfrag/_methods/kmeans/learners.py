@@ -82,8 +82,8 @@ class _EuclideanLearner(Learner):
 
     def _auto_init_size(self, rows: Rows) -> int:
         size = seeding.default_sample_size(self.n_clusters, rows.n_values, self._seeding_values)
-        most = max(4 * self.n_clusters, _MOST_LEVELLED_VALUES // rows.n_values)
-        return size if self.algorithm == "exact" else min(size, most)
+        k, affordable = self.n_clusters, _MOST_LEVELLED_VALUES // rows.n_values
+        return size if self.algorithm == "exact" else min(size, max(200_000, 4 * k, min(8 * k, affordable)))
 
     def _plan(self, rows: Rows) -> MemoryPlan:
         k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize

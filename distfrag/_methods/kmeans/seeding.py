@@ -313,5 +313,5 @@ def greedy_start(sample: SeedingSample, k: int, width: float | None, rng: np.ran
     each_round = -(-(len(start.centers) - k) // _DROPPING_ROUNDS)
     start = _shrink(sample, settle(sample, start, width, 1, rng), k, each_round, width, rng)
     start = _mend(sample, settle(sample, start, width, 1, rng), width, rng)
-    # Steps within cells cost the same for any k, while those on all rows cost more and more.
-    return settle(sample, start, width, min(8, 1 + k // 1000), rng)
+    # Steps within cells cost the same for any k, while exact ones cost more and more. The graph's do not.
+    return settle(sample, start, width, min(8, 1 + k // 1000) if k <= sample.most_searched else 0, rng)

@@ -13,7 +13,7 @@ from distfrag._methods.kmeans.kernels import cluster_sums
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.devices import search_type
-from distfrag._neighbours.graph import GraphSearch, entry_count, find_links
+from distfrag._neighbours.graph import GraphSearch, find_links
 from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
 from distfrag._neighbours.reading import as_stored, for_kernels, kernel_dtype
@@ -26,7 +26,7 @@ from distfrag._runtime.passes.threads import map_on_threads, pieces
 PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
 _SEARCH_VALUES = 1 << 20
-_MOST_PIVOTS = 1024
+_SEARCHED_ROOTS, _MOST_PIVOTS = 16, 1024  # For a start by levels. The first is times the root of k.
 _LEAST_PIXELS = 8  # In fewer, brightness cannot be told from content.
 
 
@@ -193,7 +193,7 @@ class EuclideanSample(SeedingSample):
 
     def by_levels(self, k: int) -> Self:
         """Keep the work of starting k centres from growing as the rows times k, or as k squared."""
-        self.most_searched, self.most_pivots = entry_count(k), _MOST_PIVOTS
+        self.most_searched, self.most_pivots = _SEARCHED_ROOTS * math.isqrt(k), _MOST_PIVOTS
         return self
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

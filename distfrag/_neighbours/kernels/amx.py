@@ -6,19 +6,23 @@ It has eight registers of LINES lines of 64 bytes. Here four hold sums, two hold
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
 
 from distfrag._neighbours.kernels.quantised import WORD
 from distfrag._runtime.kernels.jit import target_has
-from distfrag._runtime.kernels.simd import address_of, call, intrinsic
+from distfrag._runtime.kernels.simd import (
+    Context,
+    Lowering,
+    Signature,
+    Values,
+    address_of,
+    call,
+    intrinsic,
+)
 
 TILE = 32  # The rows, and the centres, that are multiplied at once.
 LINES = 16
@@ -42,32 +46,34 @@ def _emit(builder: ir.IRBuilder, name: str, *args: ir.Value | int) -> None:
 
 
 def _start(
-    context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value, index: ir.Value
+    context: Context, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value, index: ir.Value
 ) -> ir.Value:
     return builder.bitcast(address_of(context, builder, array_type, array, index), cgutils.voidptr_t)
 
 
 @intrinsic
-def configure(_: Any, shapes: Any) -> Any:
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
+def configure(_: object, shapes: types.Array) -> Lowering:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> None:
         _emit(builder, "ldtilecfg", _start(context, builder, shapes, args[0], _I64(0)))
 
     return types.void(shapes), emit
 
 
 @intrinsic
-def release(_: Any) -> Any:
+def release(_: object) -> Lowering:
     return types.void(), lambda context, builder, _, args: _emit(builder, "tilerelease")
 
 
 @intrinsic
-def add_products(_: Any, rows: Any, row: Any, centers: Any, halves: Any) -> Any:
+def add_products(
+    _: object, rows: types.Array, row: types.Type, centers: types.Array, halves: types.Type
+) -> Lowering:
     """Add the products of TILE lines of uint8, from rows.flat[row], and of two halves of TILE centres.
 
     A half is LINES lines, from centers.flat[halves[h]]. Each has the next four int8 of LINES centres.
     """
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> None:
         left = _start(context, builder, rows, *args[:2])
         for row_half, center_half in np.ndindex(2, 2):
             if not center_half:
@@ -84,10 +90,10 @@ def add_products(_: Any, rows: Any, row: Any, centers: Any, halves: Any) -> Any:
 
 
 @intrinsic
-def take_sums(_: Any, products: Any, first: Any) -> Any:
+def take_sums(_: object, products: types.Array, first: types.Type) -> Lowering:
     """Move the sums to half of the columns of a (TILE, WORD) table of int32, from products.flat[first]."""
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> None:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> None:
         start = _start(context, builder, products, *args)
         for row_half, center_half in np.ndindex(2, 2):
             lines = builder.gep(start, [_I64(4 * LINES * (row_half * WORD + center_half))])

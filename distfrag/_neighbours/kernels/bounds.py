@@ -1,11 +1,12 @@
 """Lower bounds on distances, from the sketches of a row and of sixteen centres or boxes at a time."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._runtime.kernels.jit import inline
 from distfrag._runtime.kernels.simd import (
+    Vector,
     load,
     maximum,
     minimum,
@@ -49,12 +50,12 @@ def unsigned(index: int | np.int64) -> int:
 
 
 @inline
-def _pair(pairs: np.ndarray, i: int, p: int) -> Any:
+def _pair(pairs: np.ndarray, i: int, p: int) -> Vector:
     return reinterpret(splat(pairs[i, unsigned(p)], GROUP), np.int16)
 
 
 @inline
-def group_bounds(state: SketchedRows, i: int, table: np.ndarray, group: int) -> Any:
+def group_bounds(state: SketchedRows, i: int, table: np.ndarray, group: int) -> Vector:
     """Return the squared distances, exact in int32, from row i's sketch to those of a group."""
     pairs, n_pairs = state.pairs, state.pairs.shape[1]
     at = group * (n_pairs + 1) * 32
@@ -67,7 +68,7 @@ def group_bounds(state: SketchedRows, i: int, table: np.ndarray, group: int) -> 
 
 
 @inline
-def box_bounds(pairs: np.ndarray, i: int, sketched: SketchedCenters, bundle: int) -> Any:
+def box_bounds(pairs: np.ndarray, i: int, sketched: SketchedCenters, bundle: int) -> Vector:
     """Return the squared distances from row i's sketch to the boxes of a *bundle* of GROUP groups."""
     total = splat(np.int32(0), GROUP)
     for p in range(BOX_PAIRS):

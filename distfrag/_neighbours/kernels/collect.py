@@ -5,7 +5,7 @@ rounds. The first bounds every distance from the bytes, and lists the pairs that
 nearest. The second measures exactly those that the bounds of the whole stretch have left in doubt.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,14 @@ from distfrag._neighbours.kernels.quantised import ERROR, Quantised
 from distfrag._neighbours.kernels.scan import TILE, QuantisedCenters, panel_scores, tile_products
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
-from distfrag._runtime.kernels.simd import at_most, load, lowest_bit, splat, store
+from distfrag._runtime.kernels.simd import (
+    Vector,
+    at_most,
+    load,
+    lowest_bit,
+    splat,
+    store,
+)
 
 _STRETCH_BYTES, _MOST_STRETCH = 1 << 19, 1 << 12  # Of quantised rows, which should stay in cache; in rows.
 
@@ -82,7 +89,9 @@ def _offer(heaps: Heaps, query: int, key: float, index: int) -> None:
 
 
 @inline
-def _mark(products: Any, facts: np.ndarray, turn: int, panel: int, queries: QuerySet, work: Scratch) -> None:
+def _mark(
+    products: Vector, facts: np.ndarray, turn: int, panel: int, queries: QuerySet, work: Scratch
+) -> None:
     scores = panel_scores(products, facts, panel, queries.quantised)
     limits = load(work.reach, 0, PANEL) + splat(facts[ERROR], PANEL)
     store(work.scores, turn * PANEL, scores)

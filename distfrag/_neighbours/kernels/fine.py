@@ -4,12 +4,13 @@ That is several times as quick as float64, and has the same bits on every proces
 three int16 *limbs*, of which each holds what rounding left of the one before.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     convert,
     lane_sum,
@@ -61,7 +62,7 @@ _WINDOW = np.repeat([0.0, 1.0], LANES)  # Blanks the values that the last stretc
 
 
 @inline
-def _times(products: Any, power: int) -> Any:
+def _times(products: Vector, power: int) -> Vector:
     return convert(products, np.uint64) * splat(np.uint64(power), 16)
 
 
@@ -76,6 +77,6 @@ def fine_squared(rows: np.ndarray, i: int, row_square: float, fine: FineCenters,
         middle = middle + paired_products(values, load(fine.limbs, at + LANES, LANES))
         low = low + paired_products(values, load(fine.limbs, at + 2 * LANES, LANES))
     # The terms may wrap round, but their sum fits.
-    product = lane_sum(_times(high, 1 << 29) + _times(middle, 1 << 14) + _times(low, 1))
+    product = lane_sum(_times(high, 1 << 29) + _times(middle, 1 << 14) + _times(low, 1))  # type: ignore[operator]
     units = np.int64((np.uint64(np.int64(row_square)) << np.uint64(35)) + fine.squares[j] - product)
     return float(max(units, 0) / _UNIT)  # type: ignore[operator]

@@ -1,16 +1,17 @@
 """The instructions of one processor that the search uses where it finds them, each beside a portable form."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
 
 from distfrag._runtime.kernels.jit import inline, target_has
 from distfrag._runtime.kernels.simd import (
+    Context,
+    Lowering,
+    Signature,
+    Values,
     Vector,
     call,
     convert,
@@ -85,10 +86,10 @@ def _in_16_bits(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, sign
 
 
 @intrinsic
-def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+def add_byte_products(_: object, total: Vector, unsigned: Vector, signed: Vector) -> Lowering:
     """Add to each int32 lane of `total` the four products of the uint8 and int8 lanes that face it."""
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         if not target_has("avx2"):
             return _in_16_bits(builder, *args)
         return _by_registers(builder, _by_vnni if HAS_VNNI else _by_pairs, *args)
@@ -97,8 +98,8 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 
 @intrinsic
-def _plus_neighbour(_: Any, values: Any) -> Any:
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+def _plus_neighbour(_: object, values: Vector) -> Lowering:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         return builder.fadd(
             args[0], _shuffled(builder, args[0], args[0], (at ^ 1 for at in range(values.lanes)))
         )
@@ -107,7 +108,7 @@ def _plus_neighbour(_: Any, values: Any) -> Any:
 
 
 @inline
-def centers_reach(values: Any) -> Any:
+def centers_reach(values: Vector) -> Vector:
     """Return what must fit a quantised centre's 127 steps: each value and, without VNNI, each pair's sum."""
     if HAS_VNNI:
         return magnitude(values)
@@ -121,7 +122,7 @@ def _root_by_estimate(builder: ir.IRBuilder, squares: ir.Value) -> ir.Value:
 
 
 @intrinsic
-def _estimated_root(_: Any, squares: Any) -> Any:
+def _estimated_root(_: object, squares: Vector) -> Lowering:
     return squares(squares), lambda context, builder, _, args: _by_registers(
         builder, _root_by_estimate, *args
     )
@@ -133,8 +134,8 @@ ROOT_ERROR = 2.0**-13
 
 
 @intrinsic
-def _set_bits(_: Any, word: Any) -> Any:
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+def _set_bits(_: object, word: types.Type) -> Lowering:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         places, mask = ir.VectorType(_I8, 64), builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
         every = places(list(range(64)))
         return call(builder, "llvm.x86.avx512.mask.compress.v64i8", places, every, every, mask)
@@ -162,10 +163,10 @@ list_bits = inline(_list_at_once if target_has("avx512vbmi2") else _list_by_byte
 
 
 @intrinsic
-def four_sums(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+def four_sums(_: object, a: Vector, b: Vector, c: Vector, d: Vector) -> Lowering:
     """Return the sums across four vectors of 16 int32, as the lanes of one."""
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         def folded(left: ir.Value, right: ir.Value, picks: list[int], step: int) -> ir.Value:
             lanes = [first + pick for first in range(0, 16, 4) for pick in picks]
             return builder.add(
@@ -182,11 +183,11 @@ def four_sums(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
-def four_fields(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+def four_fields(_: object, a: Vector, b: Vector, c: Vector, d: Vector) -> Lowering:
     """Transpose 4 x 4 squares: lane 4 g + r of result f is lane 4 g + f of the r-th vector of 16."""
     result = types.UniTuple(a, 4)
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         def mixed(left: ir.Value, right: ir.Value, picks: list[int], by: int) -> ir.Value:
             return _shuffled(builder, left, right, [at + pick + by for at in (0, 4, 8, 12) for pick in picks])
 
@@ -198,10 +199,10 @@ def four_fields(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @intrinsic
-def least_16(_: Any, vector: Any) -> Any:
+def least_16(_: object, vector: Vector) -> Lowering:
     """Fold floats into 16 lanes, each the least of every sixteenth lane."""
 
-    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: Sequence[ir.Value]) -> ir.Value:
+    def emit(context: Context, builder: ir.IRBuilder, _: Signature, args: Values) -> ir.Value:
         value = args[0]
         while (half := value.type.count // 2) >= 16:
             low, high = (_shuffled(builder, value, value, range(at, at + half)) for at in (0, half))
@@ -212,7 +213,7 @@ def least_16(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def where_less(_: Any, a: Any, b: Any, chosen: Any, other: Any) -> Any:
+def where_less(_: object, a: Vector, b: Vector, chosen: Vector, other: Vector) -> Lowering:
     """Return the lanes of `chosen` where the floats a < b, and elsewhere those of `other`."""
     return chosen(a, b, chosen, other), lambda context, builder, _, args: builder.select(
         builder.fcmp_ordered("<", *args[:2]), *args[2:]

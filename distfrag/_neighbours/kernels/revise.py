@@ -15,6 +15,7 @@ from distfrag._neighbours.kernels.scan import Bounds, QuantisedCenters, as_ticks
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     convert,
     lane,
@@ -143,16 +144,22 @@ def _list_pairs(
 
 
 @inline
-def _meet_four(
-    rows: Quantised, i: int | np.int64, centers: QuantisedCenters, four: int, pairs: Pairs
+def meet_four(
+    rows: Quantised,
+    i: int,
+    centers: QuantisedCenters,
+    met: tuple[int, ...],
+    four: int,
+    products: np.ndarray,
+    facts: np.ndarray,
 ) -> None:
-    width, values, met = rows.values.shape[1], centers.values, pairs.centers[unsigned(4 * four) :]
-    j0, j1, j2, j3 = np.int64(met[0]), np.int64(met[1]), np.int64(met[2]), np.int64(met[3])
-    at = 64 * (four >> 2) + 4 * (four & 3)
-    store(pairs.center_facts, at, load(centers.facts, 4 * j0, 4))
-    store(pairs.center_facts, at + 16, load(centers.facts, 4 * j1, 4))
-    store(pairs.center_facts, at + 32, load(centers.facts, 4 * j2, 4))
-    store(pairs.center_facts, at + 48, load(centers.facts, 4 * j3, 4))
+    """Note row i's products with four centres, and their facts in the order that `four_fields` reads."""
+    width, values, at = rows.values.shape[1], centers.values, 64 * (four >> 2) + 4 * (four & 3)
+    j0, j1, j2, j3 = unsigned(met[0]), unsigned(met[1]), unsigned(met[2]), unsigned(met[3])
+    store(facts, at, load(centers.facts, 4 * j0, 4))
+    store(facts, at + 16, load(centers.facts, 4 * j1, 4))
+    store(facts, at + 32, load(centers.facts, 4 * j2, 4))
+    store(facts, at + 48, load(centers.facts, 4 * j3, 4))
     a = b = c = d = splat(np.int32(0), 16)
     s = 0
     while True:
@@ -164,7 +171,22 @@ def _meet_four(
         s += WORD
         if s >= width:
             break
-    store(pairs.products, 4 * four, four_sums(a, b, c, d))
+    store(products, 4 * four, four_sums(a, b, c, d))
+
+
+@inline
+def scores_of_sixteen(
+    at: int, row_steps: Vector, row_squares: Vector, products: np.ndarray, facts: np.ndarray
+) -> tuple[Vector, Vector]:
+    """Return the squared distances between the bytes of the pairs from `at` on, and the centres' errors."""
+    steps, squares, errors, offsets = four_fields(
+        load(facts, 4 * at, 16),
+        load(facts, 4 * at + 16, 16),
+        load(facts, 4 * at + 32, 16),
+        load(facts, 4 * at + 48, 16),
+    )
+    whole = convert(load(products, at, 16) + reinterpret(offsets, np.int32), np.float32)
+    return multiply_add(whole, steps * row_steps, squares + row_squares), errors
 
 
 @inline
@@ -184,24 +206,19 @@ def _meet(
             prefetch(rows.values, next_row)
             prefetch(bounds.ticks, next_tick)
             next_row, next_tick = next_row + row_pace, next_tick + tick_pace
-        _meet_four(rows, first + np.int64(pairs.turns[four]), centers, four, pairs)
+        i, listed = first + unsigned(pairs.turns[four]), pairs.centers[unsigned(4 * four) :]
+        met = listed[0], listed[1], listed[2], listed[3]
+        meet_four(rows, i, centers, met, four, pairs.products, pairs.center_facts)
 
 
 @inline
 def _judge(n_fours: int, per_unit: np.float32, pairs: Pairs) -> int:
     """Give each pair its new ticks, list those that are rivals, and count them."""
-    facts, count = pairs.center_facts, 0
+    count = 0
     for group in range((n_fours + 3) >> 2):
         at, mine = 16 * group, load(pairs.row_facts, 16 * group, 16)
         row_steps, row_squares, floors, limits = four_fields(mine, mine, mine, mine)
-        steps, squares, errors, offsets = four_fields(
-            load(facts, 4 * at, 16),
-            load(facts, 4 * at + 16, 16),
-            load(facts, 4 * at + 32, 16),
-            load(facts, 4 * at + 48, 16),
-        )
-        products = convert(load(pairs.products, at, 16) + reinterpret(offsets, np.int32), np.float32)
-        scores = multiply_add(products, steps * row_steps, squares + row_squares)
+        scores, errors = scores_of_sixteen(at, row_steps, row_squares, pairs.products, pairs.center_facts)
         store(pairs.ticks, at, as_ticks(scores, errors, floors, per_unit))
         others = at_most(splat(np.uint16(1), 16), load(pairs.centers, at, 16) - load(pairs.labels, at, 16))
         pairs.masks[group] = at_most(scores, (limits + errors) * (limits + errors)) & others

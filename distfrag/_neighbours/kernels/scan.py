@@ -4,7 +4,7 @@ A row is *scanned*, against all centres, in tiles. It may keep a lower bound on 
 (Elkan 2003), as a byte that counts *ticks*, for `revise` to work from at later steps.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, 
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     convert,
     lane,
@@ -72,12 +73,12 @@ def scratch_for(k: int) -> Scratch:
 
 
 @inline
-def _add_quad(total: Any, quads: np.ndarray, at: int, panel: Any) -> Any:
+def _add_quad(total: Vector, quads: np.ndarray, at: int, panel: Vector) -> Vector:
     return add_byte_products(total, reinterpret(splat(lane(load(quads, at, 1), 0), PANEL), np.uint8), panel)
 
 
 @inline
-def panel_scores(products: Any, row_facts: np.ndarray, panel: int, centers: QuantisedCenters) -> Any:
+def panel_scores(products: Vector, row_facts: np.ndarray, panel: int, centers: QuantisedCenters) -> Vector:
     """Return the squared distances between a quantised row and a panel of centres, from their products."""
     k, first = centers.columns.shape[1], panel * PANEL
     steps = load(centers.columns, STEP * k + first, PANEL) * splat(row_facts[STEP], PANEL)
@@ -87,7 +88,7 @@ def panel_scores(products: Any, row_facts: np.ndarray, panel: int, centers: Quan
 
 @inline
 def _note_scores(
-    products: Any, row_facts: np.ndarray, turn: int, panel: int, centers: QuantisedCenters, work: Scratch
+    products: Vector, row_facts: np.ndarray, turn: int, panel: int, centers: QuantisedCenters, work: Scratch
 ) -> None:
     scores = panel_scores(products, row_facts, panel, centers)
     store(work.scores, turn * work.scores.shape[1] + panel * PANEL, scores)
@@ -105,7 +106,7 @@ def _panel_mask(centers: QuantisedCenters) -> int:
 @inline
 def tile_products(
     rows: Quantised, tile: np.ndarray, centers: QuantisedCenters, panel: int
-) -> tuple[Any, ...]:
+) -> tuple[Vector, ...]:
     """Multiply TILE rows by a panel of centres. In a short tile, the last row stands in for the missing."""
     quads, last, n_quads = rows.values.view(np.int32), len(tile) - 1, centers.panels.shape[1]
     i0, i1, i2 = unsigned(tile[0]), unsigned(tile[min(1, last)]), unsigned(tile[min(2, last)])
@@ -140,7 +141,7 @@ def _score_tile(rows: Quantised, tile: np.ndarray, centers: QuantisedCenters, wo
 
 
 @inline
-def as_ticks(scores: Any, errors: Any, floors: Any, per_unit: np.float32) -> Any:
+def as_ticks(scores: Vector, errors: Vector, floors: Vector, per_unit: np.float32) -> Vector:
     """Turn squared distances between bytes into ticks. The floors are from `floor_in_ticks`."""
     roots = rough_root(maximum(scores, splat_like(1e-24, scores)))
     below = multiply_add(errors, splat_like(-per_unit, scores), negated(floors))

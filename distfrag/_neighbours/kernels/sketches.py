@@ -5,7 +5,7 @@ else is a filter with a margin. In order of cost: bounds kept from the last step
 boxes around groups of centres' sketches, the sketches themselves, and a rough full distance.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from distfrag._neighbours.kernels.distances import (
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     lane_min,
     load,
@@ -68,7 +69,7 @@ def scratch_for(n_rows: int, sketched: SketchedCenters) -> Scratch:
 
 
 @inline
-def _least_lane(bounds: Any) -> Any:
+def _least_lane(bounds: Vector) -> tuple[np.int32, int]:
     least = lane_min(bounds)
     return least, lowest_bit(at_most(bounds, splat(least, GROUP)))
 
@@ -135,9 +136,9 @@ def _drop_settled(
 
 
 @inline
-def _excess(bounds: Any, limit: Any) -> Any:
+def _excess(bounds: Vector, limit: Vector) -> Vector:
     """Return by how much bounds pass the limit, unsigned: a bound within it wraps round to a large number."""
-    return reinterpret(bounds - limit - splat(np.int32(1), GROUP), np.uint32)
+    return reinterpret(bounds - limit - splat(np.int32(1), GROUP), np.uint32)  # type: ignore[operator]
 
 
 @inline

@@ -3,7 +3,7 @@
 Centres come a *section* at a time, as many as stay in cache, and a section a *panel* of WORD at a time.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from distfrag._neighbours.kernels.scan import Bounds, as_ticks, floor_in_ticks, 
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     convert,
     lane_min,
@@ -80,12 +81,12 @@ def scratch_for(width: int) -> Scratch:
 
 
 @inline
-def _fact(section: Section, panel: int, field: int) -> Any:
+def _fact(section: Section, panel: int, field: int) -> Vector:
     return load(section.facts, (4 * panel + field) * WORD, WORD)
 
 
 @inline
-def _scores(turn: int, section: Section, panel: int, work: Scratch) -> Any:
+def _scores(turn: int, section: Section, panel: int, work: Scratch) -> Vector:
     """Return the squared distances between the bytes of a row and a panel, less the row's square."""
     products = load(work.products, (panel * TILE + turn) * WORD, WORD)
     products = convert(products + reinterpret(_fact(section, panel, OFFSET), np.int32), np.float32)
@@ -208,7 +209,7 @@ def sweep(
 ) -> tuple[int, int]:
     """Label the chosen rows until `rivals` may be full. Return the numbers of rows done and of rivals.
 
-    Any ticks are written above the floors as they stand. The unit must be `amx.is_usable`.
+    Vector ticks are written above the floors as they stand. The unit must be `amx.is_usable`.
     """
     done = count = 0
     amx.configure(SHAPES)

@@ -5,14 +5,14 @@ the lanes of a vector, as `in_lanes` lays them out, so the width of the processo
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
-from distfrag._runtime.kernels.simd import load, splat, store
+from distfrag._runtime.kernels.simd import Vector, load, splat, store
 
 DISTANCE_LANES = 16
 
@@ -50,7 +50,7 @@ def _four_rows(first: int, n: int) -> tuple[int, int, int, int]:
 
 
 @inline
-def _add_squared_gap(total: Any, values: Any, value: Any) -> Any:
+def _add_squared_gap(total: Vector, values: Vector, value: float) -> Vector:
     gap = values - splat(value, DISTANCE_LANES)
     return total + gap * gap
 

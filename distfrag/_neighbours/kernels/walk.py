@@ -7,96 +7,140 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._neighbours.kernels.bounds import unsigned
-from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of
-from distfrag._neighbours.kernels.instructions import add_byte_products
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Quantised
+from distfrag._neighbours.kernels.bounds import first_lanes, unsigned
+from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of, prefetch_row
+from distfrag._neighbours.kernels.quantised import ERROR, SQUARE, STEP, WORD, Quantised
+from distfrag._neighbours.kernels.revise import meet_four, scores_of_sixteen
 from distfrag._neighbours.kernels.scan import QuantisedCenters
 from distfrag._runtime.kernels.jit import inline, lean_kernel
-from distfrag._runtime.kernels.simd import lane, lane_sum, load, prefetch, reinterpret, splat
+from distfrag._runtime.kernels.simd import (
+    at_most,
+    lane_min,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    square_root,
+    store,
+)
+
+
+class Links(NamedTuple):
+    """Lists of centres: list j is targets[starts[j] : starts[j + 1]]."""
+
+    starts: np.ndarray  # int64
+    targets: np.ndarray  # int32
 
 
 class Graph(NamedTuple):
     centers: np.ndarray  # (k, d) float64
     quantised: QuantisedCenters
     scale: float  # From the data's units to those of the quantised rows.
-    links: np.ndarray  # (k, m) int32: each centre's neighbours. A centre with fewer repeats itself.
+    links: Links  # The first k lists are of the centres' neighbours.
+
+
+class Found(NamedTuple):
+    labels: np.ndarray
+    squared: np.ndarray
+    order: np.ndarray  # In which to take the rows, so that those which read one list follow each other.
+
+
+class Scratch(NamedTuple):
+    """For each centre of one list."""
+
+    products: np.ndarray
+    facts: np.ndarray
+    scores: np.ndarray
+    errors: np.ndarray
+
+
+def scratch_for(longest: int) -> Scratch:
+    count = longest + 16
+    return Scratch(np.zeros(count, np.int32), *(np.zeros(size * count, np.float32) for size in (4, 1, 1)))
 
 
 @inline
-def _fetch(graph: Graph, j: int) -> None:
-    """Fetch a centre, and the start of each of its neighbours."""
-    d, width = graph.centers.shape[1], graph.quantised.values.shape[1]
-    for s in range(0, min(d, 256), 8):
-        prefetch(graph.centers, j * d + s)
-    for other in graph.links[j]:
-        prefetch(graph.quantised.facts, 4 * np.int64(other))
-        prefetch(graph.quantised.values, width * np.int64(other))
-        prefetch(graph.quantised.values, width * np.int64(other) + WORD)
+def _fetch(rows: FullRows, quantised: Quantised, graph: Graph, i: int, labels: np.ndarray) -> None:
+    """Fetch a row, its centre, and the start of each of that centre's first neighbours."""
+    prefetch_row(rows.values, i)
+    prefetch_row(quantised.values, i)
+    prefetch_row(graph.centers, labels[i])
+    starts, targets = graph.links
+    for j in targets[starts[labels[i]] : starts[labels[i] + 1]][:64]:
+        prefetch(graph.quantised.facts, 4 * np.int64(j))
+        prefetch(graph.quantised.values, quantised.values.shape[1] * np.int64(j))
+        prefetch(graph.quantised.values, quantised.values.shape[1] * np.int64(j) + WORD)
 
 
 @inline
-def _lower_bound(rows: Quantised, i: int, centers: QuantisedCenters, j: int) -> np.float32:
-    width, total = rows.values.shape[1], splat(np.int32(0), 16)
-    for s in range(0, width, WORD):
-        total = add_byte_products(
-            total, load(rows.values, i * width + s, WORD), load(centers.values, j * width + s, WORD)
+def _score(rows: Quantised, i: int, centers: QuantisedCenters, listed: np.ndarray, work: Scratch) -> float:
+    """Fill in the squared distances between bytes, and return an upper bound on the least true distance."""
+    last, upper = len(listed) - 1, splat(np.float32(np.inf), 16)
+    for four in range((len(listed) + 15) // 16 * 4):  # Past the end, the last centre is met again.
+        at = 4 * four
+        met = (
+            listed[min(at, last)],
+            listed[min(at + 1, last)],
+            listed[min(at + 2, last)],
+            listed[min(at + 3, last)],
         )
-    offset = lane(reinterpret(load(centers.facts, 4 * j + OFFSET, 1), np.int32), 0)
-    row, center, product = rows.facts[i], centers.facts[j], np.float32(np.int32(lane_sum(total) + offset))
-    squared = product * (row[STEP] * center[STEP]) + (row[SQUARE] + center[SQUARE])
-    return np.sqrt(max(squared, np.float32(0))) - (row[ERROR] + center[ERROR])
+        meet_four(rows, i, centers, met, four, work.products, work.facts)
+    for at in range(0, len(listed), 16):
+        step, square = splat(rows.facts[i, STEP], 16), splat(rows.facts[i, SQUARE], 16)
+        scores, errors = scores_of_sixteen(at, step, square, work.products, work.facts)
+        store(work.scores, at, scores)
+        store(work.errors, at, errors)
+        upper = minimum(square_root(maximum(scores, splat(np.float32(0), 16))) + errors, upper)
+    return lane_min(upper) + rows.facts[i, ERROR]
 
 
 @inline
-def _nearest_link(
-    rows: FullRows, quantised: Quantised, i: int, graph: Graph, own: int, least: float, lowers: np.ndarray
+def _nearest_listed(
+    rows: FullRows,
+    quantised: Quantised,
+    i: int,
+    graph: Graph,
+    number: int,
+    best: int,
+    least: float,
+    work: Scratch,
 ) -> tuple[int, float]:
-    """Return the nearest neighbour of centre `own` and its squared distance, if that is below `least`."""
-    links, best = graph.links[own], own
-    for at in range(len(links)):
-        lowers[at] = _lower_bound(quantised, i, graph.quantised, unsigned(links[at]))
-    reach = np.sqrt(least) * graph.scale
-    for at in range(len(links)):
-        if lowers[at] <= reach and links[at] != own:
-            j = unsigned(links[at])
+    """Return the first nearest centre of a list and its squared distance, if that is below `least`."""
+    listed = graph.links.targets[graph.links.starts[number] : graph.links.starts[number + 1]]
+    upper = _score(quantised, i, graph.quantised, listed, work)
+    reach = splat(np.float32(min(upper, np.sqrt(least) * graph.scale) + quantised.facts[i, ERROR]), 16)
+    for first in range(0, len(listed), 16):
+        limits = reach + load(work.errors, first, 16)
+        lanes = at_most(load(work.scores, first, 16), limits * limits) & first_lanes(len(listed) - first)
+        while lanes:
+            j, lanes = unsigned(listed[unsigned(first + lowest_bit(lanes))]), lanes & (lanes - np.uint64(1))
             squared = exact_squared(rows.values, i, graph.centers, j, factor_of(rows.factors, i), i)
-            if squared < least:
-                best, least, reach = j, squared, np.sqrt(squared) * graph.scale
+            best, least = j if squared < least else best, min(squared, least)
     return best, least
 
 
 @lean_kernel
-def walk(
-    rows: FullRows,
-    quantised: Quantised,
-    graph: Graph,
-    labels: np.ndarray,
-    squared: np.ndarray,
-    lowers: np.ndarray,
+def visit(
+    rows: FullRows, quantised: Quantised, graph: Graph, lists: np.ndarray, found: Found, work: Scratch
 ) -> None:
-    """Move each row on from its label, and fill in its squared distance. `lowers` (m,) is scratch."""
-    last = len(labels) - 1
-    for i in range(len(labels)):
-        prefetch(graph.links, labels[min(i + 2, last)] * np.int64(len(lowers)))
-        _fetch(graph, unsigned(labels[min(i + 1, last)]))
-        own, best = -1, unsigned(labels[i])
-        least = exact_squared(rows.values, i, graph.centers, best, factor_of(rows.factors, i), i + 1)
-        while best != own:
-            own = best
-            best, least = _nearest_link(rows, quantised, i, graph, own, least, lowers)
-        labels[i], squared[i] = best, least
+    """Give row i the nearest centre of list `lists[i]`, if that is nearer than the one that it has."""
+    for i in found.order:
+        found.labels[i], found.squared[i] = _nearest_listed(
+            rows, quantised, unsigned(i), graph, lists[i], unsigned(found.labels[i]), found.squared[i], work
+        )
 
 
 @lean_kernel
-def measure_runners_up(
-    rows: FullRows,
-    quantised: Quantised,
-    graph: Graph,
-    labels: np.ndarray,
-    squared: np.ndarray,
-    lowers: np.ndarray,
-) -> None:
-    """Fill in each row's squared distance to the nearest neighbour of its centre."""
-    for i in range(len(labels)):
-        squared[i] = _nearest_link(rows, quantised, i, graph, unsigned(labels[i]), np.inf, lowers)[1]
+def walk(rows: FullRows, quantised: Quantised, graph: Graph, found: Found, work: Scratch) -> None:
+    """Move each row on from its label, and fill in its squared distance."""
+    labels, order, last = found.labels, found.order, len(found.order) - 1
+    for turn in range(len(order)):
+        _fetch(rows, quantised, graph, order[min(turn + 1, last)], labels)
+        i, own, best = unsigned(order[turn]), -1, unsigned(labels[order[turn]])
+        least = exact_squared(rows.values, i, graph.centers, best, factor_of(rows.factors, i), i)
+        while best != own:
+            own = best
+            best, least = _nearest_listed(rows, quantised, i, graph, own, own, least, work)
+        labels[i], found.squared[i] = best, least

@@ -1,12 +1,21 @@
 """Sums of rows by cluster, and the centres that they give."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._neighbours.kernels.distances import value_at
 from distfrag._runtime.kernels.jit import lean_kernel
-from distfrag._runtime.kernels.simd import convert, intrinsic, lane_sum, load, splat, store
+from distfrag._runtime.kernels.simd import (
+    Lowering,
+    Vector,
+    convert,
+    intrinsic,
+    lane_sum,
+    load,
+    splat,
+    store,
+)
 
 
 @lean_kernel
@@ -45,7 +54,7 @@ def average(sums: np.ndarray, totals: np.ndarray, previous: np.ndarray, centers:
 
 
 @intrinsic
-def _quotient(_: Any, a: Any, b: Any) -> Any:
+def _quotient(_: object, a: Vector, b: Vector) -> Lowering:
     return a(a, b), lambda context, builder, _, args: builder.fdiv(*args)
 
 

@@ -3,13 +3,14 @@
 Sums have a fixed order, and no product is fused with one. A float32 filter rules most centres out.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
 from distfrag._runtime.kernels.portable_math import row_total, scalar_log, split_exp
 from distfrag._runtime.kernels.simd import (
+    Vector,
     at_most,
     convert,
     lane_min,
@@ -82,7 +83,9 @@ def _round_row(logs: np.ndarray, i: int, tile: np.ndarray, row: int) -> float:
 
 
 @inline
-def _add_products(sums: Any, values: Any, tile: np.ndarray, row: int, s: int) -> Any:
+def _add_products(
+    sums: tuple[Vector, ...], values: Vector, tile: np.ndarray, row: int, s: int
+) -> tuple[Vector, ...]:
     return (
         multiply_add(values, splat(tile[row, s], LANES), sums[0]),
         multiply_add(values, splat(tile[row + 1, s], LANES), sums[1]),

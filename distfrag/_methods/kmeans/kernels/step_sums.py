@@ -1,6 +1,6 @@
 """A step's sums of rows by cluster: exact ones, which rows enter and leave, and those of the robust loss."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from distfrag._neighbours.kernels.distances import (
 from distfrag._neighbours.kernels.fine import FineCenters, fine_squared
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
+    Vector,
     convert,
     fused,
     lane,
@@ -46,7 +47,7 @@ class Sums(NamedTuple):
 
 
 @inline
-def _whole(values: Any, scale: float) -> Any:
+def _whole(values: Vector, scale: float) -> Vector:
     return convert(rounded(convert(values, np.float64) * splat(scale, 16)), np.int64)
 
 
@@ -92,7 +93,7 @@ def sort_by_label(labels: np.ndarray, starts: np.ndarray, order: np.ndarray) -> 
 
 
 @inline
-def _decay(exponents: Any) -> Any:
+def _decay(exponents: Vector) -> tuple[Vector, Vector]:
     """Return exp(-x) and 1 - exp(-x) of 16 lanes, by operations that round alike on every processor."""
     one, x = splat(1.0, 16), minimum(exponents, splat(700.0, 16))
     halvings = rounded(x * splat(1.4426950408889634, 16))
