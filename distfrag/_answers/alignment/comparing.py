@@ -10,7 +10,11 @@ import numpy as np
 
 from distfrag._answers.alignment.kernels import differences, inverse, overlay
 
+SLIP = 0.03  # Frames whose corners are within this share of their sides count as nearly the same.
+
 _PLAIN_USUAL, _PLAIN_WORST = 0.45, 3.0
+_HOPELESS_USUAL = 5
+_CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 _AMPLE_BLOCKS = 60  # Fewer can agree by chance, and so must agree better.
 
 
@@ -30,6 +34,10 @@ class Comparison(NamedTuple):
     added: float
     n_blocks: float
 
+    @property
+    def is_plain(self) -> bool:
+        return bool(is_plain(self.usual, self.worst, self.n_blocks))
+
 
 def is_plain(
     usual: np.ndarray | float, worst: np.ndarray | float, n_blocks: np.ndarray | float
@@ -37,6 +45,29 @@ def is_plain(
     """Say whether pictures differ by no more than resampling and compression. Look-alikes differ by more."""
     trust = np.sqrt(np.minimum(1, np.divide(n_blocks, _AMPLE_BLOCKS)))
     return np.asarray((usual <= _PLAIN_USUAL * trust) & (worst <= _PLAIN_WORST * trust))
+
+
+def slips(poses: np.ndarray) -> np.ndarray:
+    """Return how far the corners of each first picture lie from the second's, as a share of its sides."""
+    corners = (poses[..., :2, :, None] * _CORNERS).sum(axis=-2)
+    return np.asarray(np.abs(corners - np.rint(corners.clip(0, 1))).max(axis=(-1, -2)))
+
+
+def _compare_at(
+    first: np.ndarray, second: np.ndarray, pose: np.ndarray, noise: float, is_exact: bool
+) -> Comparison | None:
+    if abs(pose[0, 0] * pose[1, 1] - pose[0, 1] * pose[1, 0]) * second.size >= first.size:
+        pose, a, b = overlay(first, second, pose, is_exact)
+    else:
+        back, b, a = overlay(second, first, inverse(pose), is_exact)
+        pose = inverse(back)
+    if not a.size:
+        return None
+    found = Comparison(pose, *differences(a, b, noise).tolist())
+    if found.is_plain or found.usual > _HOPELESS_USUAL:
+        return found
+    other = Comparison(pose, *differences(b, a, noise).tolist())  # A tone curve that clips has no inverse.
+    return min(found, other._replace(added=-other.added), key=lambda each: each.usual)
 
 
 def compare(first: np.ndarray, second: np.ndarray, pose: np.ndarray, noise: float = 0.0) -> Comparison | None:
@@ -47,19 +78,13 @@ def compare(first: np.ndarray, second: np.ndarray, pose: np.ndarray, noise: floa
     """
     if np.array_equal(first, second):
         return Comparison(np.eye(3), 1, 0, 0, 0, 0, _AMPLE_BLOCKS)
-    pose = np.array(pose, np.float64)
-    if abs(pose[0, 0] * pose[1, 1] - pose[0, 1] * pose[1, 0]) * second.size >= first.size:
-        pose, a, b = overlay(first.astype(np.float32), second.astype(np.float32), pose)
-    else:
-        back, b, a = overlay(second.astype(np.float32), first.astype(np.float32), inverse(pose))
-        pose = inverse(back)
-    if not a.size:
-        return None
-    found = Comparison(pose, *differences(a, b, noise).tolist())
-    if is_plain(found.usual, found.worst, found.n_blocks):
-        return found
-    other = Comparison(pose, *differences(b, a, noise).tolist())  # A tone curve that clips has no inverse.
-    return min(found, other._replace(added=-other.added), key=lambda each: each.usual)
+    first, second, pose, framed = first.astype(np.float32), second.astype(np.float32), np.array(pose), None
+    if slips(pose) < SLIP:  # Most edits keep the frame exactly, and refining would only fit their noise.
+        framed = _compare_at(first, second, np.rint(pose), noise, True)
+        if framed and framed.is_plain:
+            return framed
+    refined = _compare_at(first, second, pose, noise, False)
+    return framed if framed and refined and framed.usual <= 1.1 * refined.usual + 0.05 else refined
 
 
 def inverses(poses: np.ndarray) -> np.ndarray:

@@ -151,13 +151,15 @@ def _pyramid(picture: np.ndarray) -> list[np.ndarray]:
 
 @kernel
 def overlay(
-    first: np.ndarray, second: np.ndarray, pose: np.ndarray
+    first: np.ndarray, second: np.ndarray, pose: np.ndarray, is_exact: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a better pose of the first picture on the second, and both overlaps on the first's grid.
 
     The first should be the coarser. The overlaps are empty if the pictures do not match even roughly.
+    A pose that `is_exact` is not refined.
     """
-    own, other, nothing = _pyramid(first), _pyramid(second), np.empty((0, 0), np.float32)
+    own, other = ([first], [second]) if is_exact else (_pyramid(first), _pyramid(second))
+    nothing = np.empty((0, 0), np.float32)
     a, b, is_rough = nothing, nothing, True
     for shrunk in range(len(own) - 1, -1, -1):
         height, width = first.shape[0] / 2**shrunk, first.shape[1] / 2**shrunk
@@ -182,7 +184,7 @@ def overlay(
         a, grid = own[shrunk][top:bottom, left:right].copy(), _product(from_second, _product(pose, to_first))
         b = np.empty_like(a)
         resample(source, grid, b)
-        if shrunk == 0 and not is_rough and a.size > 4096:  # Half the resolution has placed it well enough.
+        if is_exact or (shrunk == 0 and not is_rough and a.size > 4096):  # Half the resolution placed it.
             break
         target, correlation = _even_detail(a), 0.0
         for _ in range(_STEPS):
@@ -262,8 +264,9 @@ def _block_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 @kernel
 def differences(a: np.ndarray, b: np.ndarray, noise: float) -> np.ndarray:
     """Return how two overlaps differ once a has b's tones, as the fields of `Comparison` after its pose."""
-    if a.size > 2500 and min(a.shape) >= 2 * LEAST_SIDE:
-        a, b, noise = halved(a), halved(b), noise / 4
+    if a.size > 2500 and min(a.shape) >= 2 * LEAST_SIDE + 4:
+        # The rim may hold a little of what lies beyond it in only one of them.
+        a, b, noise = halved(a[2:-2, 2:-2].copy()), halved(b[2:-2, 2:-2].copy()), noise / 4
     detail = _detail(b, 0.8, 3.0)
     moments, noise = _block_moments(_detail(_retoned(a, b), 0.8, 3.0), detail), _LEAST_NOISE + 0.2 * noise
     errors, is_off, count, agreeing = np.empty(len(moments)), np.zeros(len(moments), np.int64), 0, 0.0

@@ -8,7 +8,8 @@ into a standard position. The whole frame is a landmark too, in all eight positi
 import numpy as np
 
 from distfrag._answers.alignment.planes import blurred, resample
-from distfrag._runtime.kernels.jit import kernel
+from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+from distfrag._runtime.kernels.simd import at_most, lane_sum, load, lowest_bit, magnitude, maximum, splat, store
 
 # `even` and `odd` hold alternate bits.
 # `box` is the middle and the half sides, (y, x, y, x), in units of 1 / BOX_UNIT of the image's sides.
@@ -21,7 +22,7 @@ BOX_UNIT = 1 << 15
 
 _QUOTAS = (40, 28, 6)  # For each octave. A crop to half holds a quarter of one octave's, in the next.
 MOST_LANDMARKS = 8 + sum(_QUOTAS)
-_SIDE, _FREQUENCIES = 16, 12
+_SIDE, _FREQUENCIES, _LANES = 16, 12, 16
 _SPACING = 0.7  # Of the samples, in units of the landmark's scale.
 _SCALES = 1.15 * 2 ** (np.arange(5) / 3)
 _INCREMENTS = np.sqrt(np.diff(_SCALES**2, prepend=0.5**2))
@@ -40,23 +41,23 @@ _ORDER: np.ndarray = np.array(
 )
 
 
-@kernel
-def _spectrum(patch: np.ndarray) -> np.ndarray:
-    half, out, mean = (
-        np.zeros((_SIDE, _SIDE), np.float32),
-        np.zeros((_SIDE, _SIDE), np.float32),
-        np.float32(patch.mean()),
-    )
+@lean_kernel
+def _transform(patch: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with the cosine transform of a patch less its mean. The patch is overwritten."""
+    total = load(patch, 0, _SIDE)
+    for y in range(1, _SIDE):
+        total = total + load(patch, y * _SIDE, _SIDE)
+    mean = lane_sum(total) / np.float32(_SIDE * _SIDE)
     for y in range(_SIDE):
+        total = splat(np.float32(0), _SIDE)
         for x in range(_SIDE):
-            value = patch[y, x] - mean
-            for v in range(_SIDE):
-                half[y, v] += value * _WAVES[x, v]
+            total = total + splat(patch[y, x] - mean, _SIDE) * load(_WAVES, x * _SIDE, _SIDE)
+        store(patch, y * _SIDE, total)
     for u in range(_FREQUENCIES + 1):
+        total = splat(np.float32(0), _SIDE)
         for y in range(_SIDE):
-            for v in range(_SIDE):
-                out[u, v] += _WAVES[y, u] * half[y, v]
-    return out
+            total = total + splat(_WAVES[y, u], _SIDE) * load(patch, y * _SIDE, _SIDE)
+        store(out, u * _SIDE, total)
 
 
 @kernel
@@ -79,53 +80,51 @@ def _describe(
             mark.even = bits
 
 
-@kernel
-def _determinants(plane: np.ndarray, scale: float) -> np.ndarray:
-    out, factor, two = np.zeros_like(plane), np.float32(scale**4), np.float32(2)
-    for y in range(1, len(plane) - 1):
-        above, row, below, result = plane[y - 1], plane[y], plane[y + 1], out[y, 1:]
-        for x in range(len(row) - 2):
-            yy, xx = above[x + 1] + below[x + 1] - two * row[x + 1], row[x] + row[x + 2] - two * row[x + 1]
-            xy = (below[x + 2] - below[x] - above[x + 2] + above[x]) * np.float32(0.25)
-            result[x] = abs(yy * xx - xy * xy) * factor
-    return out
+@lean_kernel
+def _determinants(plane: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Fill flat `out`. The values at the left and the right edge mean nothing."""
+    width, factor, two = plane.shape[1], splat(np.float32(scale**4), _LANES), splat(np.float32(2), _LANES)
+    last = plane.size - width - 1 - _LANES
+    for step in range(width + 1, last + _LANES if last > width else 0, _LANES):
+        at = min(step, last)
+        above, below, twice = at - width, at + width, two * load(plane, at, _LANES)
+        yy = load(plane, above, _LANES) + load(plane, below, _LANES) - twice
+        xx = load(plane, at - 1, _LANES) + load(plane, at + 1, _LANES) - twice
+        xy = load(plane, below + 1, _LANES) - load(plane, below - 1, _LANES) - load(plane, above + 1, _LANES) + load(plane, above - 1, _LANES)
+        store(out, at, magnitude(yy * xx - xy * xy * splat(np.float32(1 / 16), _LANES)) * factor)
 
 
-@kernel
-def _peaks(responses: list[np.ndarray]) -> np.ndarray:
-    """Return (strength, layer, y, x, scale) of the peaks whose surroundings are mostly inside the plane."""
-    height, width = responses[0].shape
-    found, count, is_peak = np.empty((height * width // 4 + 1, 5)), 0, np.empty(width, np.bool_)
+@inline
+def _summit(before: float, peak: float, after: float) -> float:
+    """Return where a parabola through three values is highest, from the middle one."""
+    return (after - before) / (4 * peak - 2 * (after + before))
+
+
+@lean_kernel
+def _peaks(values: np.ndarray, height: int, width: int, found: np.ndarray) -> int:
+    """Fill in (strength, layer, y, x, scale) of the peaks whose surroundings are mostly inside the plane.
+
+    `values` holds the determinants of five layers, one after another.
+    """
+    count, size = 0, len(values) // 5
     for layer in range(1, 4):
-        finer, own, coarser, rim = (
-            responses[layer - 1],
-            responses[layer],
-            responses[layer + 1],
-            int(3.5 * _SCALES[layer]),
-        )
-        for y in range(rim, height - rim):
-            above, row, below, less, more = own[y - 1], own[y], own[y + 1], finer[y], coarser[y]
-            for x in range(width - 2):
-                sides = max(max(row[x], row[x + 2]), max(above[x + 1], below[x + 1]))
-                corners = max(max(above[x], above[x + 2]), max(below[x], below[x + 2]))
-                is_peak[x] = row[x + 1] > max(
-                    max(sides, corners), max(max(less[x + 1], more[x + 1]), np.float32(_FAINTEST))
-                )
-            for x in range(rim, width - rim):
-                if is_peak[x - 1] and count < len(found):
-                    peak = np.float64(row[x])
-                    down = (below[x] - above[x]) / (4 * peak - 2 * (below[x] + above[x]))
-                    along = (row[x + 1] - row[x - 1]) / (4 * peak - 2 * (row[x + 1] + row[x - 1]))
-                    up = (more[x] - less[x]) / (4 * peak - 2 * (more[x] + less[x]))
-                    found[count] = (
-                        peak,
-                        float(layer),
-                        y + down,
-                        x + along,
-                        _SCALES[layer] * (1 + 0.231 * up + 0.027 * up * up),
-                    )
+        rim = int(3.5 * _SCALES[layer])
+        for start in range(layer * size + rim * width, layer * size + (height - rim) * width, _LANES):
+            around = splat(np.float32(_FAINTEST), _LANES)
+            for away in (1, width - 1, width, width + 1, size):
+                around = maximum(around, maximum(load(values, start - away, _LANES), load(values, start + away, _LANES)))
+            lanes = at_most(load(values, start, _LANES), around) ^ np.uint64(2**_LANES - 1)
+            while lanes:
+                at, lanes = start + lowest_bit(lanes), lanes & lanes - np.uint64(1)
+                (y, x), peak = divmod(at - layer * size, width), values[at]
+                if rim <= x < width - rim and y < height - rim and count < len(found):
+                    up = _summit(values[at - size], peak, values[at + size])
+                    found[count, 0], found[count, 1] = peak, layer
+                    found[count, 2] = y + _summit(values[at - width], peak, values[at + width])
+                    found[count, 3] = x + _summit(values[at - 1], peak, values[at + 1])
+                    found[count, 4] = _SCALES[layer] * (1 + 0.231 * up + 0.027 * up * up)  # 2^(up / 3)
                     count += 1
-    return found[:count]
+    return count
 
 
 @kernel
@@ -147,21 +146,25 @@ def find_landmarks(thumbnail: np.ndarray, marks: np.ndarray) -> int:
     grid[0, 0], grid[1, 1] = height / _SIDE, width / _SIDE
     grid[0, 2], grid[1, 2] = (grid[0, 0] - 1) / 2, (grid[1, 1] - 1) / 2
     resample(blurred(plane, 0.4 * grid[0, 0], 0.4 * grid[1, 1]), grid, patch)
-    spectrum, count = _spectrum(patch), 8
+    spectrum, count = np.empty_like(patch), 8
+    _transform(patch, spectrum)
     for turn in range(8):
         _describe(spectrum, turn, (0.5, 0.5, 0.5, 0.5), marks, turn)
     plane = blurred(plane, _INCREMENTS[0], _INCREMENTS[0])
     for octave, quota in enumerate(_QUOTAS):
-        layers = [plane]
+        layers, zoom = [plane], 2**octave
         for increment in _INCREMENTS[1:]:
             layers.append(blurred(layers[-1], increment, increment))
-        peaks = _peaks([_determinants(layers[i], _SCALES[i]) for i in range(5)])
+        values, peaks = np.zeros((5, plane.size + _LANES), np.float32), np.empty((plane.size // 4, 5))
+        for i in range(5):
+            _determinants(layers[i], _SCALES[i], values[i])
+        peaks = peaks[: _peaks(values.ravel(), plane.shape[0], plane.shape[1], peaks)]
         for peak in _spread(peaks, plane.shape[0], plane.shape[1], quota):
             _, layer, y, x, scale = peaks[peak]
             grid[0, 0] = grid[1, 1] = step = _SPACING * scale
             grid[0, 2], grid[1, 2] = y - step * (_SIDE - 1) / 2, x - step * (_SIDE - 1) / 2
             resample(layers[int(layer) - 1], grid, patch)
-            spectrum, zoom = _spectrum(patch), 2**octave
+            _transform(patch, spectrum)
             down, along, half = spectrum[1, 0], spectrum[0, 1], zoom * step * _SIDE / 2
             turn = (down < 0) + 2 * (along < 0) + 4 * (abs(down) < abs(along))
             box = (zoom * y + 0.5) / height, (zoom * x + 0.5) / width, half / height, half / width

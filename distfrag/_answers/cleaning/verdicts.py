@@ -7,21 +7,19 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from distfrag._answers.alignment.comparing import areas, covering, inverses, is_plain
+from distfrag._answers.alignment.comparing import SLIP, areas, covering, inverses, is_plain, slips
 from distfrag._answers.cleaning.candidates import LEAST_AREA
 from distfrag._answers.cleaning.flaws import NONE, damage
 from distfrag._answers.cleaning.matching import CANDIDATE
 
 LEAST_COVER = 0.75  # Of a dropped image, so much lies inside the one that is kept for it.
 
-_EDITED_USUAL, _MOST_OFF, _LEAST_BLOCKS = 1.1, 0.4, 16
+_EDITED_USUAL, _SLIPPED_USUAL, _ALIKE_USUAL = 1.3, 0.6, 1.8
+_MOST_OFF, _LEAST_BLOCKS = 0.4, 20
 _LEAST_SHOWN = 0.6  # Of a dropped image, so much is both inside the kept one and unchanged.
-_ALIKE = 0.3  # The similarity from which two images resemble each other.
-_OVERLAID_WORST, _OVERLAID_OFF = 8, 0.02
-_LEAST_SLIP, _MOST_SLIP, _SLIPPED_USUAL = 0.3, 0.025, 0.65  # In pixels, and as a share of the side.
+_OVERLAID_WORST, _OVERLAID_OFF, _LEAST_ADDED = 8, 0.02, 0.08
 _MOST_EDITS, _MOST_OVERLAYS = 9, 3  # Of one picture. Of one with many plain copies, a few more.
 _SAME_AREA, _SAME_SIZE, _SAME_DAMAGE = 1.08, 1.05, 1.06
-_CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 
 
 def _graph(n_images: int, firsts: np.ndarray, seconds: np.ndarray) -> coo_array:
@@ -59,8 +57,16 @@ class Verdicts:
     n_own: int
 
     @cached_property
+    def _slips(self) -> np.ndarray:
+        return slips(self.pairs["pose"])
+
+    @cached_property
     def _is_plain(self) -> np.ndarray:
-        return is_plain(self.pairs["usual"], self.pairs["worst"], self.pairs["n_blocks"])
+        """A lone spot matches any other, wherever it lies. So little detail counts only in the same frame."""
+        usual, worst, n_blocks = (self.pairs[name] for name in ("usual", "worst", "n_blocks"))
+        return np.asarray(
+            is_plain(usual, worst, n_blocks) & ((n_blocks >= _LEAST_BLOCKS) | (self._slips == 0))
+        )
 
     @cached_property
     def _is_overlaid(self) -> np.ndarray:
@@ -73,16 +79,9 @@ class Verdicts:
         An edit keeps the frame exactly, or cuts a good deal from it. If the frame has only slipped a little,
         and the pixels differ all over, this is a second exposure or another thing of the same make.
         """
-        pairs, measures = self.pairs, self.measures[self.pairs["other"]]
-        corners = (pairs["pose"][:, :2, :, None] * _CORNERS).sum(axis=2)
-        slips = np.abs(corners - np.rint(corners.clip(0, 1))).max(axis=2)
-        has_slipped = (slips[:, 0] * measures["height"] > _LEAST_SLIP) | (
-            slips[:, 1] * measures["width"] > _LEAST_SLIP
-        )
-        limits = np.where(has_slipped & (slips.max(axis=1) < _MOST_SLIP), _SLIPPED_USUAL, _EDITED_USUAL)
-        return np.asarray(
-            (pairs["usual"] <= limits) & (pairs["off"] <= _MOST_OFF) & (pairs["n_blocks"] >= _LEAST_BLOCKS)
-        )
+        limits = np.where((self._slips > 0) & (self._slips < SLIP), _SLIPPED_USUAL, _EDITED_USUAL)
+        is_near = (self.pairs["usual"] <= limits) & (self.pairs["off"] <= _MOST_OFF)
+        return np.asarray(is_near & (self.pairs["n_blocks"] >= _LEAST_BLOCKS))
 
     @cached_property
     def has_look_alikes(self) -> np.ndarray:
@@ -92,7 +91,7 @@ class Verdicts:
         picture are few, or else mostly plain copies of each other.
         """
         n_images, is_plain = len(self.measures), self._is_plain
-        crowds = _components(n_images, self.pairs[is_plain | (self.pairs["similarity"] >= _ALIKE)])
+        crowds = _components(n_images, self.pairs[self.pairs["usual"] <= _ALIKE_USUAL])
 
         def exceeds(is_joined: np.ndarray, most: int) -> np.ndarray:
             kinds = _components(n_images, self.pairs[is_joined])
@@ -141,7 +140,7 @@ class Verdicts:
     def ranks(self) -> np.ndarray:
         """The best of a family is first: the most complete, then the largest, then the least damaged."""
         overlaid, numbers = self.pairs[self._is_copy & self._is_overlaid], np.arange(len(self.measures))
-        harm = damage(self.measures)
+        harm, overlaid = damage(self.measures), overlaid[np.abs(overlaid["added"]) > _LEAST_ADDED]
         harm[np.where(overlaid["added"] > 0, overlaid["other"], overlaid["image"])] *= 4
         harm = _steps_below_best(1 / harm, self._families, _SAME_DAMAGE)
         extent = _steps_below_best(areas(self._poses), self._families, _SAME_AREA)

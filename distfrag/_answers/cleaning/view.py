@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -12,8 +13,7 @@ from distfrag._answers.cleaning.flaws import BLANK, BRIGHT, PROBLEMS
 from distfrag._answers.cleaning.gallery import Gallery, picture_of
 from distfrag._answers.cleaning.store import COLUMNS
 from distfrag._answers.cleaning.verdicts import LEAST_COVER
-from distfrag._data.files.access import Opener
-from distfrag._data.files.find import find_inputs
+from distfrag._data.files.access import Entry as File, Opener
 from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.rows.relatives import stores_in
@@ -35,13 +35,13 @@ _TABLE_SHARE = 0.4
 
 
 def _in_colour(store: Store, name: str, page: int, measures: np.void) -> np.ndarray | None:
-    """Read a picture from its file, if that is quick and the file is as it was."""
+    """Read a picture from its file, if that is local, quick to read, and of the size that it had."""
     decoded = measures["pixels"] * (1 if measures["jpeg_step"] else 8)
-    if decoded > _MOST_FILE_BYTES or "::" in name:
+    if decoded > _MOST_FILE_BYTES:
         return None
     settings = replace(Settings(**store.settings), channels="rgb")
     with contextlib.suppress(Exception):  # Whatever has become of the file, its thumbnail will do.
-        entries = find_inputs([name]).entries
+        entries = [File(name, os.path.getsize(name), 0)]
         with Opener(entries) as opener:
             ((_, header, pixels),) = read_reduced(opener, entries, 0, _SIDE * 5 // 8, settings, pages=[page])
         is_same = np.float32(header.height * header.width) == measures["pixels"]
