@@ -107,7 +107,7 @@ def _beside_phash(name: str, folder: Path) -> pd.DataFrame:
 
 
 def bench_album(settings: Settings) -> None:
-    """Every photograph has one edited copy in each of several albums, but for a few that are flawed instead."""
+    """In each album a photograph has another edited copy, but for a few that are flawed instead."""
     photographs, rng = _photographs()[: 40 if settings.quick else None], np.random.default_rng(0)
     tables, edits = [], list(EDITS)
     for number in range(1 if settings.quick else len(edits)):
@@ -141,7 +141,7 @@ def bench_look_alikes(settings: Settings) -> None:
     """Pictures that all differ, so that every join is wrong."""
     with zipfile.ZipFile(shared("data/solar.zip")) as archive:
         cells = [Image.open(io.BytesIO(archive.read(name))) for name in sorted(archive.namelist())]
-    pages = [*sorted(shared("data/book").iterdir()), *sorted(shared("data/scans").glob("*.png"))]
+    pages = [*sorted(shared("data/book").iterdir()), *sorted(shared("data/scans").glob("*.tiff"))]
     for name, images in {
         "solar": cells[: 60 if settings.quick else None],
         "pages": map(Image.open, pages),

@@ -1,7 +1,7 @@
 """Checks of the settings that users give, with one wording for all."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import TypeAlias
 
@@ -21,6 +21,15 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{_named(name)} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def whole_numbers(name: str, value: Iterable[object] | int | str) -> list[int]:
+    """Return the different numbers of a list such as 16,64,256, in rising order."""
+    if isinstance(value, str):
+        return whole_numbers(
+            name, [int(word) if word.strip().isdecimal() else word for word in value.split(",")]
+        )
+    return sorted({whole_number(name, each) for each in (value if isinstance(value, Iterable) else [value])})
 
 
 def real_number(name: str, value: object, *, positive: bool = False) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from distfrag._answers.curation.view import choose_groups, copies_view
+from distfrag._answers.curation.view import copies_view
 from distfrag._methods.fragments.view import error_range
 from distfrag._methods.fragments.view_patches import CodedPatch, forests, labels_at, read_coded
 from distfrag._methods.kmeans.extremes import find_extremes
@@ -26,7 +26,7 @@ from distfrag._views.report.sample import patches_to_show
 from distfrag._views.report.wording import brief, shorten
 from distfrag._views.results import Results, open_results
 from distfrag.plot import _drawing
-from distfrag.plot._axes import draw_grid, show, stacked
+from distfrag.plot._axes import draw_grid
 
 _Bands = Sequence[int] | None
 _SIDE = 1024  # Larger patches are thinned to this.
@@ -99,24 +99,17 @@ def _places(opened: Results, numbers: np.ndarray, title: str, bands: _Bands) -> 
 
 
 def copies(results: Location, *, count: int = 8, bands: _Bands = None) -> Figure:
-    """Draw `count` groups of near copies, one to a row: the largest, and some of the others."""
+    """Draw the `count` dropped rows that are farthest from those kept for them, each beside that one."""
     found = open_found(results)
     if found.results is None or (view := copies_view(found.results, found.folder)) is None:
         raise InputError(f"{found.folder} holds no near copies; write them there with `distfrag duplicates`")
-    groups = choose_groups(found.results, view.location, whole_number("count", count)).groups
-    if not groups:
+    pairs = view.copies.farthest.query("~leak")[: whole_number("count", count)]
+    if not len(pairs):
         raise InputError(f"{view.location} lists no near copies; raise `within` to find some")
-    pictured = iter(
-        _pictured(found.results, [each.patch for group in groups for each in group.members], bands)
-    )
-    columns = max(len(group.members) for group in groups)
-    figure, (part,) = stacked("Near copies", max(4, 1.7 * columns), [2.0 * len(groups)])
-    for row, group in enumerate(groups):
-        for column, (member, (_, picture, place)) in enumerate(zip(group.members, pictured, strict=False)):
-            axes = part.add_subplot(len(groups), columns, row * columns + column + 1)
-            show(axes, picture, f"{place}\n{'kept' if member.keep else 'a copy'}")
-            axes.set_ylabel("" if column else f"group {group.number}: {group.size:,}", fontsize=8)
-    return figure
+    pictured = _pictured(found.results, pairs[["patch", "match"]].to_numpy().ravel().tolist(), bands)
+    remarks = [text for distance in pairs["distance"] for text in (f"dropped, {distance:.4g} from", "kept")]
+    titles = [f"{place}\n{remark}" for (_, _, place), remark in zip(pictured, remarks, strict=True)]
+    return draw_grid([picture for _, picture, _ in pictured], titles, "Near copies", inches=1.7, columns=4)
 
 
 def members(results: Location, cluster: int, *, count: int = 12, bands: _Bands = None) -> Figure:

@@ -165,7 +165,7 @@ def test_pages_depths_and_odd_shapes(tmp_path):
 
 
 def test_refusals(album, tmp_path):
-    with pytest.raises(InputError, match="none.png"):
+    with pytest.raises(InputError, match=r"none\.png"):
         jobs.clean(album, tmp_path / "out", against=tmp_path / "none.png")
     with pytest.raises(InputError, match="no image can be read"):
         jobs.clean(album / "empty.jpg", tmp_path / "out")

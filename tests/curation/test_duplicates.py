@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.spatial.distance import cdist
 
 from distfrag import InputError, jobs
 from distfrag._answers.curation import pairs, plan, search
@@ -151,6 +152,55 @@ def test_copies_among_images_go_to_a_store_and_from_there_to_a_table(tmp_path):
     table = pd.read_csv(tmp_path / "copies.csv")
     assert [name[-6:] for name in table.file] == ["=1.png", "=3.png"]
     assert table[["top", "group", "keep", "distance"]].values.tolist() == [[0, 1, True, 8], [0, 1, False, 8]]
+
+
+@pytest.mark.parametrize("output", ["copies.parquet", "copies.zarr"])
+def test_rows_near_another_collection_are_leaks(tmp_path, output):
+    rng = np.random.default_rng(0)
+    X, old = rng.random((2500, 2)), rng.random((1700, 2)) * [1, 0.5]
+    X[-1], X[-2], old[1] = old[0], X[0], old[0]
+    summary = jobs.duplicates(
+        stored(tmp_path, X), tmp_path / output, 0.012, against=stored(tmp_path, old, "old")
+    )
+    if output.endswith(".zarr"):
+        jobs.export("duplicates", tmp_path / output, tmp_path / "copies.parquet")
+    table, distances = pd.read_parquet(tmp_path / "copies.parquet"), cdist(X, old)
+    leaks, is_leak = table[table.leak], distances.min(axis=1) <= 0.012
+    assert (leaks.patch.tolist(), leaks.keep.any(), summary["n_leaks"]) == (
+        np.flatnonzero(is_leak).tolist(),
+        False,
+        len(leaks),
+    )
+    assert leaks.match.tolist() == leaks.match_id.tolist() == distances[is_leak].argmin(axis=1).tolist()
+    assert table.match_file.str.endswith("old.npy").equals(table.leak)
+    rest, numbers = table[~table.leak].copy(), np.cumsum(~is_leak) - 1
+    for name in ("patch", "group", "match"):
+        rest[name] = numbers[rest[name]]
+    assert_rule(rest, X[~is_leak], 0.012)
+
+
+def test_two_crowds_take_few_links(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "PIECE_BYTES", 1 << 22)
+    linked, claim = [], pairs.claim_near
+    monkeypatch.setattr(pairs, "claim_near", lambda *given: (linked.append(len(given[1])), claim(*given)))
+    new, old = (stored(tmp_path, topics(6000, 8, seed), str(seed)) for seed in (0, 1))
+    assert jobs.duplicates(new, tmp_path / "copies.csv", 100, against=old)["n_leaks"] == 6000
+    assert sum(linked) < 200 * 6000
+
+
+@pytest.mark.parametrize(("n_copies", "d"), [(0, 24), (0, 2), (40, 24), (1000, 24)])
+def test_without_a_distance_it_says_whether_there_is_a_gap(tmp_path, n_copies, d):
+    X = topics(2000, d).astype(float)
+    X[2000 - n_copies :] = X[:n_copies] + 0.05 * np.random.default_rng(1).standard_normal((n_copies, d))
+    table, summary = search_in(tmp_path, X, None)
+    distances = cdist(X, X) + np.diag(np.full(2000, np.inf))
+    assert table.match.tolist() == distances[table.patch].argmin(axis=1).tolist()
+    np.testing.assert_allclose(table.distance, np.sort(distances.min(axis=1)))
+    assert (summary["gap"] is None, summary["table"][0]["distance"]) == (not n_copies, table.distance[0])
+    if n_copies:
+        assert (table.distance <= summary["suggested_within"]).sum() == 2 * n_copies
+    jobs.duplicates(tmp_path / "vectors.zarr", tmp_path / "pairs.html")
+    assert f"vectors.npy, id {table.match[0]}<" in (tmp_path / "pairs.html").read_text()
 
 
 def test_refusals_leave_nothing(tmp_path):

@@ -64,10 +64,27 @@ def test_copies_and_outliers_are_left_out(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "b.parquet", "copies.zarr"]
 
 
+def test_a_tree_of_clusters_is_not_swayed_by_where_the_clusters_crowd(tmp_path):
+    """One topic has 12 of the 15 clusters, and so four fifths of a flat subset."""
+    centers = np.repeat(1000 * np.eye(4, 16), [12, 1, 1, 1], axis=0) + 30 * np.eye(15, 16, 1)
+    X = np.repeat(centers, [50] * 14 + [10], axis=0) + np.random.default_rng(0).standard_normal((710, 16))
+    jobs.kmeans(stored(tmp_path, X), tmp_path / "kmeans.zarr", 15, loss="squared")
+    for name, tree, expected in [("flat", None, [96, 8, 8, 8]), ("tree", "4", [36, 37, 37, 10])]:
+        table, _ = chosen(tmp_path, tmp_path / f"{name}.parquet", 120, tree=tree)
+        assert sorted(np.bincount(X[table.patch, :4].argmax(axis=1))) == sorted(expected)
+        assert np.ptp(table[table.patch < 600].cluster.value_counts()) <= 1
+
+
+def test_quotas_are_shared_from_the_top_down():
+    sizes, parents = np.array([90, 90, 90, 5, 90, 0]), [np.array([0, 0, 1, 2, 3, 3]), np.array([0, 0, 1, 1])]
+    assert subset.tree_quotas(sizes, parents, 80, np.random.default_rng(0)).tolist() == [10, 10, 20, 5, 35, 0]
+
+
 def test_refusals(run, tmp_path):
     jobs.duplicates(stored(tmp_path, np.eye(3)), tmp_path / "other.zarr", 0.1)
     for options, message in [
         ({"n": 2001}, "cannot choose 2,001 of 2,000"),
+        ({"n": 5, "tree": "4,2"}, "fewer nodes at each level than the 4 clusters"),
         ({"n": 5, "without_outliers": 5}, "is a share"),
         ({"n": 5, "without_copies": tmp_path / "other.zarr"}, "is of other rows"),
     ]:

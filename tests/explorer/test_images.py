@@ -121,8 +121,8 @@ def test_an_edited_table_of_copies_makes_a_new_report(curated, tmp_path):
     lines = (folder / "copies.csv").read_text().splitlines()
     (folder / "copies.csv").write_text("\n".join(line for line in lines if "<b>51<" not in line))
     jobs.report(folder)
-    groups = data_of(folder / "report.html")["rows"]["copies"]["groups"]
-    assert [[member["id"] for member in group["members"]] for group in groups] == [[3, 50], [4, 52]]
+    pairs = data_of(folder / "report.html")["rows"]["copies"]["pairs"]
+    assert sorted([row["id"] for row in pair["rows"]] for pair in pairs) == [[50, 3], [52, 4]]
 
 
 def test_the_features_of_images_are_shown_as_their_images(pictured, tmp_path):

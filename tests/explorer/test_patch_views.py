@@ -310,12 +310,20 @@ def test_long_names_keep_what_tells_them_apart(visit, tmp_path):
     assert text(page, ".viewer h3").startswith(stem)
 
 
-def test_vectors_show_their_ids_their_copies_and_their_places(visit, curated):
+def test_vectors_show_their_ids_their_copies_and_their_places(visit, curated, tmp_path):
     jobs.report(curated)
     page = visit(curated / "report.html", "copies")
     groups = [group.locator(".name").all_inner_texts() for group in page.locator(".group").all()]
-    assert groups == [["<b>3</b>", "<b>50</b>", "<b>51</b>"], ["<b>4</b>", "<b>52</b>"]]
-    assert "5 vectors of 60 have a near copy, and 3 can be dropped" in text(page, ".gallery")
+    assert sorted(groups) == [["<b>50</b>", "<b>3</b>"], ["<b>51</b>", "<b>3</b>"], ["<b>52</b>", "<b>4</b>"]]
+    assert "3 of 60 vectors are dropped, each for a kept one at most 0.0028" in text(page, ".gallery")
+    page.fill("#query", "<b>52<")
+    click(page, ".hits >> text=dropped for")
+    assert "id <b>52</b>: dropped for part.parquet, id <b>4</b>, 0.0028" in text(page, ".gallery")
+    with page.expect_download() as saving:
+        page.click("text=Save the list")
+    saving.value.save_as(tmp_path / "saved.csv")
+    summary = jobs.subset(curated, tmp_path / "subset.csv", 5, without_copies=tmp_path / "saved.csv")
+    assert summary["copies_left_out"] == 3
     page.fill("#query", "<b>7<")
     click(page, ".hits >> text=Least typical")
     assert pressed(page, "Least typical vectors") == "Vector 7, <b>7</b>, part.parquet, row 7"

@@ -134,4 +134,4 @@ def test_segments_novelty_and_words(pictured):
 def test_vectors_and_their_copies_go_by_their_ids(curated):
     assert plot.outliers(curated, count=1).axes[0].get_title().startswith("<b>7</b>\n")
     titles = [axes.get_title() for axes in plot.copies(curated, count=1).axes]
-    assert titles == ["<b>3</b>\nkept", "<b>50</b>\na copy", "<b>51</b>\na copy"]
+    assert titles == ["<b>50</b>\ndropped, 0.002829 from", "<b>3</b>\nkept"]

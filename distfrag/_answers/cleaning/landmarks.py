@@ -9,7 +9,16 @@ import numpy as np
 
 from distfrag._answers.alignment.planes import blurred, resample
 from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
-from distfrag._runtime.kernels.simd import at_most, lane_sum, load, lowest_bit, magnitude, maximum, splat, store
+from distfrag._runtime.kernels.simd import (
+    at_most,
+    lane_sum,
+    load,
+    lowest_bit,
+    magnitude,
+    maximum,
+    splat,
+    store,
+)
 
 # `even` and `odd` hold alternate bits.
 # `box` is the middle and the half sides, (y, x, y, x), in units of 1 / BOX_UNIT of the image's sides.
@@ -90,7 +99,12 @@ def _determinants(plane: np.ndarray, scale: float, out: np.ndarray) -> None:
         above, below, twice = at - width, at + width, two * load(plane, at, _LANES)
         yy = load(plane, above, _LANES) + load(plane, below, _LANES) - twice
         xx = load(plane, at - 1, _LANES) + load(plane, at + 1, _LANES) - twice
-        xy = load(plane, below + 1, _LANES) - load(plane, below - 1, _LANES) - load(plane, above + 1, _LANES) + load(plane, above - 1, _LANES)
+        xy = (
+            load(plane, below + 1, _LANES)
+            - load(plane, below - 1, _LANES)
+            - load(plane, above + 1, _LANES)
+            + load(plane, above - 1, _LANES)
+        )
         store(out, at, magnitude(yy * xx - xy * xy * splat(np.float32(1 / 16), _LANES)) * factor)
 
 
@@ -112,7 +126,9 @@ def _peaks(values: np.ndarray, height: int, width: int, found: np.ndarray) -> in
         for start in range(layer * size + rim * width, layer * size + (height - rim) * width, _LANES):
             around = splat(np.float32(_FAINTEST), _LANES)
             for away in (1, width - 1, width, width + 1, size):
-                around = maximum(around, maximum(load(values, start - away, _LANES), load(values, start + away, _LANES)))
+                around = maximum(
+                    around, maximum(load(values, start - away, _LANES), load(values, start + away, _LANES))
+                )
             lanes = at_most(load(values, start, _LANES), around) ^ np.uint64(2**_LANES - 1)
             while lanes:
                 at, lanes = start + lowest_bit(lanes), lanes & lanes - np.uint64(1)

@@ -13,7 +13,8 @@ from distfrag._answers.cleaning.flaws import BLANK, BRIGHT, PROBLEMS
 from distfrag._answers.cleaning.gallery import Gallery, picture_of
 from distfrag._answers.cleaning.store import COLUMNS
 from distfrag._answers.cleaning.verdicts import LEAST_COVER
-from distfrag._data.files.access import Entry as File, Opener
+from distfrag._data.files.access import Entry as File
+from distfrag._data.files.access import Opener
 from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.rows.relatives import stores_in

@@ -14,8 +14,12 @@ from distfrag._answers.curation.options import DuplicatesOptions
 from distfrag._answers.curation.pairs import entry_dtype
 from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search, sample_size
 from distfrag._answers.curation.search import CopySearch, Found, task_bytes
+from distfrag._answers.curation.spread import SpreadJob
 from distfrag._answers.curation.store import KIND, copy_table, crowd_warning, declare_groups, write_groups
+from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.checks import naming_zero_vectors
+from distfrag._data.rows.joined import join_rows
+from distfrag._data.rows.origins import Origins
 from distfrag._data.rows.relatives import made_from
 from distfrag._data.rows.store import ZeroVectorError
 from distfrag._neighbours.reading import METRICS, directed_rows
@@ -30,7 +34,7 @@ from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.file_destination import FileDestination
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.output import Output
-from distfrag._runtime.stores.store import CHECKPOINTS, Store, open_store
+from distfrag._runtime.stores.store import CHECKPOINTS, Store, is_store, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import SUFFIXES, plan_table, write_table
 from distfrag._views.results import Results, open_results
@@ -42,18 +46,28 @@ _RULE = "near a kept row"  # So that a store whose groups are chains does not pa
 _log = logging.getLogger("distfrag")
 
 
-def _group(found: Found, arrays: Mapping[str, StoredArray], _: Block) -> Summary:
+def _group(found: Found, n_rows: int, arrays: Mapping[str, StoredArray], _: Block) -> Summary:
     """This is one task, so that what grows with the copies stays with a worker."""
-    groups = Groups.of(arrays["group"].shape[0], found.turns, found.repeats)
+    groups = Groups.of(n_rows, n_own := arrays["group"].shape[0], found.turns, found.repeats)
     write_groups(arrays, groups)
-    sizes = np.unique_counts(groups.group).counts
+    sizes, is_dropped = np.unique_counts(groups.group).counts, groups.group != groups.rows
     return {
         "n_groups": len(sizes),
         "n_with_copies": len(groups.rows),
-        "n_to_drop": len(groups.rows) - len(sizes),
+        "n_to_drop": int(np.count_nonzero(is_dropped)),
+        **({"n_leaks": int(np.count_nonzero(groups.group >= n_own))} if n_rows > n_own else {}),
         "largest_group": int(sizes.max(initial=0)),
-        "n_unequal": int(np.count_nonzero(groups.distance[groups.group != groups.rows])),
+        "n_unequal": int(np.count_nonzero(groups.distance[is_dropped])),
     }
+
+
+def _metric_of(options: DuplicatesOptions, results: Results) -> str:
+    of_model = results["kmeans"].settings.get("metric") if "kmeans" in results else None
+    return one_of("metric", options.metric or of_model or "euclidean", METRICS)
+
+
+def _other_rows(location: Location | None) -> Rows | None:
+    return None if location is None else open_results(location, ["kmeans"]).require_rows()
 
 
 class SearchJob(Job):
@@ -62,25 +76,22 @@ class SearchJob(Job):
     destination: StoreDestination
 
     def __init__(self, options: DuplicatesOptions, results: Results) -> None:
-        self._within, self._exact, self.force = (
-            real_number("within", options.within),
-            options.exact,
-            options.force,
-        )
-        of_model = results["kmeans"].settings.get("metric") if "kmeans" in results else None
-        self._metric = one_of("metric", options.metric or of_model or "euclidean", METRICS)
+        self._within, self._metric = real_number("within", options.within), _metric_of(options, results)
+        self._exact, self.force = options.exact, options.force
         if self._metric == "cosine" and self._within >= 2:
             raise InputError(
                 f"no two unit vectors are more than 2 apart; lower `within` from {self._within:g}"
             )
-        self._rows = results.require_rows()
+        self._own, self._against = results.require_rows(), _other_rows(options.against)
+        self._rows = join_rows([self._own, self._against]) if self._against else self._own
         self.destination = StoreDestination(
             options.output,
             KIND,
             settings={"within": self._within, "metric": self._metric, "exact": self._exact, "rule": _RULE},
-            inputs={"patches": self._rows.fingerprint},
+            inputs={"patches": self._own.fingerprint}
+            | ({"against": self._against.fingerprint} if self._against else {}),
             overwrite=options.overwrite,
-            reads=[store for store in results.reads if store.kind != KIND],
+            reads=[store for store in [*results.reads, *self._rows.stores] if store.kind != KIND],
         )
 
     def plan(self) -> Needs:
@@ -104,20 +115,24 @@ class SearchJob(Job):
 
     def work(self, output: Output) -> Summary:
         rows, plan, scratch = self._rows, self._plan, output.folder / CHECKPOINTS / "search"
+        n_own = self._own.n_rows
         output.save_checkpoint("plan", **plan.record())
         with naming_zero_vectors(self._rows, output):
             links = CopySearch(
-                directed_rows(rows) if plan.cosine else rows, self._within, plan, scratch, self._memory
+                directed_rows(rows) if plan.cosine else rows, n_own, self._within, plan, scratch, self._memory
             ).find_links()
         needed = task_bytes(rows) + BYTES_PER_COPY * links.n_linked
         plan_memory("grouping the copies", task_bytes=needed, cure="lower `within`")
-        work = functools.partial(_group, links, declare_groups(output, rows.n_rows, rows.block_rows))
+        work = functools.partial(
+            _group, links, rows.n_rows, declare_groups(output, n_own, self._own.block_rows)
+        )
         (found,) = gather_pass(Source(rows.n_rows, rows.n_rows), work, title="grouping", minor=True)
-        for warning in crowd_warning(rows.n_rows, found.pop("n_unequal")):
+        for warning in crowd_warning(n_own, found.pop("n_unequal")):
             _log.warning("%s", warning)
         search = {"exact": plan.recall == 1, "estimated_recall": round(plan.recall, 4)}
-        facts = {"n_patches": rows.n_rows, "within": self._within, "metric": self._metric, **found, **search}
-        return facts | made_from(self._rows, self.destination.place)
+        facts = {"n_patches": n_own, "within": self._within, "metric": self._metric, **found, **search}
+        facts |= {"against": list(map(str, self._against.stores))} if self._against else {}
+        return facts | made_from(self._own, self.destination.place)
 
 
 class PassingSearch:
@@ -144,22 +159,23 @@ class PassingSearch:
 class _TableJob(Job):
     destination: FileDestination
 
-    def __init__(self, results: Results, output: Location, overwrite: bool) -> None:
-        self._results, reads = results, results.reads
+    def __init__(self, results: Results, against: Rows | None, output: Location, overwrite: bool) -> None:
+        self._results, self._against = results, against.origins if against else Origins()
+        reads = [*results.reads, *self._against.stores]
         self.destination = FileDestination(output, SUFFIXES, overwrite=overwrite, reads=reads)
 
     def plan(self) -> None:
         plan_table()
 
     def _write(self, store: Store, output: IO[bytes]) -> Summary:
-        write_table(copy_table(store, self._results.origins), output, self.destination.suffix)
+        write_table(copy_table(store, self._results.origins, self._against), output, self.destination.suffix)
         facts = {name: value for name, value in store.summary.items() if name != "made_from"}
         return {"path": str(self.destination), **facts}
 
 
 class _SearchedTableJob(_TableJob):
     def __init__(self, options: DuplicatesOptions, results: Results) -> None:
-        super().__init__(results, options.output, options.overwrite)
+        super().__init__(results, _other_rows(options.against), options.output, options.overwrite)
         self._search = PassingSearch(results, options)
 
     def work(self, output: IO[bytes]) -> Summary:
@@ -174,8 +190,11 @@ class ExportJob(_TableJob):
     def __init__(self, options: ExportOptions) -> None:
         if options.patches is not None:
             raise InputError("`patches` does not apply to duplicates; leave it out")
-        super().__init__(open_results(options.input, [KIND]), options.output, options.overwrite)
-        self._store = self._results[KIND]
+        results = open_results(options.input, [KIND])
+        self._store = results[KIND]
+        against = _other_rows(next(filter(is_store, self._store.summary.get("against", [])), None))
+        is_same = against and against.fingerprint == self._store.inputs["against"]
+        super().__init__(results, against if is_same else None, options.output, options.overwrite)
 
     def work(self, output: IO[bytes]) -> Summary:
         return self._write(self._store, output)
@@ -183,5 +202,9 @@ class ExportJob(_TableJob):
 
 def duplicates_job(options: DuplicatesOptions) -> Job:
     results = open_results(options.input, ["kmeans"])
-    is_store = os.fspath(options.output).rstrip("/").lower().endswith(".zarr")
-    return SearchJob(options, results) if is_store else _SearchedTableJob(options, results)
+    if options.within is None:
+        rows, against = results.require_rows(), _other_rows(options.against)
+        reads = [*results.reads, *(join_rows([rows, against]).stores if against else ())]
+        return SpreadJob(options, rows, against, _metric_of(options, results), reads)
+    is_stored = os.fspath(options.output).rstrip("/").lower().endswith(".zarr")
+    return SearchJob(options, results) if is_stored else _SearchedTableJob(options, results)

@@ -90,7 +90,7 @@ def read_copies(location: Location, rows: Results) -> Iterator["pandas.DataFrame
     import pandas as pd
 
     if not is_table(location):
-        table = copy_table(open_copies(location, rows), Origins())
+        table = copy_table(open_copies(location, rows), Origins(), Origins())
         yield from (pd.DataFrame(table.read(index)) for index in range(table.n_blocks))
         return
     if not (place := folder_at(location)).is_file():

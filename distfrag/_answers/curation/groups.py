@@ -28,17 +28,23 @@ def random_keys(rows: np.ndarray, salt: np.uint64) -> np.ndarray:
     return np.asarray(keys ^ (keys >> np.uint64(31)))
 
 
-def ranks_of(rows: np.ndarray, turn: int) -> np.ndarray:
-    """Earlier rows go first. Late turns shuffle, or the frames of a film could take a turn for each cell."""
-    return rows.astype(np.uint64) if turn < _TURNS_IN_ORDER else random_keys(rows, np.uint64(turn))
+def ranks_of(rows: np.ndarray, turn: int, n_own: int) -> np.ndarray:
+    """Rows from `n_own` on are kept already, and go first. Then come the earlier rows.
+
+    Late turns shuffle, or the frames of a film could take a turn for each cell.
+    """
+    ranks = rows.astype(np.uint64) + np.uint64(1)
+    return (ranks if turn < _TURNS_IN_ORDER else random_keys(ranks, np.uint64(turn))) * (rows < n_own)
 
 
-def verdicts(n_rows: int, turns: Sequence[Links]) -> np.ndarray:
+def verdicts(n_rows: int, n_own: int, turns: Sequence[Links]) -> np.ndarray:
     """Say of each row whether it is `KEPT`, `DROPPED` or `UNDECIDED` after these turns."""
     state = np.full(n_rows, UNDECIDED, np.uint8)
     for turn, read in enumerate(turns):
         for links in read():
-            beaten = links["row"][ranks_of(links["claimant"], turn) < ranks_of(links["row"], turn)]
+            beaten = links["row"][
+                ranks_of(links["claimant"], turn, n_own) < ranks_of(links["row"], turn, n_own)
+            ]
             state[beaten] = np.maximum(state[beaten], _WAITING)
         state[state == UNDECIDED] = KEPT
         state[state == _WAITING] = UNDECIDED
@@ -59,9 +65,9 @@ class Groups(NamedTuple):
     distance: np.ndarray
 
     @classmethod
-    def of(cls, n_rows: int, turns: Sequence[Links], repeats: Links) -> "Groups":
+    def of(cls, n_rows: int, n_own: int, turns: Sequence[Links], repeats: Links) -> "Groups":
         """`repeats` links rows that took no part in the turns to their equals."""
-        is_kept, is_linked = verdicts(n_rows, turns) == KEPT, np.zeros(n_rows, bool)
+        is_kept, is_linked = verdicts(n_rows, n_own, turns) == KEPT, np.zeros(n_rows, bool)
         for links in (links for read in (*turns, repeats) for links in read()):
             is_linked[links["claimant"]] = is_linked[links["row"]] = True
         rows = np.flatnonzero(is_linked)
@@ -74,7 +80,11 @@ class Groups(NamedTuple):
             nearest = nearest[np.unique(places[nearest], return_index=True)[1]]
             match[places[nearest]] = others[nearest]
 
-        for links in (links[is_kept[links["claimant"]]] for read in turns for links in read()):
+        for links in (links[links["claimant"] >= n_own] for links in turns[0]()):
+            offer(links["row"], links["claimant"], links["distance"])
+        is_leak = match >= n_own  # It names a row of the other collection, even if one of its own is nearer.
+        for found in (links for read in turns for links in read()):
+            links = found[is_kept[found["claimant"]] & ~is_leak[np.searchsorted(rows, found["row"])]]
             offer(links["row"], links["claimant"], links["distance"])
         for links in repeats():
             equals = np.searchsorted(rows, links["claimant"])
@@ -82,5 +92,5 @@ class Groups(NamedTuple):
         group = match.copy()
         is_dropped = group != rows
         offer(group[is_dropped], rows[is_dropped], distance[is_dropped])
-        is_listed = match != rows
+        is_listed = (match != rows) & (rows < n_own)
         return cls(rows[is_listed], group[is_listed], match[is_listed], distance[is_listed])

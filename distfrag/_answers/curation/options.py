@@ -1,5 +1,6 @@
 """The options of `duplicates` and `subset`."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
@@ -20,7 +21,8 @@ from distfrag._runtime.options import (
 class DuplicatesOptions(Computing):
     """Find near copies, and name the row to keep for each.
 
-    A row is dropped only for a kept row within the distance, whatever their clusters.
+    A row is dropped only for a kept row within the distance, whatever their clusters. Without a distance,
+    show how far some rows are from their nearest, and whether there is a gap to cut at.
     """
 
     input: Annotated[
@@ -28,13 +30,23 @@ class DuplicatesOptions(Computing):
     ]
     output: Annotated[
         Location,
-        output_option("A .csv or .parquet table, or a .zarr store.", "FILE"),
+        output_option(
+            "A .csv or .parquet table, or a .zarr store. Without a distance: a table or .html.", "FILE"
+        ),
     ]
     within: Annotated[
-        float,
+        float | None,
         Option("The greatest distance between near copies. For cosine it is sqrt(2 - 2 similarity).", "R"),
-    ]
+    ] = None
     _: KW_ONLY
+    against: Annotated[
+        Location | None,
+        Option(
+            "Other rows, all kept already. A row within the distance of one is dropped as a leak.",
+            "DIR",
+            recorded=False,
+        ),
+    ] = None
     metric: Annotated[
         str | None,
         Option("cosine compares unit vectors.", "euclidean|cosine", default_text="the model's, or euclidean"),
@@ -55,6 +67,13 @@ class SubsetOptions(Computing):
     output: Annotated[Location, output_option("A .csv or .parquet table.", "FILE")]
     n: Annotated[int, Option("The number of rows.", "N", ("-n", "--rows"))]
     _: KW_ONLY
+    tree: Annotated[
+        int | Sequence[int] | str | None,
+        Option(
+            "Cluster the centres again, into so many at each level, and share evenly from the top down.",
+            "K[,K...]",
+        ),
+    ] = None
     without_copies: Annotated[
         float | Location | None,
         Option(

@@ -17,6 +17,7 @@ from distfrag._neighbours.reading import full_rows
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 768
 _PROBED_CELL, _PROBE_COLUMNS = 3000, 32  # A large cell may be a crowd, which a few columns show.
+_AMPLE_LEAKS = 32
 _LARGEST_HALF = 60_000.0
 _HALF_ERROR, _HALF_FLOOR = 2.0**-10, 1e-6
 
@@ -151,11 +152,12 @@ class Turn:
 
     number: int
     undecided: np.ndarray | None
+    n_own: int
     within: float
     cosine: bool
 
     def _contenders(self, piece: Piece) -> Contenders:
-        ranks = ranks_of(piece.entries["row"], self.number)
+        ranks = ranks_of(piece.entries["row"], self.number, self.n_own)
         return Contenders(piece.nodes, ranks, full_rows(piece.entries["values"], self.cosine))
 
     def _claim(
@@ -164,15 +166,24 @@ class Turn:
         theirs = own if right is left else self._contenders(right)
         for cell in sorted(left.cells.keys() & right.cells.keys()):
             places = left.cells[cell][~is_claimed[left.nodes[left.cells[cell]]]]
-            claimants, others = _sides(left, places[own.ranks[places].argsort()], right, right.cells[cell])
-            waiting, height = np.arange(len(places)), -(-_TILE_ROWS * _TILE_COLUMNS // len(others))
-            while len(waiting):
+            if not len(targets := right.cells[cell][theirs.ranks[right.cells[cell]] > 0]):
+                continue
+            claimants, others = _sides(left, places[own.ranks[places].argsort(kind="stable")], right, targets)
+            waiting, height = (
+                np.arange(len(places)),
+                min(_TILE_ROWS, -(-_TILE_ROWS * _TILE_COLUMNS // len(others))),
+            )
+            n_leaks = np.zeros(len(right.nodes), int)
+            while len(waiting) and len(others):
                 i, j = claimants[waiting[:height]].overlaps(others)
                 distances = np.full(len(i), np.inf)
                 claim_near(own, i, theirs, j, self.within, is_claimed, distances)
                 near = distances <= self.within
                 columns = [left.entries["row"][i[near]], right.entries["row"][j[near]], distances[near]]
                 yield np.rec.fromarrays(columns, LINK)
+                if len(leaks := j[near & (own.ranks[i] == 0)]):  # Two crowds would give a link for each pair.
+                    np.add.at(n_leaks, leaks, 1)
+                    others = others[n_leaks[others.places] < _AMPLE_LEAKS]
                 waiting = waiting[height:][~is_claimed[claimants.nodes[waiting[height:]]]]
 
     def links(self, counts: Sequence[int], read: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:

@@ -46,7 +46,10 @@ def _first_equals(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CopySearch:
+    """Rows from `n_own` on are those of another collection."""
+
     rows: Rows
+    n_own: int
     within: float
     plan: Plan
     folder: Folder
@@ -74,9 +77,10 @@ class CopySearch:
         """Yield the entries of a block. A row that repeats an earlier one of it gets a link instead."""
         stop_if_abandoned()
         plan, block, start = self.plan, self.rows.read(index), index * self.rows.block_rows
-        firsts = _first_equals(block)
+        own = np.clip(self.n_own - start, 0, len(block))
+        firsts = np.r_[_first_equals(block[:own]), own + _first_equals(block[own:])]
         is_first = firsts == np.arange(len(block))
-        repeats = np.flatnonzero(~is_first)
+        repeats = np.flatnonzero(~is_first[:own])
         links.append(np.rec.fromarrays([start + firsts[repeats], start + repeats, 0 * repeats], LINK))
         places = np.flatnonzero(is_first)
         for first in range(0, len(places), plan.cells.batch_rows):
@@ -133,12 +137,12 @@ class CopySearch:
     def _link(self, fetched: Shuffle, files: list[str], number: int, bucket: int) -> Receipt:
         pieces = fetched.pieces(files, bucket)
         undecided = np.frombuffer(read_sealed(self.folder, f"undecided.{number}"), int) if number else None
-        turn = Turn(number, undecided, self.within, self.plan.cosine)
+        turn = Turn(number, undecided, self.n_own, self.within, self.plan.cosine)
         links = turn.links(list(map(fetched.count, pieces)), lambda piece: fetched.read(pieces[piece]))
         return Receipt(self._links(f"links.{number}").write(bucket, links))
 
     def _list_undecided(self, turns: list[Links], _: int) -> Receipt:
-        rows = np.flatnonzero(verdicts(self.rows.n_rows, turns) == UNDECIDED)
+        rows = np.flatnonzero(verdicts(self.rows.n_rows, self.n_own, turns) == UNDECIDED)
         self.folder.write(file := f"undecided.{len(turns)}", seal(rows.tobytes()))
         return Receipt([file] if len(rows) else [])
 

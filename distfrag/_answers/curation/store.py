@@ -47,23 +47,42 @@ def crowd_warning(n_rows: int, n_unequal: int) -> list[str]:
     return [warning] if 2 * n_unequal > n_rows else []
 
 
-def _copies_in(store: Store, origins: Origins, block_rows: int, index: int) -> Columns:
-    block = np.arange(index * block_rows, min((index + 1) * block_rows, store["group"].shape[0]))
+def match_columns(origins: Origins, matches: np.ndarray) -> Columns:
+    return {f"match_{name}": column for name, column in origins.take(matches).items()}
+
+
+def _copies_in(store: Store, origins: Origins, against: Origins, block_rows: int, index: int) -> Columns:
+    n_own = store["group"].shape[0]
+    block = np.arange(index * block_rows, min((index + 1) * block_rows, n_own))
     found = {name: store[name].take(block) for name in _WITHOUT_COPY}
     places = np.flatnonzero(found["group"] >= 0)
-    rows, group = block[places], found["group"][places]
-    return {
+    rows, (group, match, distance) = block[places], (column[places] for column in found.values())
+    columns = {
         "patch": rows,
         **origins.take(rows),
         "group": group,
         "keep": group == rows,
-        "match": found["match"][places],
-        "distance": found["distance"][places],
+        "match": match,
+        "distance": distance,
     }
+    if "against" not in store.inputs:
+        return columns
+    is_leak = match >= n_own
+    columns |= {"match": match - n_own * is_leak, "leak": is_leak}
+    ours, theirs = match_columns(origins, match[~is_leak]), match_columns(against, match[is_leak] - n_own)
+    for name in (name for name in ours if name in theirs):
+        parts = [ours[name], theirs[name]]
+        parts = (
+            parts if parts[0].dtype == parts[1].dtype else [part.astype(str).astype(object) for part in parts]
+        )
+        columns[name] = np.concatenate(parts)[np.argsort(np.argsort(is_leak, kind="stable"))]
+    return columns
 
 
-def copy_table(store: Store, origins: Origins) -> Source:
+def copy_table(store: Store, origins: Origins, against: Origins) -> Source:
     """Return a row for each patch that is dropped, or kept for one that is."""
     groups = store["group"]
     block_rows = origins.columns.get("id", groups).chunk_rows  # Ids may be long, and then those are few.
-    return Computed(functools.partial(_copies_in, store, origins, block_rows), groups.shape[0], block_rows)
+    return Computed(
+        functools.partial(_copies_in, store, origins, against, block_rows), groups.shape[0], block_rows
+    )

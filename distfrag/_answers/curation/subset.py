@@ -7,13 +7,16 @@ keys. So a row is chosen if its key is at most its cluster's threshold, which a 
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._answers.curation.groups import random_keys
+from distfrag._data.rows.arrays import as_rows
+from distfrag._methods.kmeans.learners import SquaredLearner
+from distfrag._neighbours.search import Search
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import run_pass
@@ -37,6 +40,35 @@ def even_quotas(sizes: np.ndarray, total: int, rng: np.random.Generator) -> np.n
     quotas, order = np.minimum(sizes, low), rng.permutation(len(sizes))
     quotas[order[sizes[order] > low][: total - quotas.sum()]] += 1
     return np.asarray(quotas)
+
+
+def tree_of(centers: np.ndarray, counts: Sequence[int], seed: int) -> list[np.ndarray]:
+    """Cluster the centres again and again, and return each node's parent, from the leaves up.
+
+    Each centre counts once, whatever its cluster's size. So the upper levels spread over the space, where
+    the leaves crowd where the rows do (Vo et al. 2024, Automatic data curation for self-supervised learning).
+    """
+    parents = []
+    for count in counts:
+        upper = SquaredLearner(n_clusters=count, seed=seed).fit(as_rows(centers)).model.centers
+        parents.append(Search(upper).labels(centers))
+        centers = upper
+    return parents
+
+
+def tree_quotas(
+    sizes: np.ndarray, parents: Sequence[np.ndarray], total: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Share `total` evenly among the top nodes, each one's share among its children, and so on down."""
+    if not parents:
+        return even_quotas(sizes, total, rng)
+    n_nodes = len(parents[1]) if len(parents) > 1 else 0
+    shares = tree_quotas(np.bincount(parents[0], sizes, n_nodes).astype(np.int64), parents[1:], total, rng)
+    quotas = np.zeros_like(sizes)
+    for node in np.flatnonzero(shares):
+        children = np.flatnonzero(parents[0] == node)
+        quotas[children] = even_quotas(sizes[children], shares[node], rng)
+    return quotas
 
 
 def _count_digits(
@@ -156,12 +188,12 @@ class Subset:
     limits: np.ndarray
 
     @classmethod
-    def draw(cls, pool: Pool, size: int, seed: int) -> "Subset":
+    def draw(cls, pool: Pool, size: int, parents: Sequence[np.ndarray], seed: int) -> "Subset":
         census = pool.census()
         if size > (available := int(census.sizes.sum())):
             left = " left without copies and outliers" if census.copies or census.outliers else ""
             raise InputError(f"cannot choose {size:,} of the {available:,} rows{left}; lower `n`")
-        quotas = even_quotas(census.sizes, size, np.random.default_rng([seed, 0]))
+        quotas = tree_quotas(census.sizes, parents, size, np.random.default_rng([seed, 0]))
         salt = np.random.default_rng([seed, 1]).integers(2**64, dtype=np.uint64)
         limits = thresholds(pool.source, functools.partial(_keyed_members, pool, salt), quotas)
         return cls(pool, census, quotas, salt, limits)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from distfrag._answers.curation.duplicates_job import PassingSearch
 from distfrag._answers.curation.found import is_table, open_copies, read_copies
 from distfrag._answers.curation.options import DuplicatesOptions, SubsetOptions
-from distfrag._answers.curation.subset import Pool, Subset, is_listed, is_stored_copy
+from distfrag._answers.curation.subset import Pool, Subset, is_listed, is_stored_copy, tree_of
 from distfrag._methods.kmeans.store import ranking_of
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import Summary
-from distfrag._runtime.parameters import real_number, seed_from, whole_number
+from distfrag._runtime.parameters import real_number, seed_from, whole_number, whole_numbers
 from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.file_destination import FileDestination
 from distfrag._runtime.stores.folder import Location
@@ -30,6 +30,16 @@ def _chosen_in(subset: Subset, labels: Source, index: int) -> Columns:
     block = Block(index, Source(subset.pool.labels.shape[0], labels.block_rows), [])
     places = subset.rows_in(block) - block.start
     return {name: column.take(places) for name, column in labels.read(index).items()}
+
+
+def _levels(tree: int | Sequence[int] | str | None, n_clusters: int) -> list[int]:
+    """Return the number of nodes at each level above the clusters, from the lowest up."""
+    counts = [] if tree is None else whole_numbers("tree", tree)[::-1]
+    if counts and counts[0] >= n_clusters:
+        raise InputError(
+            f"`tree` must have fewer nodes at each level than the {n_clusters:,} clusters, not {counts[0]:,}"
+        )
+    return counts
 
 
 class SubsetJob(Job):
@@ -46,6 +56,7 @@ class SubsetJob(Job):
             raise InputError(f"{self._clusters} holds a model but no labels; make them with `distfrag apply`")
         if self._size > results.n_patches:
             raise InputError(f"cannot choose {self._size:,} of {results.n_patches:,} rows; lower `n`")
+        self._tree = _levels(options.tree, self._clusters["centers"].shape[0])
         self._copies, self._search = options.without_copies, None
         reads: list[Location | Store] = list(results.reads)
         if isinstance(self._copies, str | os.PathLike):
@@ -73,9 +84,9 @@ class SubsetJob(Job):
     def work(self, output: IO[bytes]) -> Summary:
         clusters = self._clusters
         pool = Pool(clusters["labels"], ranking_of(clusters), clusters["centers"].shape[0], self._is_copy())
-        subset = Subset.draw(
-            pool.without_outliers(self._outliers) if self._outliers else pool, self._size, self._seed
-        )
+        centers = clusters["centers"].read().reshape(pool.n_clusters, -1)
+        pool = pool.without_outliers(self._outliers) if self._outliers else pool
+        subset = Subset.draw(pool, self._size, tree_of(centers, self._tree, self._seed), self._seed)
         labels, census, quotas = self._labels, subset.census, subset.quotas
         table = Computed(
             functools.partial(_chosen_in, subset, labels), clusters["labels"].shape[0], labels.block_rows

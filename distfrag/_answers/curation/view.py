@@ -1,84 +1,74 @@
-"""The view of near copies: some of their groups, from a table that may be larger than memory."""
+"""The view of near copies: the most doubtful pairs, from a table that may be larger than memory."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import fsspec
 import numpy as np
 
 from distfrag._answers.curation.found import find_copies, is_table, read_copies
-from distfrag._answers.curation.store import KIND
+from distfrag._answers.curation.store import KIND, crowd_warning
+from distfrag._answers.search.sheet import row_names
 from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.store import is_store, open_store
-from distfrag._views.report.entries import Entry, spread
+from distfrag._views.report.entries import Entry, size_of, table_entry
 from distfrag._views.report.found import parent_of
 from distfrag._views.report.listing import Listing
 from distfrag._views.report.view import Figure, RowsView
 from distfrag._views.report.wording import brief, shorten
 from distfrag._views.results import Results
 
-MEMBERS = 6  # Of a group, so many are drawn.
+if TYPE_CHECKING:
+    import pandas
 
-_WATCHED_GROUPS, _GROUPS = 20_000, 60
-
-
-class Member(NamedTuple):
-    patch: int
-    keep: bool
-    distance: float | None
-
-
-class Group(NamedTuple):
-    """`members` are its first few."""
-
-    number: int
-    size: int
-    members: list[Member]
+_MOST_PAIRS, _MOST_LISTED = 200, 50_000
+_COLUMNS = ["patch", "group", "keep", "leak", "match", "distance"]
 
 
 class Copies(NamedTuple):
+    """The table's `first` rows, and the dropped rows that are `farthest` from their matches."""
+
     n_rows: int
     n_to_drop: int
-    groups: list[Group]
+    n_unequal: int
+    first: "pandas.DataFrame"
+    farthest: "pandas.DataFrame"
 
 
-def choose_groups(results: Results, location: str, count: int) -> Copies:
-    """Of the first 20,000 groups, return the largest, and as many from all over the rest."""
+def _summed_up(results: Results, location: str) -> Copies:
     import pandas as pd
 
-    sizes, kept, n_rows, n_kept = pd.Series([], dtype=np.int64), None, 0, 0
-    for batch in read_copies(location, results):
-        n_rows, n_kept = n_rows + len(batch), n_kept + int(batch["keep"].sum())
-        counts = batch["group"].value_counts(sort=False)
-        new = counts.index.difference(sizes.index)[: _WATCHED_GROUPS - len(sizes)]
-        sizes = sizes.reindex(sizes.index.append(new), fill_value=0)
-        sizes += counts.reindex(sizes.index, fill_value=0)
-        watched = batch[batch["group"].isin(sizes.index)].reindex(
-            columns=["patch", "group", "keep", "distance"]
+    firsts, farthest, n_rows, n_to_drop, n_unequal = [], None, 0, 0, 0
+    for given in read_copies(location, results):
+        batch = given.reindex(columns=_COLUMNS)  # An edited table may have lost the last three.
+        batch["leak"] = batch["group"] >= results.n_patches
+        batch["match"] = (
+            pd.to_numeric(batch["match"], errors="coerce").fillna(batch["group"]).astype(np.int64)
         )
-        if len(watched):
-            kept = pd.concat([kept, watched]).groupby("group").head(MEMBERS)
-    if kept is None:
-        return Copies(n_rows, 0, [])
-    order = sizes.sort_index().sort_values(ascending=False, kind="stable").index.tolist()
-    largest, rest = order[: (count + 1) // 2], order[(count + 1) // 2 :]
-    kept["distance"] = pd.to_numeric(kept["distance"], errors="coerce")
-    groups = []
-    for number in largest + [rest[place] for place in spread(count // 2, len(rest))]:
-        members = kept.loc[kept["group"] == number, ["patch", "keep", "distance"]].itertuples(index=False)
-        listed = [Member(int(p), bool(keep), float(d) if np.isfinite(d) else None) for p, keep, d in members]
-        groups.append(Group(int(number), int(sizes[number]), listed))
-    return Copies(n_rows, n_rows - n_kept, groups)
+        batch["distance"] = pd.to_numeric(batch["distance"], errors="coerce")
+        dropped = batch[~batch["keep"]]
+        firsts += [batch[: _MOST_LISTED - n_rows]] if n_rows < _MOST_LISTED else []
+        farthest = pd.concat([farthest, dropped]).sort_values("distance", ascending=False, kind="stable")[
+            :_MOST_PAIRS
+        ]
+        n_rows, n_to_drop = n_rows + len(batch), n_to_drop + len(dropped)
+        n_unequal += int((dropped["distance"] > 0).sum())
+    return Copies(n_rows, n_to_drop, n_unequal, pd.concat(firsts), farthest)
 
 
 class CopiesView(RowsView):
     """`location` is a store of near copies, or a table of them that the user may have edited."""
 
-    share = 0.15
+    share = 0.25
 
     def __init__(self, results: Results, location: str) -> None:
         is_stored = not is_table(location)
         super().__init__(open_store(location) if is_stored else results.reads[0])
         self._results, self.location = results, location
+
+    @cached_property
+    def copies(self) -> Copies:
+        return _summed_up(self._results, self.location)
 
     def stamp(self) -> str:
         if not is_table(self.location):
@@ -86,22 +76,52 @@ class CopiesView(RowsView):
         system, path = fsspec.url_to_fs(self.location)
         return str(system.ukey(path))
 
+    def _rule(self) -> str:
+        if self.store.kind == KIND:
+            return "within {within:g} of a kept one, by {metric} distance".format(**self.store.settings)
+        farthest = self.copies.farthest["distance"].max()
+        return "for a kept one" + (f" at most {farthest:.4g} away" if np.isfinite(farthest) else "")
+
     def figures(self) -> list[Figure]:
-        found = choose_groups(self._results, self.location, 0)
-        return [Figure("Near copies", brief(found.n_to_drop), f"to drop, of {found.n_rows:,} that have one")]
+        remark = f"of {self._results.n_patches:,} to drop, each {self._rule()}"
+        return [Figure("Near copies", brief(self.copies.n_to_drop), remark)]
+
+    def _table(self, room: float) -> Entry:
+        first = self.copies.first
+        columns = first.astype(object).where(first.notna(), None).to_dict("list")
+        return table_entry(
+            {"name": row_names(self._results.origins, first["patch"].to_numpy()), **columns}, room
+        )
 
     def entry(self, listing: Listing) -> Entry:
-        count = int(min(_GROUPS, 1 + listing.most_listed / 3 / MEMBERS))
-        copies, groups = choose_groups(self._results, self.location, count), []
-        entries = iter(listing.thumbnails([each.patch for group in copies.groups for each in group.members]))
-        keeping = listing.beyond(self.share)
-        for number, size, members in copies.groups:
-            listed = [{**next(entries), "keep": keep, "apart": distance} for _, keep, distance in members]
-            if listing.admit([*listed, {"id": number, "size": size, "members": []}], keeping):
-                groups.append({"id": number, "size": size, "members": listed})
-                listing.listed += listed
+        copies, keeping = self.copies, listing.beyond(self.share)
+        table = self._table(self.share * listing.room / 3)
+        listing.left -= size_of(table)
+        shown, pairs = copies.farthest[: int(min(_MOST_PAIRS, 1 + listing.most_listed / 6))], []
+        is_ours = ~shown["leak"] & shown["match"].between(0, self._results.n_patches - 1)
+        numbers = np.union1d(shown["patch"], shown["match"][is_ours]).tolist()
+        rows = dict(zip(numbers, listing.thumbnails(numbers), strict=True))
+        for patch, has_picture, match, distance in zip(
+            shown["patch"], is_ours, shown["match"], shown["distance"], strict=True
+        ):
+            both = [rows[patch], rows[match]] if has_picture else [rows[patch]]
+            if listing.admit([*both, {"rows": [], "match": match, "distance": 1 / 3}], keeping):
+                pairs.append(
+                    {"rows": both, "match": match, "distance": None if np.isnan(distance) else distance}
+                )
+                listing.listed += both
         name = shorten(self.location.rpartition("/")[2].encode(errors="replace").decode(), 60)
-        return {"copies": {"groups": groups, "rows": copies.n_rows, "toDrop": copies.n_to_drop, "file": name}}
+        return {
+            "copies": {
+                "pairs": pairs,
+                "table": table,
+                "rows": copies.n_rows,
+                "toDrop": copies.n_to_drop,
+                "file": name,
+                "rule": self._rule(),
+                "warnings": crowd_warning(self._results.n_patches, copies.n_unequal),
+            }
+        }
 
 
 def copies_view(results: Results, place: Folder) -> CopiesView | None:

@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.origins import Origins
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.display import image_shape, picture_uri, thinning, tone_of
@@ -31,9 +32,10 @@ def has_pictures(rows: Rows) -> bool:
     return len(rows.patch_shape) > 1 or rows.origins.has_images
 
 
-def _names(rows: Rows, numbers: np.ndarray) -> list[str]:
-    origins = rows.origins.take(numbers)
-    folder, names = common_folder(rows.origins.tables["files"]), []
+def row_names(of_rows: Origins, numbers: np.ndarray) -> list[str]:
+    if not (origins := of_rows.take(numbers)):
+        return [f"row {number}" for number in numbers]
+    folder, names = common_folder(of_rows.tables["files"]), []
     for origin in (dict(zip(origins, values, strict=True)) for values in zip(*origins.values(), strict=True)):
         if "id" in origin:
             names.append(f"{path_from(folder, origin['file'])}, id {origin['id']}")
@@ -74,22 +76,35 @@ def _cards(rows: Rows, numbers: np.ndarray) -> dict[int, Card]:
     numbers = np.unique(numbers)
     draw = _patch_pictures if len(rows.patch_shape) > 1 else _source_pictures
     pictures = draw(rows, numbers) if has_pictures(rows) else [("", "")] * len(numbers)
-    cards = zip(numbers.tolist(), _names(rows, numbers), pictures, strict=True)
+    cards = zip(numbers.tolist(), row_names(rows.origins, numbers), pictures, strict=True)
     return {number: Card(name, *picture) for number, name, picture in cards}
 
 
-def contact_sheet(found: Store, rows: Rows, queries: Rows) -> bytes:
-    """Return a page that needs no other file, for the first queries and their first ranks."""
-    shown = np.arange(min(queries.n_rows, _MOST_QUERIES))
-    patches, distances = (found[name].take(shown)[:, :_MOST_RANKS] for name in ("patch", "distance"))
+def pairs_sheet(
+    queries: Rows, shown: np.ndarray, rows: Rows, nearest: np.ndarray, distances: np.ndarray, about: str
+) -> bytes:
+    """Return a page that needs no other file: some queries, each with its `nearest` (n, m) rows."""
     template = (files(__package__) / "sheet.html").read_text(encoding="utf-8")
+    lines = zip(shown.tolist(), nearest.tolist(), distances.tolist(), strict=True)
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        lines=[
-            list(zip(*line, strict=True)) for line in zip(patches.tolist(), distances.tolist(), strict=True)
-        ],
+        lines=[(query, list(zip(*line, strict=True))) for query, *line in lines],
         queries=_cards(queries, shown),
-        rows=_cards(rows, patches),
-        facts=found.summary,
+        rows=_cards(rows, nearest),
+        about=about,
         side=_SIDE,
     )
     return page.encode(errors="replace")  # A file's name may not be Unicode.
+
+
+def contact_sheet(found: Store, rows: Rows, queries: Rows) -> bytes:
+    """Return the page of a search's first queries and their first ranks."""
+    shown, facts = np.arange(min(queries.n_rows, _MOST_QUERIES)), found.summary
+    patches, distances = (found[name].take(shown)[:, :_MOST_RANKS] for name in ("patch", "distance"))
+    about = (
+        f"Each line has a query and then its nearest {patches.shape[1]} of {facts['n_patches']:,} rows, "
+        + ("with distances as unit vectors." if facts["metric"] == "cosine" else "with Euclidean distances.")
+    )
+    if patches.shape != (facts["n_queries"], facts["n"]):
+        about += f" These are the first {len(shown)} of {facts['n_queries']:,} queries."
+        about += f" A table has them all, with {facts['n']} rows each."
+    return pairs_sheet(queries, shown, rows, patches, distances, about)

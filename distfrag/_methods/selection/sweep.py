@@ -16,7 +16,7 @@ from distfrag._methods.selection.paired import paired_losses
 from distfrag._methods.statistics.bounds import holdout
 from distfrag._methods.statistics.checks import log_inverse
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.parameters import real_number, seed_from, whole_number
+from distfrag._runtime.parameters import real_number, seed_from, whole_numbers
 from distfrag._runtime.sources import Mapped
 
 if TYPE_CHECKING:
@@ -56,11 +56,7 @@ class Sweep:
 
 
 def cluster_counts(n_clusters: Iterable[int] | str) -> list[int]:
-    if isinstance(n_clusters, str):
-        given: list[Any] = [int(word) if word.strip().isdecimal() else word for word in n_clusters.split(",")]
-    else:
-        given = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
-    counts = sorted({whole_number("n_clusters", k) for k in given})
+    counts = whole_numbers("n_clusters", n_clusters)
     if len(counts) < 2:
         raise InputError("a sweep compares two or more values of `n_clusters`, such as 16,64,256; give more")
     return counts
