@@ -12,7 +12,7 @@ import numpy as np
 from distfrag._answers.curation.groups import BYTES_PER_COPY, Groups
 from distfrag._answers.curation.options import DuplicatesOptions
 from distfrag._answers.curation.pairs import entry_dtype
-from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search, sample_size
+from distfrag._answers.curation.plan import SAMPLE_BYTES, Plan, plan_search, planning_bytes, sample_size
 from distfrag._answers.curation.search import CopySearch, Found, task_bytes
 from distfrag._answers.curation.spread import SpreadJob
 from distfrag._answers.curation.store import KIND, copy_table, crowd_warning, declare_groups, write_groups
@@ -39,7 +39,6 @@ from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import SUFFIXES, plan_table, write_table
 from distfrag._views.results import Results, open_results
 
-_PLANNING_BYTES = 150 << 20  # Beside four copies of the sample.
 _HOPELESS_HOURS = 240  # Of one processor.
 _RULE = "near a kept row"  # So that a store whose groups are chains does not pass for the same work.
 
@@ -99,7 +98,10 @@ class SearchJob(Job):
         sample = 4 * min(SAMPLE_BYTES, 8 * rows.n_values * sample_size(rows))
         plan = functools.partial(plan_memory, "the search for copies", driver_bytes=sample)
         plan_all(
-            [lambda: plan(driver_bytes=sample + _PLANNING_BYTES), lambda: plan(task_bytes=task_bytes(rows))]
+            [
+                lambda: plan(driver_bytes=sample + planning_bytes(rows)),
+                lambda: plan(task_bytes=task_bytes(rows)),
+            ]
         )
         self._memory = plan(task_bytes=task_bytes(rows))
         if saved := begun and begun.load_checkpoint("plan"):
@@ -165,7 +167,7 @@ class _TableJob(Job):
         self.destination = FileDestination(output, SUFFIXES, overwrite=overwrite, reads=reads)
 
     def plan(self) -> None:
-        plan_table()
+        plan_table(self.destination.suffix)
 
     def _write(self, store: Store, output: IO[bytes]) -> Summary:
         write_table(copy_table(store, self._results.origins, self._against), output, self.destination.suffix)

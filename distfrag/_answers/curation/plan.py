@@ -138,6 +138,11 @@ def sample_size(rows: Rows) -> int:
     return max(16, min(_ROWS_PER_CELL * _most_cells(rows.n_rows) + _TRIALS, fitting))
 
 
+def planning_bytes(rows: Rows) -> int:
+    """Return what planning holds beside its sample: the steps between trial rows, then their borders."""
+    return max(32 * min(_TRIALS * rows.n_values, _AXIS_VALUES), 20 * _TRIALS * _most_cells(rows.n_rows))
+
+
 def plan_search(rows: Rows, within: float, *, cosine: bool, exact: bool) -> Plan:
     n_rows, rng = rows.n_rows, np.random.default_rng([0, 14])
     n_cells = _most_cells(n_rows)
