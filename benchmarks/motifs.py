@@ -1,11 +1,15 @@
 """What motifs find, on workloads whose answers are known, and how long their code is."""
 
+import io
+from collections import Counter
+
 import numpy as np
 from PIL import Image
 from skimage import data
 
 from benchmarks import scenes, workloads
 from benchmarks.harness import Settings, report, shared
+from benchmarks.reading import read_pages
 from benchmarks.worth_alignment import overlaps
 from distfrag import Fragmenter, MotifFinder
 
@@ -73,15 +77,68 @@ def bench_pages(settings: Settings) -> None:
         )
 
 
-def bench_book(_: Settings) -> None:
-    pages = _book()
-    model = MotifFinder(max_size=32).fit(pages)
-    under_ink = np.concatenate(
+def _ink_covered(model: MotifFinder, pages: list[np.ndarray]) -> float:
+    """Return the share of the ink that the first 100 motifs cover."""
+    under = np.concatenate(
         [labels[page < 128] for labels, page in zip(model.predict(pages), pages, strict=True)]
     )
-    report(
-        "motifs", data="book", **_sizes(model), covered_by_100=np.mean((under_ink >= 0) & (under_ink < 100))
-    )
+    return np.mean((under >= 0) & (under < 100))
+
+
+def bench_book(_: Settings) -> None:
+    model = MotifFinder().fit(pages := _book())
+    report("motifs", data="book", **_sizes(model), covered_by_100=_ink_covered(model, pages))
+
+
+def bench_scans(settings: Settings) -> None:
+    """A character has the motif that most often stands for it. The text has italics and small print too."""
+    files = sorted(shared("data/scans").glob("*.tiff"))
+    texts = [file.with_suffix(".txt").read_text() for file in files]
+    wanted = Counter("".join("".join(texts).split()))
+    for shrink in (1,) if settings.quick else (1, 2):
+        pages = [np.asarray(Image.open(file).convert("L").reduce(shrink)) for file in files]
+        model = MotifFinder().fit(pages)
+        table = read_pages(model, pages, texts)
+        right = table.max(axis=1).groupby(table.idxmax(axis=1)).max()
+        report(
+            "motifs",
+            data=f"scans at {300 // shrink} dpi",
+            **_sizes(model),
+            characters=len(wanted),
+            covered_by_100=_ink_covered(model, pages),
+            read_right=right.sum() / wanted.total(),
+            found_and_wanted={
+                each: [model.motifs_[table[each].idxmax()].count, count]
+                for each, count in wanted.most_common(12)
+            },
+        )
+
+
+def _as_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(file))
+
+
+def bench_crops(settings: Settings) -> None:
+    """Photographs, and a crop of each that has 30 to 80% of its sides and was saved as JPEG."""
+    files = sorted(shared("data/photos").glob("*.jpg"))[: 10 if settings.quick else 100]
+    photos, rng = [np.asarray(Image.open(file).convert("RGB")) for file in files], np.random.default_rng(0)
+    for quality in (92, 70, 50):
+        crops, wanted = [], set()
+        for number, photo in enumerate(photos):
+            height, width = size = np.multiply(photo.shape[:2], rng.uniform(0.3, 0.8)).astype(int)
+            top, left = rng.integers(photo.shape[:2] - size).tolist()
+            crops.append(_as_jpeg(photo[top : top + height, left : left + width], quality))
+            wanted.add((number, len(photos) + number, top, left))
+        table = MotifFinder(max_motifs=0).fit(photos + crops).overlaps(photos + crops)
+        found = set(map(tuple, table[["image", "other_image", "top", "left"]].to_numpy().tolist()))
+        report(
+            "overlaps",
+            quality=quality,
+            crops=len(crops),
+            found=len(found & wanted),
+            wrong=len(found - wanted),
+        )
 
 
 def _alignment(labels: np.ndarray, origins: np.ndarray) -> dict[str, float]:

@@ -139,6 +139,20 @@ def bench_photographs(settings: Settings) -> None:
     _race("kittens, noise of 5", model, images[new], point, settings.repeats)
 
 
+def bench_tiny_images(settings: Settings) -> None:
+    """5,041 images of 12x12 with a glyph in each, against the same pixels as one page."""
+    rng, glyphs = np.random.default_rng(0), np.zeros((6, 12, 12), np.uint8)
+    glyphs[:, 2:9, 2:9] = 255 * rng.integers(2, size=(6, 7, 7))
+    grid = glyphs[rng.integers(6, size=(71, 71))]
+    cases = {"tiny": grid.reshape(-1, 12, 12), "page": np.block([list(row) for row in grid])[None]}
+    timings = race(
+        {name: functools.partial(MotifFinder().fit_predict, each) for name, each in cases.items()},
+        settings.repeats,
+    )
+    tiny, page = (timings[name].seconds for name in cases)
+    report("tiny images", seconds=tiny, page_seconds=page, times_as_long=tiny / page)
+
+
 def bench_scaling(settings: Settings) -> None:
     """Sheets of 2560 x 2560 in float32, each 16 pages. Motifs are learned on 40, and applied to 4 and 40."""
     pages, rng = scenes.pages(16, noise=0)[0], np.random.default_rng(0)

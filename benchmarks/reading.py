@@ -45,16 +45,13 @@ def read_pages(model: MotifFinder, pages: list[np.ndarray], texts: list[str]) ->
     letters = sorted(set(" ".join(" ".join(texts).split())))  # The space comes first.
     spelled = [np.searchsorted(letters, list(" ".join(text.split()))) for text in texts]
     # At first only the spaces are known, and that frequent motifs are frequent letters.
-    shares = [
-        np.bincount(np.concatenate(each) + shift, minlength=size) + 1.0
-        for each, shift, size in ((lines, 1, len(model.motifs_) + 1), (spelled, 0, 0))
-    ]
-    gains = 2 * _SKIP - 0.5 * abs(np.log(shares[0][:, None] / shares[1]))
+    n_found = np.bincount(np.concatenate(lines) + 1, minlength=len(model.motifs_) + 1)[:, None] + 1.0
+    gains = 2 * _SKIP - 0.5 * abs(np.log(n_found / np.bincount(np.concatenate(spelled))))
     gains[0], gains[:, 0], gains[0, 0] = 0, 0, 6 * _SKIP
     for _ in range(4):
         table = np.zeros_like(gains)
         for motifs, text in zip(lines, spelled, strict=True):
             rows, columns = np.transpose(_aligned(gains[motifs + 1][:, text]))
             np.add.at(table, (motifs[rows] + 1, text[columns]), 1)
-        gains[1:, 1:] = (_SKIP / 2 + 4 * _SKIP * table / shares[0][:, None])[1:, 1:]
+        gains[1:, 1:] = (_SKIP / 2 + 4 * _SKIP * table / n_found)[1:, 1:]
     return pd.DataFrame(table[1:, 1:].astype(int), columns=letters[1:])

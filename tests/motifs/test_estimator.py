@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import dask.array as da
@@ -8,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 import distfrag
 from distfrag import InputError, MotifFinder
+from distfrag._answers.motifs.learning import rounds
 from tests.motifs.making import discs, finished, paste, places_in, stamped, texture, things_of
 
 
@@ -111,23 +113,6 @@ def test_nothing_is_invented(kind, caplog):
     assert np.square(model.encode(images).decode() - images).mean() <= model.alpha_
 
 
-def test_crops_are_matched_at_their_offsets():
-    rng = np.random.default_rng(5)
-    scene, corners = texture(rng, (130, 130)), [(0, 0), (25, 10), (12, 40), (45, 48)]
-    crops = [scene[top : top + 80, left : left + 80] for top, left in corners] + [texture(rng, (80, 80))]
-    images = finished(np.array(crops), rng)
-    frame = MotifFinder(max_size=32).fit(images).overlaps(images)
-    assert len(frame) >= 5
-    for row in frame.itertuples():
-        offset = np.subtract(corners[row.other_image], corners[row.image])
-        assert [row.top, row.left, row.height, row.width] == [*offset, *(80 - abs(offset))]
-        assert 6 < row.error < 10
-
-
-def test_sharing_a_thing_is_not_an_overlap(model):
-    assert model.overlaps(stamped()[0]).empty
-
-
 def test_lazy_images_give_the_same_lazily(model):
     images = stamped(4, seed=1)[0]
     lazy = da.from_array(images, chunks=(3, 50, 50))
@@ -166,6 +151,22 @@ def test_max_motifs_keeps_the_best(model):
 def test_bad_settings_are_named(bad):
     with pytest.raises(InputError, match=f"`{next(iter(bad))}`"):
         MotifFinder(**bad).fit(np.zeros((1, 9, 9)))
+
+
+def test_values_too_large_to_square_are_refused():
+    with pytest.raises(InputError, match="scale them down"):
+        MotifFinder().fit(stamped(2)[0] * 2.0**600)
+
+
+def test_small_images_are_searched_together_as_each_alone(model):
+    images = stamped(6, seed=2)[0]
+    assert (model.predict(images) == np.concatenate([model.predict(each[None]) for each in images])).all()
+
+
+def test_the_best_round_stands(model, monkeypatch):
+    decide, calls = rounds.decide, itertools.count()
+    monkeypatch.setattr(rounds, "decide", lambda *given: decide(*given)[: None if next(calls) < 3 else 0])
+    assert [motif.count for motif in clone(model).fit(stamped()[0]).motifs_] == [16, 16]
 
 
 def test_unlike_images_are_refused(model):

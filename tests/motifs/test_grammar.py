@@ -3,7 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distfrag._answers.motifs.finding import OCCURRENCE
+from distfrag._answers.motifs.learning import rules
 from distfrag._answers.motifs.learning.rules import learn_grammar
+from distfrag._answers.motifs.table import Sheets
+from distfrag._data.images.tiling import Tiling
 
 SIZES = np.full((12, 2), 10)
 
@@ -38,6 +41,16 @@ def test_letters_become_words_in_new_text():
     forest = grammar.parse(written(words, 1))[0]
     assert len(forest.symbols) == 120
     assert spellings(grammar, forest.symbols) == set(words)
+
+
+def test_rules_from_a_part_of_many_occurrences_count_all_their_uses(monkeypatch):
+    monkeypatch.setattr(rules, "OCCURRENCES_AT_ONCE", 130)
+    assert learn_grammar(written([(0, 1)], 0, jitter=1), SIZES, 10**7, 100).rules["count"].tolist() == [120]
+
+
+def test_a_sheet_has_fewer_tiles_where_occurrences_are_dense():
+    tiling = Tiling([1], [8192], [8192], 1024)
+    assert [Sheets(tiling, None, densest).n_blocks for densest in (700, 3000, 13_000)] == [1, 4, 64]
 
 
 def test_parts_that_do_not_touch_become_objects():

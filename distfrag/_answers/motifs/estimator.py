@@ -1,6 +1,7 @@
 """The scikit-learn face of motifs."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from distfrag._answers.motifs.code import MotifCode, codebook_length
 from distfrag._answers.motifs.fitting import fit_model, plan_fit
 from distfrag._answers.motifs.grammar import Tree
+from distfrag._answers.motifs.landmarks import landmark_share, landmarks_of
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.overlaps import find_overlaps, overlap_table
 from distfrag._answers.motifs.pictures import symbol_picture
@@ -26,7 +28,7 @@ from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.passes import gather_pass
-from distfrag._runtime.sources import Mapped
+from distfrag._runtime.sources import Mapped, gather
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import lazy_frame
@@ -184,17 +186,15 @@ class MotifFinder(BaseEstimator):
         """Return a pandas data frame of the images that are the same where they overlap, as crops are.
 
         The corner of `other_image` lies at `top` and `left` of `image`. They share `height` by `width`
-        pixels, on which `votes` occurrences agree. `error` is their mean squared difference in its middle.
+        pixels, on which `votes` landmarks agree. `error` is their mean squared difference there.
         """
         collection = self._images(images)
-        found = self._found(collection)
-        counts = np.bincount(np.concatenate([each["motif"] for each in found]), minlength=len(self.motifs_))
-        overlaps = find_overlaps(
-            collection,
-            self._model,
-            Sheets(collection.tiling, found.__getitem__, max(map(len, found))),
-            counts,
+        units, tiles = self._model.units, collection.tiles(self._model.finder.halo)
+        work = functools.partial(landmarks_of, units, landmark_share(collection))
+        marks = np.concatenate(
+            gather(tiles, work, title="listing landmarks", plan=self._model.plan(collection))
         )
+        overlaps = find_overlaps(collection, units, marks)
         return _frame(overlap_table(overlaps, collection.store))
 
     def encode(self, images: ImagesLike) -> MotifCode:

@@ -7,12 +7,12 @@ from typing import Any, Self
 from distfrag._answers.motifs.finding import plan_finding
 from distfrag._answers.motifs.fitting import fit_model, plan_fit
 from distfrag._answers.motifs.model import Model
-from distfrag._answers.motifs.overlaps import DRIVER_BYTES
+from distfrag._answers.motifs.overlaps import plan_overlaps
 from distfrag._answers.motifs.settings import Settings
 from distfrag._answers.motifs.store import KIND, write_findings
 from distfrag._data.images.collection import Images
 from distfrag._data.images.method import ImageMethod
-from distfrag._runtime.memory import MemoryPlan, plan_memory
+from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
 from distfrag._runtime.stores.output import Output
 
@@ -39,7 +39,7 @@ class MotifsMethod(ImageMethod[Model]):
 
     def plan_pass(self, images: Images, model: Model | None = None) -> MemoryPlan:
         plan = plan_finding(images, self.checked.side()) if model is None else model.plan(images)
-        plan_memory("finding overlaps", driver_bytes=DRIVER_BYTES, task_bytes=images.tiles().block_bytes)
+        plan_overlaps(images)
         return plan
 
     def stored_bytes(self, images: Images) -> float:

@@ -1,19 +1,31 @@
-"""Which images share content, and at what offset: occurrences vote, and the pixels decide."""
+"""Which images share content, and at what offset: landmarks vote, and the pixels decide."""
 
 import contextlib
 import functools
+import itertools
 import logging
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy import ndimage
 
-from distfrag._answers.motifs.model import Model
-from distfrag._answers.motifs.table import Sheets, origin_columns
+from distfrag._answers.alignment.comparing import compare, is_plain
+from distfrag._answers.alignment.kernels import LEAST_SIDE
+from distfrag._answers.motifs.landmarks import (
+    LEAST_OVERLAP,
+    PIXELS_PER_LANDMARK,
+    STEPS,
+    in_grey,
+    landmark_share,
+)
+from distfrag._answers.motifs.table import origin_columns
+from distfrag._answers.motifs.units import SPAN, Units
 from distfrag._data.images.collection import Images
+from distfrag._data.images.tiles import Tile
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import on_threads
-from distfrag._runtime.passes import gather_pass, run_pass
+from distfrag._runtime.memory import MemoryPlan, plan_memory
+from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.sources import Held
 from distfrag._runtime.stores.store import Store
 from distfrag._runtime.tables import Columns
@@ -22,140 +34,175 @@ OVERLAP = np.dtype(
     [(name, np.int64) for name in ("image", "other_image", "top", "left", "height", "width", "votes")]
     + [("error", np.float64)]
 )
-DRIVER_BYTES = 120_000_000
 
-_LANDMARK = np.dtype(
-    [("key", np.uint64), ("image", np.int64), ("top", np.int32), ("left", np.int32), ("area", np.int32)]
-)
-_MOST_LANDMARKS, _MOST_VOTES = 500_000, 1_000_000
-_RARE = 256  # Occurrences of a motif that names a place by itself. Others need their neighbours.
-_NEIGHBOURS = 3
-_LEAST_AREA = 200  # Of the occurrences that agree on an offset.
-_CHECKED_SIDE = 256
-_GREATEST_MISFIT = 0.25  # Of what unrelated pixels would differ by.
+_LEAST_VOTES, _LEAST_TURNOUT = 2, 0.02  # The turnout is of the landmarks that an overlap would usually hold.
+_MOST_VOTES, _VOTES_PER_LANDMARK = 1_500_000, 40
+_BYTES_PER_LANDMARK, _BYTES_PER_VOTE = 70, 80
+_MOST_PAIRS, _PAIRS_PER_IMAGE = 20_000, 32
+_COMPARED_SIDE = 192
+_MISFIT, _ROUGH_MISFIT = 0.06, 0.25  # Of what unrelated pixels would differ by: in the end, and a pixel out.
+_LEAST_THINGS, _WIDEST_THING, _AMPLE_SHARE = 3, 64, 0.15
+_GRAIN_ALLOWED, _MOST_STRETCH = 2, 0.6  # Times the grain that is measured; and in compared pixels.
 _PAIRS_PER_TASK = 256
 
 _log = logging.getLogger("distfrag")
 
 
-class _Voters(NamedTuple):
-    """For each motif: its area, and whether it is rare. Keys up to `last_key` vote."""
-
-    areas: np.ndarray
-    is_rare: np.ndarray
-    last_key: int
+def _most_votes(n_landmarks: int) -> int:
+    return min(_VOTES_PER_LANDMARK * n_landmarks, _MOST_VOTES)
 
 
-def _scrambled(numbers: np.ndarray) -> np.ndarray:
-    mixed = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return np.asarray((mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9))
+def plan_overlaps(images: Images) -> MemoryPlan:
+    n_landmarks = int(landmark_share(images) * images.n_pixels) // PIXELS_PER_LANDMARK
+    held = _BYTES_PER_LANDMARK * n_landmarks + _BYTES_PER_VOTE * _most_votes(n_landmarks)
+    window = int(np.minimum(images.tiling.stack_shapes, images.tiling.side).prod(axis=1).max())
+    task = 2 * images.tiles().block_bytes + window * (24 + 32 * images.n_channels)
+    return plan_memory("finding overlaps", driver_bytes=held, task_bytes=task if n_landmarks else 0)
 
 
-def _landmarks(voters: _Voters, block: Block) -> np.ndarray:
-    """Give each occurrence a key that the same point of another image would have too."""
-    found = block.data
-    points = np.column_stack([found["image"] * 1e5, found["top"], found["left"]])
-    nearest = KDTree(points).query(points, _NEIGHBOURS + 1, distance_upper_bound=1e4)[1]
-    own = _scrambled(found["motif"])
-    around = np.append(own, np.uint64(0))[nearest].sum(axis=1)
-    marks = np.empty(len(found), _LANDMARK)
-    marks["key"] = np.where(voters.is_rare[found["motif"]], own, _scrambled(own + around))
-    marks["image"], marks["top"], marks["left"] = found["image"], found["top"], found["left"]
-    marks["area"] = voters.areas[found["motif"]] * found["visible"]
-    return marks[marks["key"] <= np.uint64(voters.last_key)]
+def _votes(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return (image, other image, top, left) for pairs of landmarks with one key.
 
-
-def _joined(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Join landmarks. Past a limit, which a few very common keys can break, the lowest keys are kept."""
-    marks = np.concatenate([a, b])
-    return (
-        marks
-        if len(marks) <= _MOST_LANDMARKS
-        else marks[np.argsort(marks["key"], kind="stable")[:_MOST_LANDMARKS]]
-    )
-
-
-def _candidates(marks: np.ndarray, most: int) -> np.ndarray:
-    """Return each pair of images with the offset on which the greatest area of occurrences agrees."""
-    marks = marks[np.argsort(marks["key"], kind="stable")]
-    keys, first, seconds = marks["key"].copy(), np.arange(len(marks)), []
-    firsts: list[np.ndarray] = []
+    Also return the images that share most of their keys with more others than there was room to pair.
+    """
+    marks = marks[np.lexsort((marks["image"], marks["key"]))]
+    key, image, y, x = (marks[name].copy() for name in ("key", "image", "y", "x"))
+    first, parts, room = np.arange(len(key)), [np.empty((0, 4), np.int32)], _most_votes(len(key))
     # A landmark is paired with the next one of its key, then with the next but one, while there is room.
-    for step in range(1, _RARE):
-        first = first[first + step < len(keys)]
-        first = first[keys[first] == keys[first + step]]
-        if sum(map(len, firsts)) + len(first) > _MOST_VOTES:
+    for step in itertools.count(1):
+        first = first[first + step < len(key)]
+        first = first[key[first] == key[first + step]]
+        if not 0 < len(first) <= room:
             break
-        firsts.append(first[marks["image"][first] != marks["image"][first + step]])
-        seconds.append(firsts[-1] + step)
-    a, b = np.concatenate(firsts), np.concatenate(seconds)
-    columns = [
-        marks["image"][a],
-        marks["image"][b],
-        *(marks[name][a] - marks[name][b] for name in ("top", "left")),
-    ]
-    order = np.lexsort(columns[::-1])
-    starts = np.flatnonzero(np.any([np.diff(each[order], prepend=-1) != 0 for each in columns], axis=0))
-    areas = np.add.reduceat(np.minimum(marks["area"][a], marks["area"][b])[order].astype(np.int64), starts)
-    votes, enough = np.diff(starts, append=len(order)), np.flatnonzero(areas >= _LEAST_AREA)
-    enough = enough[np.argsort(-areas[enough], kind="stable")]
-    pairs = np.column_stack([each[order[starts[enough]]] for each in columns])
-    best = np.unique(pairs[:, :2], axis=0, return_index=True)[1]
-    best = best[best <= np.sort(best)[:most].max(initial=0)]
-    candidates = np.zeros(len(best), OVERLAP)
-    for name, column in zip(("image", "other_image", "top", "left"), pairs[best].T, strict=True):
-        candidates[name] = column
-    candidates["votes"] = votes[enough[best]]
-    return candidates
+        a = first[image[first] != image[first + step]]
+        offsets = [(each[a] - each[a + step] + STEPS // 2) // STEPS for each in (y, x)]
+        parts.append(np.column_stack([image[a], image[a + step], *offsets]).astype(np.int32))
+        room -= len(first)
+    is_crowded = np.isin(key, key[first])
+    return np.concatenate(parts), np.flatnonzero(2 * np.bincount(image, is_crowded) > np.bincount(image))
 
 
-def _compare(images: Images, pair: np.void) -> bool:
-    """Fill in a pair's common size and error. Say whether the middle of their overlap is the same."""
+def _candidates(votes: np.ndarray, marks: np.ndarray, images: Images) -> np.ndarray:
+    """Return each pair of images with the offset that has the most votes, if those are enough."""
+    votes = votes[np.lexsort(votes.T[::-1])]
+    starts = np.flatnonzero(np.diff(votes, axis=0, prepend=np.int32(-1)).any(axis=1))
+    counts = np.diff(starts, append=len(votes))
+    votes, counts = votes[starts[counts >= _LEAST_VOTES]], counts[counts >= _LEAST_VOTES]
+    shapes = images.tiling.shapes_of(votes[:, :2])
+    sizes = np.minimum(shapes[:, 0], votes[:, 2:] + shapes[:, 1]) - np.maximum(votes[:, 2:], 0)
+    densities = np.bincount(marks["image"])[votes[:, :2]] / shapes.prod(axis=2)
+    areas = sizes.prod(axis=1)
+    # The corners of two images may lie in one thing that both show.
+    is_ample = (sizes.max(axis=1) > _WIDEST_THING) | (areas >= _AMPLE_SHARE * shapes.prod(axis=2).min(axis=1))
+    order = np.flatnonzero(
+        is_ample & (areas >= LEAST_OVERLAP) & (counts >= _LEAST_TURNOUT * densities.min(axis=1) * areas)
+    )
+    order = order[np.argsort(-counts[order], kind="stable")]
+    best = order[np.unique(votes[order, :2], axis=0, return_index=True)[1]]
+    pairs = np.zeros(len(best), OVERLAP)
+    pairs["image"], pairs["other_image"], pairs["top"], pairs["left"] = votes[best].T
+    pairs["votes"] = counts[best]
+    return pairs
+
+
+def _likeliest(pairs: np.ndarray, most: int) -> np.ndarray:
+    """Keep so many pairs: the one with the most votes of each image, then its second, and so on."""
+    order = np.lexsort((-pairs["votes"], pairs["other_image"]))
+    later = pairs["other_image"][order]
+    ranks = np.arange(len(order)) - np.searchsorted(later, later)
+    return pairs[np.sort(order[np.argsort(ranks, kind="stable")[:most]])]
+
+
+def _shows_a_scene(grey: np.ndarray, factor: int, noise: float) -> bool:
+    """Say whether an overlap holds more than a thing or two on a flat ground, as any two screens may."""
+    stands_out = abs(grey - np.median(grey)) > 4 * noise + 2
+    things, count = ndimage.label(ndimage.maximum_filter(stands_out, 3))
+    widest = max((each.stop - each.start for box in ndimage.find_objects(things) for each in box), default=0)
+    return bool(stands_out.mean() > 0.5 or count >= _LEAST_THINGS or factor * widest > _WIDEST_THING)
+
+
+def _windows(images: Images, pair: np.void) -> list[Tile]:
+    """Fill in a pair's common size, and read that overlap from both, or its middle if it exceeds a tile."""
     ours, theirs = images.tiling.shapes_of([pair["image"], pair["other_image"]])
     offset = np.array([pair["top"], pair["left"]])
-    start, stop = np.maximum(offset, 0), np.minimum(ours, offset + theirs)
-    pair["height"], pair["width"] = size = stop - start
-    if size.min() < 2:
-        return False
-    start = start + np.maximum(size - _CHECKED_SIDE, 0) // 2
-    stop = np.minimum(stop, start + _CHECKED_SIDE)
-    tiles = [
+    pair["height"], pair["width"] = size = np.minimum(ours, offset + theirs) - np.maximum(offset, 0)
+    start = np.maximum(offset, 0) + np.maximum(size - images.tiling.side, 0) // 2
+    stop = start + np.minimum(size, images.tiling.side)
+    return [
         images.read(int(image), *map(slice, (start - origin).tolist(), (stop - origin).tolist()))
         for image, origin in ((pair["image"], 0), (pair["other_image"], offset))
     ]
-    a, b = (tile.pixels.reshape(-1, images.n_channels).T.astype(np.float64) for tile in tiles)
-    if masks := [tile.valid.ravel() for tile in tiles if tile.valid is not None]:
-        a, b = (each[:, np.all(masks, axis=0)] for each in (a, b))
-    if not a.size:
+
+
+def _is_same(images: Images, units: Units, pair: np.void, *, may_move: bool = True) -> bool:
+    """Fill in a pair's error, and say whether their overlap shows the same scene."""
+    tiles = _windows(images, pair)
+    planes = np.concatenate([units.planes(tile.pixels, tile.valid) for tile in tiles])
+    has_data = ~np.isnan(planes[:, 0]).any(axis=0)
+    if not has_data.any() or min(has_data.shape) < LEAST_SIDE:
         return False
-    pair["error"] = np.square(a - b).mean()
-    return bool(pair["error"] <= _GREATEST_MISFIT * (a.var(axis=1) + b.var(axis=1)).mean())
+    if not has_data.all():
+        planes[..., ~has_data] = planes[0][:, has_data].mean(axis=1, keepdims=True)
+    error = float(np.square(planes[0] - planes[1]).mean())
+    pair["error"] = error / has_data.mean() * units.unit**2
+    unrelated, noise = planes.var(axis=(2, 3)).sum(axis=0).mean(), units.noise * units.shrink
+    if error > _ROUGH_MISFIT * unrelated:
+        return False
+    factor = max(1, round(np.sqrt(has_data.size) / _COMPARED_SIDE))
+    small = replace(units, shrink=factor, blur=0).coarsened(units.mixed(planes)[:, None])[:, 0]
+    first, second = np.rint((small + SPAN / 2) * (255 / SPAN)).clip(0, 255).astype(np.uint8)
+    grey = 255 / SPAN / factor  # What a unit of noise becomes.
+    if not (all(tile.core.is_whole for tile in tiles) or _shows_a_scene(first, factor, grey * noise)):
+        return False
+    # Noise and compression differ from one pixel to the next. Pictures that only look alike differ broadly.
+    grain = np.square(np.diff(np.diff(planes[0] - planes[1], axis=1), axis=2)).mean() / 4
+    found = compare(first, second, np.eye(3), float(_GRAIN_ALLOWED * grey**2 * grain))
+    if found is None or not is_plain(found.usual, found.worst, found.n_blocks):
+        return False
+    corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
+    moves = (found.pose @ corners - corners)[:2].T * has_data.shape
+    if error > 1.2 * grain and np.ptp(moves, axis=0).max() > _MOST_STRETCH * factor:  # At another zoom.
+        return False
+    down, across = np.rint(moves.mean(axis=0)).astype(int)  # Few votes can be a pixel out.
+    if not (down or across):
+        return bool(error <= _MISFIT * unrelated + 3 * noise**2)
+    pair["top"], pair["left"] = pair["top"] - down, pair["left"] - across
+    return may_move and max(abs(down), abs(across)) == 1 and _is_same(images, units, pair, may_move=False)
 
 
-def _verified(images: Images, block: Block) -> np.ndarray:
+def _verified(images: Images, units: Units, block: Block) -> np.ndarray:
     pairs = block.data.copy()
-    return np.asarray(pairs[[_compare(images, pair) for pair in pairs]])
+    return np.asarray(pairs[[_is_same(images, units, pair) for pair in pairs]])
 
 
-def find_overlaps(images: Images, model: Model, sheets: Sheets, counts: np.ndarray) -> np.ndarray:
-    """Return the `OVERLAP`s among images, given their occurrences and how many each motif has."""
-    if len(images) < 2 or not counts.any():
-        return np.empty(0, OVERLAP)
-    share = min(1.0, _MOST_LANDMARKS / counts.sum())
-    if share < 1:
-        _log.info("overlaps are sought with %.2g of the occurrences, so small ones may be missed", share)
-    areas = np.array([shape.support.sum() for shape in model.full_shapes])
-    work = functools.partial(_landmarks, _Voters(areas, counts <= _RARE, min(int(share * 2**64), 2**64 - 1)))
-    with on_threads() if images.in_memory else contextlib.nullcontext():
-        marks = run_pass(sheets, work, _joined, title="listing landmarks", minor=True)
-        pairs = _candidates(marks, min(10_000 + 32 * len(images), _MOST_VOTES))
-        if not len(pairs):
-            return pairs
-        parts = np.split(pairs, range(_PAIRS_PER_TASK, len(pairs), _PAIRS_PER_TASK))
-        source = Held(parts, len(pairs), _PAIRS_PER_TASK)
-        return np.concatenate(
-            gather_pass(source, functools.partial(_verified, images), title="comparing images", minor=True)
+def find_overlaps(images: Images, units: Units, marks: np.ndarray) -> np.ndarray:
+    """Return the `OVERLAP`s among images, given their landmarks. It warns of each limit that it meets."""
+    if 0 < (share := landmark_share(images)) < 1:
+        _log.warning("overlaps are sought with %.2g of the landmarks, so small ones may be missed", share)
+    votes, crowded = _votes(marks)
+    pairs, most = _candidates(votes, marks, images), _MOST_PAIRS + _PAIRS_PER_IMAGE * len(images)
+    if len(pairs) > most:
+        _log.warning(
+            "the list of overlaps is cut short: of %s likely pairs, only the likeliest %s are compared",
+            f"{len(pairs):,}",
+            f"{most:,}",
         )
+        pairs = _likeliest(pairs, most)
+    if not len(pairs):
+        return pairs
+    source = Held(
+        np.split(pairs, range(_PAIRS_PER_TASK, len(pairs), _PAIRS_PER_TASK)), len(pairs), _PAIRS_PER_TASK
+    )
+    work = functools.partial(_verified, images, in_grey(units))
+    with on_threads() if images.in_memory else contextlib.nullcontext():
+        parts = gather_pass(source, work, title="comparing images", minor=True, plan=plan_overlaps(images))
+    overlaps = np.concatenate(parts)
+    if n_crowded := np.isin(crowded, [overlaps["image"], overlaps["other_image"]]).sum():
+        _log.warning(
+            "the list of overlaps is cut short: %s images overlap too many others to be paired with all",
+            f"{n_crowded:,}",
+        )
+    return overlaps
 
 
 def overlap_table(overlaps: np.ndarray, origins: Store | None) -> Source:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._answers.motifs.finding import OCCURRENCE, Finder, join
+from distfrag._answers.motifs.landmarks import LANDMARK, landmark_share, landmarks_of
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.overlaps import OVERLAP, find_overlaps
 from distfrag._answers.motifs.records import as_columns, as_structured
 from distfrag._answers.motifs.table import Sheets
+from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
 from distfrag._data.images.results import MapArray, declare_maps
 from distfrag._data.images.sources import Sources
@@ -61,21 +63,27 @@ def read_overlaps(store: Store) -> np.ndarray:
 
 
 class _Tally(NamedTuple):
-    """The occurrences of each motif, the pixels that have a label, and the most occurrences in a block."""
+    """The occurrences of each motif, the labelled pixels, the most occurrences in a block, and landmarks."""
 
     counts: np.ndarray
     covered: int
     densest: int
+    marks: list[np.ndarray]
 
     def joined(self, other: "_Tally") -> "_Tally":
         return _Tally(
-            self.counts + other.counts, self.covered + other.covered, max(self.densest, other.densest)
+            self.counts + other.counts,
+            self.covered + other.covered,
+            max(self.densest, other.densest),
+            self.marks + other.marks,
         )
 
 
 @dataclass(frozen=True, eq=False)
 class _BlockWriter:
     finder: Finder
+    units: Units
+    landmark_share: float
     labels: MapArray
     occurrences: StoredArray
 
@@ -84,23 +92,34 @@ class _BlockWriter:
             found, labels = zip(*map(self.finder.find, block.data), strict=True)
             self.labels.write_block(block.index, block.data, labels)
             covered = sum(np.count_nonzero(each >= 0) for each in labels)
-            self.occurrences.write_record(block.index, {**as_columns(join(found)), "covered": covered})
+            marks = as_columns(landmarks_of(self.units, self.landmark_share, block.data), "landmark_")
+            self.occurrences.write_record(
+                block.index, {**as_columns(join(found)), **marks, "covered": covered}
+            )
         record = self.occurrences.read_record(block.index)
         counts = np.bincount(record["motif"], minlength=len(self.finder.sizes))
-        return _Tally(counts, int(record["covered"]), len(record["motif"]))
+        return _Tally(
+            counts,
+            int(record["covered"]),
+            len(record["motif"]),
+            [as_structured(record, LANDMARK, "landmark_")],
+        )
 
 
 def write_findings(output: Output, model: Model, images: Images) -> Summary:
     """Find the motifs in every block that the store lacks, and then the images that overlap."""
     labels = declare_maps(output, images, "labels", np.int32)
     occurrences = output.declare("occurrences", (images.tiling.n_blocks,), RECORD, ("tile",))
-    writer, tiles = _BlockWriter(model.finder, labels, occurrences), images.tiles(model.finder.halo)
-    counts, covered, densest = run_pass(
+    writer, tiles = (
+        _BlockWriter(model.finder, model.units, landmark_share(images), labels, occurrences),
+        images.tiles(model.finder.halo),
+    )
+    counts, covered, densest, marks = run_pass(
         tiles, writer, _Tally.joined, title="finding motifs", plan=model.plan(images)
     )
     output.note(densest_block=densest)
     output.put("motif_count", counts, ["motif"])
-    overlaps = find_overlaps(images, model, stored_sheets(output), counts)
+    overlaps = find_overlaps(images, model.units, np.concatenate(marks))
     output.declare("overlaps", (1,), RECORD, ("record",)).write_record(0, as_columns(overlaps))
     return {
         "n_images": len(images),

@@ -68,7 +68,7 @@ class Units:
             spare = [(0, 0)] * 4
             spare[axis] = start % step, -(start + planes.shape[axis]) % step
             planes = np.pad(planes, spare, "edge")
-            planes = ndimage.gaussian_filter1d(planes, self.blur, axis, mode="nearest", truncate=3)
+            planes = ndimage.gaussian_filter(planes, self.blur, mode="nearest", truncate=3, axes=[axis])
             planes = (
                 np.asarray(sum(planes[*[slice(None)] * axis, first::step] for first in range(step))) / step
             )
