@@ -1,21 +1,19 @@
-"""The card's code runs on a card if there is one, and otherwise on Triton's interpreter with CPU tensors."""
+"""The card's code runs on a card or, with TRITON_INTERPRET=1, on Triton's interpreter with CPU tensors."""
 
 import importlib.util
-import os
 
 import pytest
 
 from distfrag import resources
+from distfrag._runtime.cards import has_card
 
 HAS_EXTRA = all(map(importlib.util.find_spec, ["torch", "triton"]))
 
 
 @pytest.fixture
-def on_card(monkeypatch):
+def on_card():
     if not HAS_EXTRA:
         pytest.skip("install the extra 'gpu'")
-    import torch
-
-    if not torch.cuda.is_available() or "TRITON_INTERPRET" in os.environ:
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    if not has_card():
+        pytest.skip("there is no card; set TRITON_INTERPRET=1")
     return lambda **options: resources(device="cuda", **options)
