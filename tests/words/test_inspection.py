@@ -53,7 +53,7 @@ def test_a_hole_that_is_missing_or_in_the_wrong_place_is_suspect(detector):
 
 def test_a_fold_does_not_vouch_for_its_own_vectors():
     usual, odd = np.zeros((1, 4), np.float32), np.ones((1, 4), np.float32)
-    assert NormalVectors(None, (np.vstack([usual, odd]), usual, usual)).distances(
+    assert NormalVectors(None, (np.vstack([usual, odd]), usual, usual), np.ones(4)).distances(
         np.vstack([usual, odd])
     ).tolist() == [0, 4]
 

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from distfrag._answers.novelty.centers import FOLDS, NormalVectors, peak_of
-from distfrag._answers.novelty.learn_windows import learn_windows
+from distfrag._answers.novelty.centers import FOLDS, NormalVectors, peak_of, with_colours
+from distfrag._answers.novelty.learn_windows import with_windows
+from distfrag._answers.novelty.measures import LogScale
 from distfrag._answers.novelty.model import SCORE, NoveltyModel, Thermometer, masked
 from distfrag._answers.novelty.places import LEAST_IMAGES, SOUND_SHARE, Evidence, Places, places_for
 from distfrag._data.arrays import sample_indices
@@ -18,10 +19,12 @@ from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
 from distfrag._encoders.model import Fit, on_this_device
+from distfrag._encoders.planes import Plane
 from distfrag._encoders.resizing import GRID_HALO, ResizingEncoder
 from distfrag._encoders.samples import draw_crops, pixels_of
-from distfrag._encoders.shades import PixelRange
+from distfrag._encoders.shades import Mixer, PixelRange, thinned
 from distfrag._encoders.visits import tiles_of, visit
+from distfrag._encoders.words.model import MOST_CHANNELS
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.memory import MemoryPlan
@@ -32,6 +35,7 @@ SAMPLED_PIXELS, SAMPLED_IMAGES, SAMPLED_VECTORS = 8 << 20, 256, 64_000
 _CROP_SIDE = 192
 _VISITED_PIXELS = 1 << 30  # Of whole images in one step of the fit, unless the threshold needs more.
 _ALARMS_SEEN = 10  # Among the held-out images, if there are enough. The rate is then right to about a third.
+_FEW_PIXELS = 2 << 20
 _PEAK_CELLS = 16
 _LEAST_PEAK, _LEAST_SPREAD = 0.05, 0.25
 _RADIUS = 2  # In cells. Windows' measures are noisy, so their heat is averaged.
@@ -71,14 +75,11 @@ def _highs(model: NoveltyModel, shape: tuple[int, int], tile: Tile) -> np.ndarra
     return model.evidence(masked(tile, model.mask)).highs(shape)
 
 
-def _some_vectors(
-    encoder: ResizingEncoder, mask: np.ndarray | None, count: int, seed: int, tile: Tile
-) -> np.ndarray:
-    grid, core = encoder.grid(masked(tile, mask)), tile.core
-    vectors, rng = (
-        grid.vectors[grid.is_own],
-        np.random.default_rng([seed, core.first_image, core.top, core.left]),
-    )
+def _some_vectors(model: NoveltyModel, encoder: ResizingEncoder, count: int, tile: Tile) -> np.ndarray:
+    tile, core = masked(tile, model.mask), tile.core
+    grid = encoder.grid(tile)
+    vectors = with_colours(grid, model.evidence(tile))[grid.is_own[0]]
+    rng = np.random.default_rng([model.fit.settings["seed"], core.first_image, core.top, core.left])
     return vectors[sample_indices(len(vectors), count, rng)].astype(np.float16)
 
 
@@ -129,12 +130,14 @@ class Learner:
         count = min(count, max(affordable, needed if len(images) >= needed else 0))
         return sample_indices(len(images), count, self._rng(step))
 
-    def _learn_vectors(self, encoder: ResizingEncoder) -> tuple[NormalVectors, np.ndarray, dict[int, int]]:
+    def _learn_vectors(
+        self, model: NoveltyModel, encoder: ResizingEncoder
+    ) -> tuple[NormalVectors, np.ndarray, dict[int, int]]:
         """Also return the scales of their measure, and the fold of each image that they were drawn from."""
         images, seed, rng = self.images, self.fit.settings["seed"], self._rng(2)
         tiles = tiles_of(images, sample_indices(len(images), SAMPLED_IMAGES, rng))
         tiles = tiles[sample_indices(len(tiles), SAMPLED_IMAGES, rng)]
-        work = functools.partial(_some_vectors, encoder, self.mask, SAMPLED_VECTORS // len(tiles), seed)
+        work = functools.partial(_some_vectors, model, encoder, SAMPLED_VECTORS // len(tiles))
         seen = visit(images, tiles, GRID_HALO, on_this_device(work), "encoding normal images", self.plan)
         if not (found := [(core.first_image, vectors) for core, vectors in seen if len(vectors)]):
             raise InputError(
@@ -148,7 +151,7 @@ class Learner:
             [each for (_, each), its in zip(found, folds, strict=True) if its == fold]
             for fold in range(folds.max() + 1)
         ]
-        normal = NormalVectors.learn(encoder, map(np.concatenate, members), seed)
+        normal = NormalVectors.learn(encoder, members, model.mixer.weights.shape[1], seed)
         distances = [
             d for fold, some in enumerate(members) for d in map(normal.without(fold).distances, some)
         ]
@@ -185,16 +188,28 @@ class Learner:
             return model
         return replace(model, normal_scores=scores, threshold=_threshold(scores, rate))
 
-    def learn(self, encoder: ResizingEncoder | None) -> NoveltyModel:
-        images = self.images
-        crops = [
-            masked(crop, self.mask) for crop in draw_crops(images, SAMPLED_PIXELS, _CROP_SIDE, self._rng(0))
-        ]
-        if not (crops := [crop for crop in crops if crop.valid is None or crop.valid.any()]):
+    def _crops(self) -> list[Tile]:
+        drawn = draw_crops(self.images, SAMPLED_PIXELS, _CROP_SIDE, self._rng(0))
+        crops = (masked(crop, self.mask) for crop in drawn)
+        if not (kept := [crop for crop in crops if crop.valid is None or crop.valid.any()]):
             raise InputError("`mask` leaves out every sampled pixel; it must be 0 where the images count")
-        pixel_range = PixelRange.learn(pixels_of(crops))
-        windows = learn_windows(crops, pixel_range, self._rng(1), with_words=encoder is None)
-        model = NoveltyModel(self.fit, pixel_range, *windows, Thermometer(*np.empty((3, 0))), mask=self.mask)
+        return kept
+
+    def _blank(self, crops: Sequence[Tile]) -> NoveltyModel:
+        """Return a model that knows only how to scale and mix the channels."""
+        pixel_range = PixelRange.learn(pixels := pixels_of(crops))
+        log_scale, shades = LogScale.of(pixel_range), pixel_range(thinned(pixels))[None, None]
+        mixer = Mixer.at_most(
+            log_scale(Plane(shades, np.ones(shades.shape[:3], bool))).shades[0, 0], MOST_CHANNELS
+        )
+        nothing = Thermometer(*np.empty((3, 0)))
+        return NoveltyModel(self.fit, pixel_range, log_scale, mixer, (), (), nothing, mask=self.mask)
+
+    def learn(self, encoder: ResizingEncoder | None) -> NoveltyModel:
+        images, crops = self.images, self._crops()
+        model = self._blank(crops)
+        if encoder is None:
+            model = with_windows(model, crops, self._rng(1))
         evidence, shape = list(map(model.evidence, crops)), places_for(images.tiling.stack_shapes)
         typical = np.median(np.hstack([each.local[:, each.valid][:, ::7] for each in evidence]), axis=1)
 
@@ -207,13 +222,15 @@ class Learner:
         highs = _by_image(found, np.fmax)
         places = Places.learn(list(highs.values()), typical, by_place=by_place)
         scales = _crop_scales(places, evidence)
-        del crops, evidence
+        # Only widespread words are kept, so in a large sample no one image has a say in them.
+        is_small = sum(crop.core.n_pixels for crop in crops) < _FEW_PIXELS
+        crops, evidence = crops if is_small and encoder is None else [], []
 
         vectors, folds = None, dict[int, int]()
         if encoder is None:
             scales[2, -2:] /= _NARROW_WEIGHT
         else:
-            vectors, own_scales, folds = self._learn_vectors(encoder)
+            vectors, own_scales, folds = self._learn_vectors(model, encoder)
             scales = np.hstack([own_scales, scales / [[1], [1], [_COLOUR_WEIGHT]]])
         thermometer = replace(Thermometer(*scales), radius=_RADIUS if vectors is None else 0)
         model = replace(model, thermometer=thermometer, places=places, vectors=vectors)
@@ -221,6 +238,10 @@ class Learner:
         def held_out(fold: int) -> NoveltyModel:
             others = [each for image, each in highs.items() if folds.get(image, image % FOLDS) != fold]
             unseen = Places.learn(others, typical, by_place=by_place) if others else places
-            return replace(model, places=unseen, vectors=None if vectors is None else vectors.without(fold))
+            without = replace(
+                model, places=unseen, vectors=None if vectors is None else vectors.without(fold)
+            )
+            rest = [crop for crop in crops if crop.core.first_image % FOLDS != fold]
+            return with_windows(without, rest, self._rng(1)) if rest else without
 
         return self._with_threshold(model, held_out, folds)

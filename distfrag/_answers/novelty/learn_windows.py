@@ -9,28 +9,27 @@ import numpy as np
 from distfrag._answers.novelty.measures import (
     CELL,
     RADII,
-    STEP,
     WORD_SIZE,
     Descriptions,
     Excess,
-    LogScale,
     NormalCells,
     NormalWords,
 )
+from distfrag._answers.novelty.model import NoveltyModel
 from distfrag._answers.novelty.places import SOUND_SHARE
 from distfrag._data.images.tiles import Tile
 from distfrag._data.rows.whitening import DAMPING
 from distfrag._encoders.planes import Plane, whole_windows
-from distfrag._encoders.samples import Corners, draw_corners, draw_windows, windows_at
-from distfrag._encoders.shades import Mixer, PixelRange, as_shades
-from distfrag._encoders.words.model import LLOYD_STEPS, MOST_CHANNELS
+from distfrag._encoders.samples import Corners, draw_corners, windows_at
+from distfrag._encoders.shades import as_shades
+from distfrag._encoders.words.model import LLOYD_STEPS
 from distfrag._encoders.words.vocabulary import Centering, Vocabulary
 from distfrag._methods.kmeans.robust_estimator import RobustKMeans
 from distfrag._runtime.errors import InputError
 
 _WINDOWS, _CELLS = 30_000, 15_000
 _FAR = 1.5  # Times the median distance.
-_WINDOWS_PER_WORD = 50
+_WINDOWS_PER_WORD, _AREAS_PER_WORD = 50, 4
 _AREA_SIDE = 128  # In pixels.
 _LEAST_AREAS = 0.08  # A word that is found in a smaller share of the areas is not a normal one.
 _PRIOR_WINDOWS = 10  # Each word's usual distance starts as that of all, with the weight of so many.
@@ -91,40 +90,40 @@ def _normal_cells(
     low, centers, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=0)
     gains = _CELL_SHADES / np.maximum(high - low, _LEAST_SPREAD)
     shades, areas = as_shades((rows - centers) * gains)[:, None, None], _areas(corners, CELL)
+    # The cells of one area overlap, so few areas are few examples, which must not be learned by heart.
+    n_areas = int(areas.max()) + 1
+    most_words = int(np.clip(n_areas // _AREAS_PER_WORD, 1, recipe.most_words))
+    recipe = _Recipe(most_words, recipe.centering, max(recipe.damping, 1 / n_areas))
     ratios = _normal_words(shades, areas, recipe._replace(most_words=1), rng).ratios(shades).ravel()
     is_kept = ratios <= max(_FAR * np.median(ratios), np.quantile(ratios, SOUND_SHARE))
     return NormalCells(centers, gains, _normal_words(shades[is_kept], areas[is_kept], recipe, rng))
 
 
-def _words_by_reduction(mixed: Sequence[dict[int, Plane]], rng: np.random.Generator) -> list[NormalWords]:
+def _words_by_reduction(
+    mixed: Sequence[dict[int, Plane]], rng: np.random.Generator, known: Sequence[NormalWords]
+) -> list[NormalWords]:
+    """Stop at the first reduction with too few windows, or keep its words if some are `known`."""
     words = []
-    for reduction in RADII:
+    for reduction in list(RADII)[: len(known) or None]:
         planes = [each[reduction] for each in mixed]
         corners = draw_corners([whole_windows(plane.valid, WORD_SIZE) for plane in planes], _WINDOWS, rng)
         windows = windows_at(planes, WORD_SIZE, corners)
         if len(windows) < _WINDOWS_PER_WORD:
             break
         words.append(_normal_words(windows, _areas(corners, reduction), _OF_WINDOWS, rng))
-    if not words:
+    if not words and not known:
         raise InputError(
             f"learning needs {_WINDOWS_PER_WORD} windows of {WORD_SIZE}x{WORD_SIZE} that are free of nodata, "
             f"but {len(windows)} were found; give more or larger images"
         )
-    return words
+    return [*words, *known[len(words) :]]
 
 
-def learn_windows(
-    tiles: Sequence[Tile], pixel_range: PixelRange, rng: np.random.Generator, *, with_words: bool
-) -> tuple[LogScale, Mixer, tuple[NormalWords, ...], tuple[NormalCells, ...]]:
-    """Learn the first parts of a `NoveltyModel`, from tiles of one image each."""
-    log_scale = LogScale.of(pixel_range)
-    planes = [Plane.of(tile, pixel_range(tile.pixels), STEP) for tile in tiles]
-    colours = [log_scale(plane.reduced(CELL)) for plane in planes]
-    mixer = Mixer.at_most(draw_windows(colours, 1, _WINDOWS, rng)[:, 0, 0], MOST_CHANNELS)
-    if not with_words:
-        return log_scale, mixer, (), ()
-    mixed = [{each: log_scale(plane.reduced(each)).mixed(mixer) for each in RADII} for plane in planes]
-    words = _words_by_reduction(mixed, rng)
+def with_windows(model: NoveltyModel, tiles: Sequence[Tile], rng: np.random.Generator) -> NoveltyModel:
+    """Return the model with the normal words and cells of some tiles, of one image each."""
+    logs = (model.logs(tile, RADII) for tile in tiles)
+    colours, mixed = zip(*((each[CELL], model.mixed(each)) for each in logs), strict=True)
+    words = _words_by_reduction(mixed, rng, model.words)
     excesses = [list(map(Excess.of, each.values(), words, RADII)) for each in mixed]
     described = list(map(Descriptions.of, colours, mixed, excesses))
     valid = [plane.valid for plane in colours]
@@ -132,4 +131,4 @@ def learn_windows(
         _normal_cells(each, valid, recipe, rng)
         for each, recipe in zip(zip(*described, strict=True), _OF_DESCRIPTIONS, strict=True)
     )
-    return log_scale, mixer, tuple(words), cells
+    return dataclasses.replace(model, words=tuple(words), cells=cells)

@@ -142,18 +142,21 @@ class NoveltyModel(PixelModel):
     def suspect(self) -> PerImage:
         return PerImage((), np.bool_, _higher, functools.partial(_is_above, self.required_threshold()))
 
-    def _logs(self, tile: Tile, reductions: Iterable[int]) -> dict[int, Plane]:
+    def logs(self, tile: Tile, reductions: Iterable[int]) -> dict[int, Plane]:
         plane = Plane.of(tile, self.pixel_range(tile.pixels), STEP)
         return {reduction: self.log_scale(plane.reduced(reduction)) for reduction in reductions}
 
+    def mixed(self, logs: dict[int, Plane]) -> dict[int, Plane]:
+        return {reduction: each.mixed(self.mixer) for reduction, each in logs.items()}
+
     def _window_measures(self, logs: dict[int, Plane]) -> np.ndarray:
-        mixed = {reduction: each.mixed(self.mixer) for reduction, each in logs.items()}
+        mixed = self.mixed(logs)
         excesses = list(map(Excess.of, mixed.values(), self.words, RADII))
         return window_measures(excesses, Descriptions.of(logs[CELL], mixed, excesses), self.cells)
 
     def evidence(self, tile: Tile) -> Evidence:
         """Return all but the distances of `vectors`, for a tile that is `masked`."""
-        logs = self._logs(tile, RADII if self.words else [CELL])
+        logs = self.logs(tile, RADII if self.words else [CELL])
         colours = logs[CELL].mixed(self.mixer)
         wide = detail = lines = np.empty((0, *colours.valid.shape), np.float32)
         if self.words:
@@ -168,13 +171,13 @@ class NoveltyModel(PixelModel):
         """Return the heat of the tile's core, with NaN where it has no data or is masked."""
         tile = masked(tile, self.mask)
         if self.places is None:
-            logs = self._logs(tile, RADII)
+            logs = self.logs(tile, RADII)
             found, valid = self._window_measures(logs), logs[CELL].valid
         else:
             evidence = self.evidence(tile)
             found, valid = self.places.measures(evidence), evidence.valid
             if self.vectors is not None:
-                found = np.concatenate([self.vectors.measure(tile, evidence.middles)[None], found])
+                found = np.concatenate([self.vectors.measure(tile, evidence)[None], found])
         heat = enlarged(tile, self.thermometer.heat(found, valid)[None], CELL, STEP)[0]
         return heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, np.nan)
 
