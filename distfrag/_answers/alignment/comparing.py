@@ -13,7 +13,7 @@ from distfrag._answers.alignment.kernels import differences, inverse, overlay
 SLIP = 0.03  # Frames whose corners are within this share of their sides count as nearly the same.
 
 _PLAIN_USUAL, _PLAIN_WORST = 0.45, 3.0
-_HOPELESS_USUAL = 5
+_HOPELESS_USUAL = 3.5
 _CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 _AMPLE_BLOCKS = 60  # Fewer can agree by chance, and so must agree better.
 
@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 
     A block's error is its difference over what noise and resampling explain. `usual` is the error of the
     better 60%, and `worst` the greatest. `off` is the share of blocks that show something else, and `added`
-    is positive if the second picture has more detail there. `similarity` runs from 0 to 1.
+    is positive if the second picture seems to have had something put there. `similarity` runs from 0 to 1.
     """
 
     pose: np.ndarray

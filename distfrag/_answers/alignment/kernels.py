@@ -12,7 +12,7 @@ _BLOCK, _KNOTS = 4, 9
 _LEAST_NOISE, _SLACK = 0.2, 0.003  # A block may differ by this variance, and by this share of its own.
 _COARSEST_SIDE = 14
 _STEPS, _SETTLED = 6, 0.06  # The most steps at a resolution, and the move in pixels that ends them.
-_HOPELESS = 0.3
+_HOPELESS = 0.5  # The correlation below which the search for a pose ends.
 _FAINT = np.float32(
     2.0
 )  # A variance, in grey values of 255, below which detail is not raised to full contrast.
@@ -262,6 +262,17 @@ def _block_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _excess(moments: np.ndarray, is_off: np.ndarray) -> float:
+    """Say from -1 to 1 how much stronger b is than a in the blocks that are off, beside the other blocks."""
+    sums = np.full((2, 2), 1e-6)
+    for block, (aa, bb, _) in enumerate(moments):
+        sums[0, is_off[block]] += np.sqrt(aa)
+        sums[1, is_off[block]] += np.sqrt(bb)
+    ratio = sums[1, 1] * sums[0, 0] / (sums[0, 1] * sums[1, 0])
+    return (ratio - 1) / (ratio + 1)
+
+
+@kernel
 def differences(a: np.ndarray, b: np.ndarray, noise: float) -> np.ndarray:
     """Return how two overlaps differ once a has b's tones, as the fields of `Comparison` after its pose."""
     if a.size > 2500 and min(a.shape) >= 2 * LEAST_SIDE + 4:
@@ -280,13 +291,11 @@ def differences(a: np.ndarray, b: np.ndarray, noise: float) -> np.ndarray:
             count += 1
     if not count:
         return np.array([0, np.inf, np.inf, 1, 0, 0])
-    added, contrasts = 0.0, np.full((2, 2), 1e-6)  # Of a and b, in the blocks that agree and in the others.
-    if is_off.any():
-        for block, (aa, bb, _) in enumerate(_block_moments(_detail(a, 0.8, 3.0), detail)):
-            contrasts[0, is_off[block]] += np.sqrt(aa)
-            contrasts[1, is_off[block]] += np.sqrt(bb)
-        added = contrasts[1, 1] * contrasts[0, 0] / (contrasts[0, 1] * contrasts[1, 0])
-        added = (added - 1) / (added + 1)
+    added = 0.0
+    if is_off.any():  # A caption adds contrast. On a busy ground it may not, but most are light.
+        added = _excess(_block_moments(_detail(a, 0.8, 3.0), detail), is_off) + _excess(
+            _block_moments(a, b), is_off
+        )
     errors = np.sort(errors[:count])
     usual = np.sqrt((errors[: int(0.6 * count) + 1] ** 2).mean())
     return np.array([agreeing / count, usual, errors[-1], is_off.sum() / count, added, count])

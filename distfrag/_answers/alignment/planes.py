@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+from distfrag._runtime.kernels.jit import kernel, lean_kernel
 from distfrag._runtime.kernels.simd import load, splat, store
 
 _LANES = 16
@@ -17,50 +17,52 @@ def _taps(sigma: float) -> np.ndarray:
     return (taps / (2 * taps.sum() - taps[0])).astype(np.float32)
 
 
-@inline
-def _weighted(
-    values: np.ndarray, middle: int, step: int, taps: np.ndarray, out: np.ndarray, place: int
-) -> None:
-    total = load(values, middle, _LANES) * splat(taps[0], _LANES)
-    for i in range(1, len(taps)):
-        pair = load(values, middle - i * step, _LANES) + load(values, middle + i * step, _LANES)
-        total = total + pair * splat(taps[i], _LANES)
-    store(out, place, total)
+@lean_kernel
+def _blur_down(plane: np.ndarray, taps: np.ndarray, margin: int, out: np.ndarray) -> None:
+    """Fill each row of `out` from `margin` on. The plane is at least `_LANES` wide."""
+    height, width = plane.shape
+    for y in range(height):
+        for step in range(0, width, _LANES):
+            x = min(step, width - _LANES)
+            total = load(plane, y * width + x, _LANES) * splat(taps[0], _LANES)
+            for i in range(1, len(taps)):
+                above, below = max(y - i, 0) * width + x, min(y + i, height - 1) * width + x
+                total = total + (load(plane, above, _LANES) + load(plane, below, _LANES)) * splat(
+                    taps[i], _LANES
+                )
+            store(out, y * out.shape[1] + margin + x, total)
 
 
 @lean_kernel
-def _blur(
-    plane: np.ndarray,
-    taps_y: np.ndarray,
-    taps_x: np.ndarray,
-    line: np.ndarray,
-    across: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    (height, width), reach_y, reach_x = plane.shape, len(taps_y) - 1, len(taps_x) - 1
-    stride = across.shape[1]
-    for y in range(-reach_y, height + reach_y):
-        if y == -reach_y or 0 < y < height:
-            row, inside = plane[max(y, 0)], line[reach_x:]
-            for x in range(width):
-                inside[x] = row[x]
-            line[:reach_x], inside[width:] = row[0], row[-1]
-        for x in range(0, width, _LANES):
-            _weighted(line, x + reach_x, 1, taps_x, across, (y + reach_y) * stride + x)
-    for y in range(height):
+def _blur_along(rows: np.ndarray, width: int, taps: np.ndarray, out: np.ndarray) -> None:
+    """Each row has a margin of `len(taps)` on either side, which is filled here."""
+    margin = len(taps)
+    for row in rows:
+        for i in range(margin):
+            row[i], row[margin + width + i] = row[margin], row[margin + width - 1]
+    for y in range(len(rows)):
         for x in range(0, width, _LANES):  # The next row overwrites what spills past the end of this one.
-            _weighted(across, (y + reach_y) * stride + x, stride, taps_y, out, y * width + x)
+            middle = y * rows.shape[1] + margin + x
+            total = load(rows, middle, _LANES) * splat(taps[0], _LANES)
+            for i in range(1, margin):
+                total = total + (load(rows, middle - i, _LANES) + load(rows, middle + i, _LANES)) * splat(
+                    taps[i], _LANES
+                )
+            store(out, y * width + x, total)
 
 
 @kernel
 def blurred(plane: np.ndarray, sigma_y: float, sigma_x: float) -> np.ndarray:
     """Return a plane under a Gaussian blur. Its edges count as continued outwards."""
-    (height, width), taps_y, taps_x = plane.shape, _taps(sigma_y), _taps(sigma_x)
-    stride = -(-width // _LANES) * _LANES
-    line = np.empty(stride + 2 * len(taps_x), np.float32)
-    across = np.empty((height + 2 * len(taps_y), stride), np.float32)
+    (height, width), taps = plane.shape, _taps(sigma_x)
+    if width < _LANES:
+        narrow, plane = plane, np.zeros((height, _LANES), np.float32)
+        for y, x in np.ndindex(height, width):
+            plane[y, x] = narrow[y, x]
+    rows = np.zeros((height, width + 2 * len(taps) + _LANES), np.float32)
     out = np.empty(height * width + _LANES, np.float32)
-    _blur(plane, taps_y, taps_x, line, across, out)
+    _blur_down(plane, _taps(sigma_y), len(taps), rows)
+    _blur_along(rows, width, taps, out)
     return out[: height * width].reshape(height, width)
 
 

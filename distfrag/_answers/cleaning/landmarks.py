@@ -29,7 +29,7 @@ LANDMARK = np.dtype(
 )
 BOX_UNIT = 1 << 15
 
-_QUOTAS = (40, 28, 6)  # For each octave. A crop to half holds a quarter of one octave's, in the next.
+_QUOTAS = (52, 36, 6)  # For each octave. A crop to half holds a quarter of one octave's, in the next.
 MOST_LANDMARKS = 8 + sum(_QUOTAS)
 _SIDE, _FREQUENCIES, _LANES = 16, 12, 16
 _SPACING = 0.7  # Of the samples, in units of the landmark's scale.

@@ -16,9 +16,10 @@ from distfrag._data.files.access import READ_AHEAD_FILES, Entry, Opener
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import printable, reason_for
 from distfrag._data.files.formats.header import Header
+from distfrag._data.files.formats.pictures import jpeg_step
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.pixels import full_scale
-from distfrag._data.files.reduced import jpeg_step, read_reduced
+from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.sources import Sources
 from distfrag._data.ingest.layout import Layout

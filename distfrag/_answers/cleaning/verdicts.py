@@ -17,7 +17,7 @@ LEAST_COVER = 0.75  # Of a dropped image, so much lies inside the one that is ke
 _EDITED_USUAL, _SLIPPED_USUAL, _ALIKE_USUAL = 1.3, 0.6, 1.8
 _MOST_OFF, _LEAST_BLOCKS = 0.4, 20
 _LEAST_SHOWN = 0.6  # Of a dropped image, so much is both inside the kept one and unchanged.
-_OVERLAID_WORST, _OVERLAID_OFF, _LEAST_ADDED = 8, 0.02, 0.08
+_OVERLAID_WORST, _OVERLAID_OFF, _LEAST_ADDED = 8, 0.02, 0.02
 _MOST_EDITS, _MOST_OVERLAYS = 9, 3  # Of one picture. Of one with many plain copies, a few more.
 _SAME_AREA, _SAME_SIZE, _SAME_DAMAGE = 1.08, 1.05, 1.06
 

@@ -45,7 +45,7 @@ function reviewView(result, view) {
   const [rule, detail] = [note(), pane("judged")];
 
   function figure(image, title, name) {
-    const size = pictures[image] ? `${brief(pictures[image].pixels / 1e6)} megapixels` : "This report holds no picture of it.";
+    const size = pictures[image] ? `${compact(pictures[image].pixels)} pixels` : "This report holds no picture of it.";
     return element("figure", {}, heading(title, size), nameLabel(name), pictureOf(image));
   }
 
@@ -72,7 +72,7 @@ function reviewView(result, view) {
     const saving = isWhole
       ? `Put the saved list in the folder ${result.folder}, and give it to any command as its input.`
       : `This report holds ${whole(result.table.length)} of ${whole(result.all)} rows. distfrag export review writes them all.`;
-    const bar = element("div", { class: "bar" }, note(saving), isWhole && plainButton("Save the list", "Save the list", save), pager.node);
+    const bar = element("div", { class: "bar" }, note(saving), element("span", { class: "pager" }, isWhole && plainButton("Save the list", "Save the list", save), pager.node));
     const warnings = result.warnings.length > 0 && element("div", { class: "card remarks" }, result.warnings.map((text) => element("p", {}, text)));
     return [pane("gallery", tabs, rule, warnings, bar, gallery), detail];
   }

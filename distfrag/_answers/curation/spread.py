@@ -42,7 +42,7 @@ def find_gap(distances: np.ndarray) -> tuple[float, float] | None:
         if steps[i] > _LEAST_SURPRISE * np.median(steps[i + 1 : i + 1 + _STEPS_ABOVE])
         and np.mean(distances > values[i]) >= 0.1
     ]
-    return max(gaps, key=lambda gap: gap[1] - gap[0], default=None)
+    return max(gaps, key=lambda gap: (gap[0] > 0, gap[1] - gap[0]), default=None)
 
 
 def _verdict(gap: tuple[float, float] | None, nearest: np.ndarray) -> Summary:
@@ -51,6 +51,11 @@ def _verdict(gap: tuple[float, float] | None, nearest: np.ndarray) -> Summary:
             "there is no gap, so no distance parts copies from the rest; choose one by looking at the pairs"
         )
         return {"gap": None, "suggested_within": None, "advice": advice}
+    if gap[0] == 0:
+        advice = (
+            f"{np.mean(nearest == 0):.1%} of the sample equals another row, and beyond those there is no gap"
+        )
+        return {"gap": list(gap), "suggested_within": 0.0, "advice": advice}
     within = float(f"{sum(gap) / 2:.2g}")
     advice = (
         f"{np.mean(nearest <= within):.1%} of the sample lies below a gap from {gap[0]:.3g} to {gap[1]:.3g}; "

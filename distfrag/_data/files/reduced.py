@@ -1,6 +1,5 @@
 """Reading a file at a fraction of its size, as cheaply as its format allows."""
 
-import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.cells import Cells
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
-from distfrag._data.files.formats.pictures import JpegReader, _jpeg_segments
+from distfrag._data.files.formats.pictures import JpegReader
 from distfrag._data.files.pixels import as_set, convert, upright
 from distfrag._data.files.settings import Settings
 
@@ -44,13 +43,6 @@ def read_reduced(
             own = range(header.first_page, header.first_page + header.n_pages)
             for page in own if pages is None else filter(own.__contains__, pages):
                 yield page, header, _shrink_page(cells, page - own.start, header.shape, factor)
-
-
-def jpeg_step(data: bytes) -> float:
-    """Return the mean step to which a JPEG rounds its six slowest waves: 2 at quality 92, and 25 at 25."""
-    tables = (segment for marker, segment in _jpeg_segments(io.BytesIO(data)) if marker == 0xDB)
-    table = next(tables, b"\0")
-    return sum(table[2:14:2] if table[0] >> 4 else table[1:7]) / 6
 
 
 def _shrink_page(cells: Cells, page: int, shape: tuple[int, int], factor: int) -> np.ndarray:

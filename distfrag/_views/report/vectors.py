@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._views.report.entries import spread
@@ -32,6 +31,8 @@ class Plane:
         rows = _scaled(np.concatenate(chunks), unit)
         mean, axes = rows.mean(axis=0), np.zeros((2, rows.shape[1]))
         with single_threaded_blas:
+            from sklearn.utils.extmath import randomized_svd  # It takes a second, which few reports need.
+
             _, lengths, found = randomized_svd(rows - mean, 2, random_state=0)
         axes[: len(found)] = found * np.sqrt(len(rows)) / (lengths[0] or 1)
         return cls(mean, axes, unit)

@@ -13,7 +13,7 @@ from typing import IO
 
 import imagecodecs
 import numpy as np
-from PIL import JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats import gdal
@@ -139,11 +139,11 @@ class JpegReader:
         self._file.seek(0)
         data = self._file.read()
         _check_jpeg_end(data)
-        image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
-        mode = "RGB" if header.is_rgb else "L"
-        image.draft(mode, (side, side))
-        image.decodermaxblock = len(data)  # In one call, which releases the GIL.
-        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        mode, shortest = "RGB" if header.is_rgb else "L", min(header.height, header.width)
+        factor = next((each for each in (8, 4, 2) if shortest // each >= side), 1)
+        size = -(-header.width // factor), -(-header.height // factor)
+        # Straight to Pillow's decoder, which releases the GIL: opening the file first adds a quarter.
+        pixels = np.atleast_3d(np.asarray(Image.frombytes(mode, size, data, "jpeg", mode, "", factor, 0)))
         if (pixels[-1, -1] == 128).all() and _ends_early(data, imagecodecs.jpeg8_decode(data)):
             raise damaged()
         return pixels
@@ -160,6 +160,13 @@ def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
         if head[1] == 0xDA:
             return segments
         segments.append((head[1], _read_exactly(file, max(0, head[2] * 256 + head[3] - 2))))
+
+
+def jpeg_step(data: bytes) -> float:
+    """Return the mean step to which a JPEG rounds its six slowest waves: 2 at quality 92, and 25 at 25."""
+    tables = (segment for marker, segment in _jpeg_segments(io.BytesIO(data)) if marker == 0xDB)
+    table = next(tables, b"\0")
+    return sum(table[2:14:2] if table[0] >> 4 else table[1:7]) / 6
 
 
 def _jpeg_scan_start(data: bytes) -> int:
