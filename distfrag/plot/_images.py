@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.view import Occurrences, symbol_rgba
-from distfrag._answers.novelty.view import NORMAL_SCORES, full_heat, most_unusual, read_heat, some_scores
+from distfrag._answers.novelty.view import NORMAL_SCORES, heat_scale, most_unusual, read_heat, some_scores
 from distfrag._answers.segments.view import (
     choose_images,
     read_labels,
@@ -121,7 +121,7 @@ def segments(results: Location, *, count: int = 6, opacity: float = 0.5, bands: 
     pictures = list(backdrops.read([crop.frame for crop in crops]))
     for segment, axes in enumerate(_axes.grid_axes(below, n_listed, min(4, n_listed))):
         own = [each.pixels for crop, each in zip(crops, pictures, strict=True) if crop.segment == segment]
-        axes.set(xlim=(0, _CROPS), ylim=(-0.15, 1), aspect="equal")
+        axes.set(xlim=(0, _CROPS), ylim=(-0.15, 1 if crops else 0), aspect="equal")
         for place, pixels in enumerate(each for each in own if each is not None):
             _axes.show(axes, pixels, extent=(place + 0.02, place + 0.98, 0.02, 0.98))
         axes.fill_between([0, _CROPS], -0.15, -0.02, color=colours[segment] / 255)
@@ -140,7 +140,7 @@ def _draw_scores(axes: Axes, store: Store) -> None:
         )
     if (threshold := store.summary.get("threshold")) is not None:
         axes.axvline(
-            threshold, color=_axes.MARK, label=f"threshold: {counted(store.summary['n_suspect'], 'suspect')}"
+            threshold, color="black", label=f"threshold: {counted(store.summary['n_suspect'], 'suspect')}"
         )
     axes.set(xlabel="score", ylabel="share")
     axes.legend(fontsize=8, frameon=False)
@@ -150,7 +150,7 @@ def _draw_scores(axes: Axes, store: Store) -> None:
 def novelty(results: Location, *, count: int = 12, opacity: float = 0.7, bands: _Bands = None) -> Figure:
     """Draw the `count` most unusual images beside heat maps on one scale, and the spread of all scores."""
     (store, backdrops), opacity = _open_with_images(results, "novelty", bands), _opacity(opacity)
-    ranked, full = most_unusual(store, whole_number("count", count)), full_heat(store)
+    ranked, (low, high) = most_unusual(store, whole_number("count", count)), heat_scale(store)
     if not len(ranked):
         raise InputError(f"no image of {store} has a score, since all are nodata")
     frames = [backdrops.whole(image).within(_SMALL_SIDE) for image in ranked["image"].tolist()]
@@ -162,8 +162,10 @@ def novelty(results: Location, *, count: int = 12, opacity: float = 0.7, bands: 
     _axes.show_frames(all_axes, backdrops, [frame for frame in frames for _ in range(2)])
     layers = zip(all_axes[1::2], frames, read_heat(store, frames), ranked["score"].tolist(), strict=True)
     for rank, (axes, frame, heat, score) in enumerate(layers, 1):
-        clear_if_cool = opacity * (2.5 * heat / full - 0.9).clip(0, 1).astype(float)
-        axes.imshow(heat, cmap="magma", vmin=0, vmax=full, alpha=clear_if_cool, extent=_axes.extent_of(frame))
+        clear_if_cool = opacity * (2.5 * np.interp(heat, (low, high), (0, 1)) - 0.75).clip(0, 1)
+        axes.imshow(
+            heat, cmap="magma", vmin=low, vmax=high, alpha=clear_if_cool, extent=_axes.extent_of(frame)
+        )
         axes.set_title(f"rank {rank}, score {brief(score)}", fontsize=8)
     _draw_scores(below.add_subplot(), store)
     return figure

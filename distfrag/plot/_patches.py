@@ -10,6 +10,7 @@ from distfrag._answers.curation.view import copies_view
 from distfrag._methods.fragments.view import error_range
 from distfrag._methods.fragments.view_patches import CodedPatch, forests, labels_at, read_coded
 from distfrag._methods.kmeans.extremes import find_extremes
+from distfrag._methods.kmeans.view import centre_pictures
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.stores.folder import Location
@@ -18,7 +19,7 @@ from distfrag._views.report.chosen_rows import (
     as_it_is,
     read_rows,
 )
-from distfrag._views.report.display import centre_tone, choose_tone, image_shape
+from distfrag._views.report.display import choose_tone
 from distfrag._views.report.found import Found, nearby_stores, open_found
 from distfrag._views.report.frames import Frame
 from distfrag._views.report.listing import are_vectors, row_backdrops, row_nouns
@@ -47,9 +48,8 @@ def centers(results: Location, *, count: int = 256, bands: _Bands = None) -> Fig
     store = opened["kmeans"]
     sizes = store["cluster_size"].read()
     order = np.argsort(-sizes, kind="stable")[: whole_number("count", count)]
-    values = store["centers"].take(order)
-    tone = centre_tone(values, bands) if store.settings["loss"] == "kl" else choose_tone(opened, bands)
-    pictures = [tone(centre.reshape(image_shape(centre.shape))) for centre in values]
+    drawn = dict(centre_pictures(store, order, choose_tone(opened, bands)))
+    pictures = [drawn[number] for number in order.tolist()]
     titles = [f"{number}: {brief(sizes[number].item())}" for number in order]
     title = (
         f"The {len(order):,} largest of {len(sizes):,} clusters" if len(order) < len(sizes) else "Clusters"

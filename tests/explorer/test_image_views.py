@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import distfrag
+from distfrag import jobs, plot
 from distfrag._answers.segments.view import segment_colours
 from distfrag._views.report.display import cut_out_uri
 from distfrag._views.report.entries import to_json
@@ -26,7 +28,7 @@ from tests.explorer.browsing import (
 )
 from tests.explorer.folders import APART, FLAW, FLAWED, stamps
 from tests.motifs.making import SIDE, things_of
-from tests.report.runs import data_of
+from tests.report.runs import data_of, picture
 
 STAMPS, HALVES, SURFACE = (64, 80), (96, 128), (64, 80)
 
@@ -107,6 +109,37 @@ def test_segments_lie_over_their_image_as_strongly_as_the_slider_says(visit, pic
     assert page.input_value(".opacity input") == "0"
     click_pixel(page, HALVES, *np.median(np.argwhere(labels[image] == 0), axis=0))
     assert pressed(page, "Segments").startswith("Segment 0,")
+
+
+def test_taught_segments_go_by_the_labels_of_their_teacher(visit, pictured, tmp_path):
+    image, marks = np.load(pictured / "halves.npy")[0], np.zeros(HALVES, np.uint8)
+    marks[40:56, 5:25], marks[40:56, -25:-5] = 7, 200
+    for folder, pixels in {"images": image, "labels": marks}.items():
+        (tmp_path / folder).mkdir()
+        Image.fromarray(pixels).save(tmp_path / folder / "a.png")
+    jobs.segment(tmp_path / "images", tmp_path / "run", labels=tmp_path / "labels")
+    page = visit(tmp_path / "run/report.html", "segments")
+    assert pressed(click_pixel(page, HALVES, 48, 113), "Segments").startswith("Segment 200,")
+    assert pressed(click_pixel(page, HALVES, 48, 15), "Segments").startswith("Segment 7,")
+
+
+def test_the_features_of_tiles_are_shown_as_their_tiles(visit, pictured, tmp_path):
+    jobs.features(pictured / "halves.npy", tmp_path / "features.zarr", words=pictured, tile=32)
+    jobs.kmeans(tmp_path / "features.zarr", tmp_path / "kmeans.zarr", 2)
+    jobs.report(tmp_path)
+    page, images = visit(tmp_path / "report.html", "outliers"), np.load(pictured / "halves.npy")
+    tiles = []
+    for card in page.locator("#outliers .row").all():
+        image, top, left = map(
+            int,
+            re.fullmatch(
+                r"Tile \d+, .*page (\d), top (\d+), left (\d+)", card.get_attribute("title")
+            ).groups(),
+        )
+        tiles.append(images[image, top : top + 32, left : left + 32])
+        np.testing.assert_array_equal(picture(card.locator("img").get_attribute("src")), tiles[-1])
+    assert len(tiles) == 24
+    np.testing.assert_array_equal(plot.outliers(tmp_path, count=1).axes[0].images[0].get_array(), tiles[0])
 
 
 def test_the_flawed_image_comes_first_and_is_hot_at_its_flaw(visit, pictured):

@@ -10,6 +10,7 @@ import zarr
 from distfrag import jobs
 from distfrag._answers.novelty import view
 from tests.explorer.browsing import click, pressed, searched, settled, text
+from tests.explorer.folders import stored
 from tests.report.runs import data_of
 from tests.words.pictures import surface
 
@@ -54,6 +55,22 @@ def test_every_image_is_listed_with_its_score(visit, inspected):
     np.testing.assert_allclose(np.array(listed, float), scores[order], rtol=1e-3)
     assert searched(page, "rank 125").startswith(f"Rank 125: {names[124]}, score")
     assert text(click(page, ".hits button"), ".viewer h3").startswith(names[124])
+
+
+def test_the_cut_starts_at_the_threshold_and_is_judged_on_the_normal_images(visit, tmp_path):
+    normal = stored(tmp_path, "good", np.stack([surface(seed, (32, 32)) for seed in range(24)]))
+    np.save(
+        tmp_path / "new.npy", [surface(50 + seed, (32, 32), (16, 16) if seed else None) for seed in range(5)]
+    )
+    summary = jobs.novelty(tmp_path / "new.npy", tmp_path / "run", normal=normal, false_alarms=0.2)
+    held_out = zarr.open(tmp_path / "run/novelty.zarr")[view.NORMAL_SCORES][:]
+    page = visit(tmp_path / "run/report.html")
+    assert page.locator("#found .inputs h3").all_inner_texts()[1].startswith("Normal images: 24 images")
+    assert text(page, ".covers .note").startswith(f"{summary['n_suspect']} suspects among 5 images")
+    click(page, ".covers a").wait_for_selector(".verdict b")
+    assert n_above(page) == summary["n_suspect"] == page.locator("button.suspect").count()
+    share = float(re.search(r"So do ([\d.]+)% .* set for 20% false alarms", text(page, ".verdict"))[1])
+    assert share == pytest.approx(100 * np.mean(held_out > summary["threshold"]), abs=0.051)
 
 
 def test_the_cut_moves_and_the_suspects_above_it_are_saved(visit, inspected, tmp_path):

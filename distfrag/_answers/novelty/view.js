@@ -18,7 +18,7 @@ function noveltyView(result, view) {
   });
 
   /** Cool places stay clear, so that the image shows. */
-  const heatColour = (value) => [...rampColour(value / result.steps), 255 * clamp((2.5 * value) / result.steps - 0.9, 0, 1)];
+  const heatColour = (value) => [...rampColour(value / result.steps), 255 * clamp((2.5 * value) / result.steps - 0.75, 0, 1)];
   const paintOf = remembered((map) => paintValues(map.values, map.shape, heatColour));
 
   async function sceneOf({ image: id, top, left }, opacity = USUAL_OPACITY) {
@@ -33,7 +33,7 @@ function noveltyView(result, view) {
     return { image, overlay, focus, closeUp: squareAround([top, left], 12 * side) };
   }
 
-  const slider = opacitySlider((opacity) => move({ opacity }), small("In every map: 0 ", rampBar(), ` ${brief(result.full)}`));
+  const slider = opacitySlider((opacity) => move({ opacity }), small(`In every map: ${brief(result.scale[0])} `, rampBar(), ` ${brief(result.scale[1])}`));
   const viewer = new Viewer(slider.node);
   const [spread, gallery] = [pane("spread"), list("pictures double", "Images by rank")];
   const verdict = element("p", { class: "verdict", "aria-live": "polite" });
@@ -71,9 +71,9 @@ function noveltyView(result, view) {
   function showVerdict(isAllListed, isMoved) {
     const { cut, suspects } = shown;
     const count = `${isAllListed ? "" : "At least "}${whole(suspects.length)} of ${counted(result.allImages, "image")}`;
-    const alarms = normal.length > 0 && `It flags ${percent(countAbove(normal, cut) / normal.length)} of the held-out normal ones.`;
+    const alarms = normal.length > 0 && `So do ${percent(countAbove(normal, cut) / normal.length)} of the held-out normal ones.`;
     const rate = result.isOwnNorm ? "; these images are their own norm" : `, set for ${percent(result.falseAlarms)} false alarms`;
-    const stored = threshold === null ? "The store has no threshold, so this cut is only a start." : `${isMoved ? `The stored threshold is ${brief(threshold)}` : "It is the stored threshold"}${rate}.`;
+    const stored = threshold === null ? "The store has no threshold, so this cut is only a start." : `${isMoved ? `The stored threshold is ${brief(threshold)}` : "The cut is the stored threshold"}${rate}.`;
     const partial = !isAllListed && "This file lists no more; distfrag export scores writes all.";
     refill(verdict, element("b", {}, `${count} ${suspects.length === 1 ? "scores" : "score"} above the cut. `), small([alarms, stored, partial].filter(Boolean).join(" ")));
     reset.hidden = !isMoved;

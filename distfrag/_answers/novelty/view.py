@@ -55,17 +55,6 @@ def most_unusual(store: Store, count: int) -> np.ndarray:
     return run_pass(chunks_of(store["score"]), highest_in, highest, title="ranking", minor=True)
 
 
-def full_heat(store: Store) -> float:
-    """Return the heat that is drawn hottest in every map.
-
-    Without a threshold it is the score a few ranks down, so that one gross fault does not hide the rest.
-    """
-    if "map_ranges" in store.summary:
-        return float(store.summary["map_ranges"]["heat"][1]) or 1.0
-    scores = most_unusual(store, 1 + min(10, store["score"].shape[0] // 10))["score"]
-    return float(scores[-1]) if len(scores) and scores[-1] > 0 else 1.0
-
-
 def some_scores(store: Store, name: str) -> np.ndarray:
     """Return those of an array's scores that there are or, of very many, those of evenly spaced images."""
     if name not in store:
@@ -74,15 +63,35 @@ def some_scores(store: Store, name: str) -> np.ndarray:
     return np.sort(scores[np.isfinite(scores)])
 
 
+def heat_scale(store: Store) -> tuple[float, float]:
+    """Return the heats that are drawn coolest and hottest in every map.
+
+    They come from the model, so every batch has the same: the median normal score, and half as far again
+    from it as the threshold. Without a threshold the hottest is the score a few ranks down, so that one gross
+    fault does not hide the rest.
+    """
+    normal, threshold = some_scores(store, NORMAL_SCORES), store.summary.get("threshold")
+    if len(normal) and threshold is not None and threshold > (usual := float(np.median(normal))):
+        return usual, usual + 1.5 * (threshold - usual)
+    scores = most_unusual(store, 1 + min(10, store["score"].shape[0] // 10))["score"]
+    return 0.0, float(scores[-1]) if len(scores) and scores[-1] > 0 else 1.0
+
+
 def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
     return read_frames(open_maps(store, "heat"), frames, greatest_values)
 
 
 def _table(ranked: np.ndarray, peaks: np.ndarray, backdrops: Backdrops, room: float) -> Entry:
     origins = backdrops.origins(ranked["image"].tolist())
-    columns = {"image": ranked["image"], "score": ranked["score"], "top": peaks[:, 0], "left": peaks[:, 1]}
-    names = {"file": [origin.file for origin in origins], "page": [origin.page for origin in origins]}
-    return table_entry({name: column.tolist() for name, column in columns.items()} | names, room)
+    columns = {
+        "image": ranked["image"].tolist(),
+        "file": [origin.file for origin in origins],
+        "page": [origin.page for origin in origins],
+        "score": ranked["score"].tolist(),
+        "top": peaks[:, 0].tolist(),
+        "left": peaks[:, 1].tolist(),
+    }
+    return table_entry(columns, room)
 
 
 def _ranks_to_draw(scores: np.ndarray, threshold: float | None, count: int) -> list[int]:
@@ -108,14 +117,13 @@ class NoveltyView(ImagesView):
         highest = brief(found["most_unusual"][0]["score"]) if found["most_unusual"] else "\u2013"
         return [Figure("Novelty", highest, f"the highest score {self.where()}, {norm}")]
 
-    def _maps(self, frames: list[Frame], full: float, room: float) -> list[Entry]:
+    def _maps(self, frames: list[Frame], scale: tuple[float, float], room: float) -> list[Entry]:
         side = min(_LARGEST_MAP_SIDE, int((_MAP_CELLS / max(1, len(frames))) ** 0.5))
         frames = [frame.within(side) for frame in frames]
+        steps = (np.interp(heat, scale, (0, HEAT_STEPS)).round() for heat in read_heat(self.store, frames))
         return [
-            map_entry(
-                frame, np.rint(HEAT_STEPS * (heat / full).clip(0, 1)), room / len(frames), keep_greatest=True
-            )
-            for frame, heat in zip(frames, read_heat(self.store, frames), strict=True)
+            map_entry(frame, cells, room / len(frames), keep_greatest=True)
+            for frame, cells in zip(frames, steps, strict=True)
         ]
 
     def entry(self, backdrops: Backdrops, bands: Bands, room: float) -> Entry:
@@ -134,7 +142,7 @@ class NoveltyView(ImagesView):
             for whole, rank in zip(wholes[:_MOST_CLOSE_UPS], ranks, strict=False)
             if max(whole.shape) > 2 * _CLOSE_UP_SIDE
         ]
-        full = full_heat(store)
+        scale = heat_scale(store)
         entry = {
             "ranked": table,
             "scores": None if is_whole else some_scores(store, "score").tolist(),
@@ -143,9 +151,9 @@ class NoveltyView(ImagesView):
             "nSuspects": store.summary.get("n_suspect"),
             "isOwnNorm": store.summary.get("own_norm"),
             "falseAlarms": store.summary.get("false_alarms"),
-            "full": full,
+            "scale": scale,
             "steps": HEAT_STEPS,
-            "maps": self._maps(affordable(wholes) + close_ups, full, _MAP_SHARE * room),
+            "maps": self._maps(affordable(wholes) + close_ups, scale, _MAP_SHARE * room),
         }
         drawn = [whole.image for whole in wholes]
         return entry | {"images": image_entries(backdrops, drawn, close_ups, room - size_of(entry))}

@@ -74,7 +74,7 @@ class MappingJob(Job, Generic[M]):
             model.check(images)
             model.write(output)
         # The report looks for the images beside the result, unless they are in a store of the user's own.
-        place = {"images": str(images.store)} if self.sources["images"].is_stored else {}
+        place = {name: str(store) for name, store in sources.items() if self.sources[name].is_stored}
         remarks = ingest_remarks(store for name, store in sources.items() if not self.sources[name].is_stored)
         results = method.write_results(model, images, output)
         return {"n_images": len(images), "n_pixels": images.n_pixels, **results, **place, **remarks}

@@ -5,7 +5,7 @@ import numpy as np
 from distfrag._data.images.results import open_maps
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
-from distfrag._views.report.display import Bands, check_bands, picture_uri
+from distfrag._views.report.display import Bands, at_full_contrast, picture_uri
 from distfrag._views.report.entries import (
     LEAST_IMAGE_BYTES,
     Entry,
@@ -25,12 +25,7 @@ _BYTES_PER_CELL = 2.7  # Two bytes in base64: neighbouring pixels seldom have th
 
 
 def word_pictures(store: Store, bands: Bands) -> np.ndarray:
-    """Return the words as uint8 (word, y, x[, 3]), each at full contrast around mid-grey."""
-    words = store["word_pictures"].read()
-    words = words[..., check_bands(bands, words.shape[3])]
-    peaks = np.abs(words).max(axis=(1, 2, 3), keepdims=True)
-    shown = np.rint(127.5 + 127.5 * words / np.maximum(peaks, 0.2 * peaks.max() or 1)).astype(np.uint8)
-    return shown[..., 0] if shown.shape[3] == 1 else shown
+    return at_full_contrast(store["word_pictures"].read(), bands)
 
 
 def _choose_frames(backdrops: Backdrops, n_cells: float, most: int) -> list[Frame]:

@@ -36,7 +36,7 @@ function clustersView(view) {
   function build() {
     centres = list(rows.areVectors && !rowImages.length ? "tiles labels" : "tiles", "Centres", clusters.map(centreTile));
     const listed = clusters.length < rows.allClusters ? `the ${whole(clusters.length)} largest of ${whole(rows.allClusters)}` : whole(clusters.length);
-    const what = rows.areVectors ? "Each with its number, its size and its most typical member" : "Each centre with its number and its size";
+    const what = rows.areVectors ? "Each with its number, its size and its most typical member" : `${rows.areShapes ? "Each centre as a shape, at full contrast," : "Each centre"} with its number and its size`;
     const [least, median, most] = rows.clusterSizes.map((size) => size.toLocaleString("en-US"));
     const sizes = `Sizes run from ${most} down to ${least}; the median is ${median}.`;
     return [pane("gallery", heading("Clusters", listed), note(`${what}, the largest first.`, sizes), centres, note(rows.tone)), details, viewer.node];

@@ -1,6 +1,7 @@
 """The view of clusters: their centres, their typical and least typical members, and the outliers."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,7 +9,14 @@ from distfrag._methods.kmeans.extremes import find_extremes
 from distfrag._methods.kmeans.store import ranking_of
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.store import Store
-from distfrag._views.report.display import centre_tone, picture_uri, thinning
+from distfrag._views.report.display import (
+    Tone,
+    at_full_contrast,
+    centre_tone,
+    image_shape,
+    picture_uri,
+    thinning,
+)
 from distfrag._views.report.entries import Entry, size_of
 from distfrag._views.report.listing import LARGEST_SIDE, THUMBNAIL_SIDE, Listing
 from distfrag._views.report.view import Curve, Figure, RowsView, curve
@@ -23,9 +31,18 @@ def row_facts(store: Store) -> dict[str, StoredArray]:
     return {"cluster": store["labels"], "distance": ranking_of(store)} if "labels" in store else {}
 
 
-def unlike_pixels(store: Store) -> str | None:
-    """Name the array that shows the centres, if it needs a tone of its own: shapes, or histograms."""
-    return "shapes" if "shapes" in store else "centers" if store.settings["loss"] == "kl" else None
+def centre_pictures(store: Store, numbers: np.ndarray, tone: Tone) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield some clusters' numbers and pictures, a chunk at a time. Whitened centres are drawn as shapes."""
+    centres = store["shapes" if "shapes" in store else "centers"]
+    shape = image_shape(centres.shape[1:])
+    step = thinning(shape, LARGEST_SIDE)
+    if store.settings["loss"] == "kl":  # Its centres are histograms that sum to one.
+        tone = centre_tone(centres.read_chunk(0), tone.bands)
+    for chunk in np.unique(numbers // centres.chunk_rows):
+        some = numbers[numbers // centres.chunk_rows == chunk]
+        values = centres.take(some).reshape(-1, *shape)[:, ::step, ::step]
+        pictures = at_full_contrast(values, tone.bands) if "shapes" in store else map(tone, values)
+        yield from zip(some.tolist(), pictures, strict=True)
 
 
 class ClustersView(RowsView):
@@ -51,31 +68,24 @@ class ClustersView(RowsView):
             "clusters": clusters,
             "outliers": outliers,
             "allClusters": len(sizes),
+            "areShapes": "shapes" in self.store,
             "clusterSizes": np.quantile(sizes, [0, 0.5, 1]).tolist(),
         }
-
-    def _centre_looks(self, listing: Listing, numbers: np.ndarray) -> dict[int, Entry]:
-        centres, step, tone = self.store["centers"], thinning(listing.shape, LARGEST_SIDE), listing.tone
-        looks: dict[int, Entry] = {}
-        if tone is not None and (pictured := unlike_pixels(self.store)):
-            centres = self.store[pictured]
-            tone = centre_tone(centres.read_chunk(0), tone.bands)
-        for chunk in np.unique(numbers // centres.chunk_rows).tolist():
-            values = centres.read_chunk(chunk).reshape(-1, *listing.shape)
-            for number in numbers[numbers // centres.chunk_rows == chunk].tolist():
-                centre = values[number % centres.chunk_rows]
-                if tone is not None:
-                    looks[number] = {"picture": picture_uri(tone(centre[::step, ::step]), THUMBNAIL_SIDE)}
-                else:
-                    looks[number] = {} if listing.plane is None else {"at": listing.plane(centre)}
-        return looks
 
     def _centres(self, listing: Listing, sizes: np.ndarray) -> list[Entry]:
         """Return as many clusters as fit, the largest first."""
         order = np.argsort(-sizes, kind="stable")[:_MOST_CLUSTERS]
-        looks, keeping = self._centre_looks(listing, order), listing.beyond(_CENTRE_SHARE)
+        pictures = centre_pictures(self.store, order, listing.tone) if listing.tone else iter(())
+        looks = {number: {"picture": picture_uri(each, THUMBNAIL_SIDE)} for number, each in pictures}
+        keeping = listing.beyond(_CENTRE_SHARE)
         entries = (
-            {"id": number, "size": sizes[number].item(), **looks[number], "typical": [], "untypical": []}
+            {
+                "id": number,
+                "size": sizes[number].item(),
+                **looks.get(number, {}),
+                "typical": [],
+                "untypical": [],
+            }
             for number in order.tolist()
         )
         return list(itertools.takewhile(lambda entry: listing.admit([entry], keeping), entries))

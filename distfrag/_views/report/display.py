@@ -138,6 +138,14 @@ def centre_tone(centres: np.ndarray, bands: Bands) -> Tone:
     return tone_of(centres.reshape(-1, image_shape(centres.shape[1:])[2]), centres.dtype, bands)
 
 
+def at_full_contrast(shapes: np.ndarray, bands: Bands) -> np.ndarray:
+    """Return signed (n, y, x, channel) values as uint8 (n, y, x[, 3]) round mid-grey. Faint ones stay so."""
+    shapes = shapes[..., check_bands(bands, shapes.shape[3])]
+    peaks = np.abs(shapes).max(axis=(1, 2, 3), keepdims=True)
+    shown = np.rint(127.5 + 127.5 * shapes / np.maximum(peaks, 0.2 * peaks.max() or 1)).astype(np.uint8)
+    return shown[..., 0] if shown.shape[3] == 1 else shown
+
+
 def label_colours(labels: ArrayLike) -> np.ndarray:
     """Return a fixed uint8 colour for each label. `labelColour` in assets/pictures.js gives the same."""
     mixed = (np.asarray(labels, np.int64) + 1) * 0x9E3779B1 & 0xFFFFFFFF

@@ -108,7 +108,9 @@ class Inputs:
     def _add(self, role: str, holder: Store, result: Store) -> None:
         origins, files = Origins.of(holder), holder["files"]
         key = role, files.shape, *files.read_chunk(0), *files.read_chunk(files.n_chunks - 1)
-        self._sets.setdefault(key, FileSet(role, origins)).commands.append(KINDS[result.kind].maker)
+        encoder = result.settings.get("encoder")
+        command = KINDS[result.kind].maker + (f" ({own_name(encoder)})" if isinstance(encoder, str) else "")
+        self._sets.setdefault(key, FileSet(role, origins)).commands.append(command)
 
     def shown(self, value: Any) -> Any:
         """Return a value of a manifest without the folders of its paths."""

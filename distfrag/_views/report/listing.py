@@ -12,6 +12,7 @@ from distfrag._views.report.backdrops import Backdrops, tone_note
 from distfrag._views.report.chosen_rows import ChosenRow, read_rows
 from distfrag._views.report.display import Bands, Choices, Tone, choose_tone, image_shape, picture_uri
 from distfrag._views.report.entries import LEAST_IMAGE_BYTES, Entry, image_entries, image_names, size_of
+from distfrag._views.report.frames import Frame
 from distfrag._views.report.paths import common_folder, path_from
 from distfrag._views.report.vectors import Plane
 from distfrag._views.report.wording import shorten
@@ -137,12 +138,25 @@ class Listing:
         self._images |= new
         return True
 
-    def thumbnails(self, patches: Sequence[int]) -> list[Entry]:
-        if self.tone is None:
-            reduce, side = functools.partial(_point, self.plane), self.shape[1]
-        else:
-            reduce, side = functools.partial(_thumbnail, self.tone), LARGEST_SIDE
-        return self.located(read_rows(self.results, patches, reduce, side=side))
+    def points(self, numbers: Sequence[int]) -> list[Entry]:
+        """Return the entries of some vectors, without pictures."""
+        point = functools.partial(_point, self.plane)
+        return self.located(read_rows(self.results, numbers, point, side=self.shape[1]))
+
+    def thumbnails(self, numbers: Sequence[int]) -> list[Entry]:
+        """Return the entries of some rows. Those of patches and of tiles have a picture."""
+        if self.tone is not None:
+            thumbnail = functools.partial(_thumbnail, self.tone)
+            return self.located(read_rows(self.results, numbers, thumbnail, side=LARGEST_SIDE))
+        entries = self.points(numbers)
+        if self.backdrops is not None and self.results.origins.are_placed:
+            tiles = sorted(entries, key=lambda entry: entry["image"])
+            frames = [Frame(each["image"], each["top"], each["left"], *self.window) for each in tiles]
+            pictures = self.backdrops.read([frame.within(2 * THUMBNAIL_SIDE) for frame in frames])
+            for entry, (pixels, _) in zip(tiles, pictures, strict=True):
+                if pixels is not None:
+                    entry["picture"] = picture_uri(pixels, THUMBNAIL_SIDE, quality=80)
+        return entries
 
     def images(self) -> dict[int, Entry]:
         """Describe every image that is named. Those of listed patches get their pictures first."""

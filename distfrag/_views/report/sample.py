@@ -92,7 +92,7 @@ class SampleView(RowsView):
             count = max(1, int((listing.left - keeping) / guess)) + 1
             batch, waiting = waiting[:count], waiting[count:]
             if listing.tone is None:
-                entries = listing.thumbnails(batch)
+                entries = listing.points(batch)
             else:
                 entries = listing.located(self._read(listing.tone, listing, batch, side))
             for entry in self._completed(entries):

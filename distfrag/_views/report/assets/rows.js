@@ -39,7 +39,7 @@ function rowPicture(row) {
 
 /** A patch or a vector with its file and position. */
 function rowCard(row, onclick, ...remarks) {
-  const lines = [positionOf(row), ...remarks].filter(Boolean).map((line) => small(line));
+  const lines = [positionOf(row), ...remarks].filter(Boolean).map((line) => small(line.replace(/(?<=top|left) /g, "\u00a0")));
   const card = tile(row, describeRow(row), onclick, rowPicture(row), element("span", {}, nameLabel(titleOf(row)), lines));
   card.classList.add("row");
   return card;
@@ -79,8 +79,9 @@ function patchScene(patch, others, othersAre, onchoose) {
     const away = (each) => Math.hypot(...middleOf(patchBox(each)).map((at, i) => at - [row, column][i]));
     onchoose?.(greatest([patch, ...near], (each) => -away(each)));
   };
-  // A thumbnail of a large patch is coarser than its image's picture.
-  const isCoarse = !sampled.has(patch.id) && Math.max(rows.patchHeight, rows.patchWidth) > 96 && image.frames.length > 0;
+  // A thumbnail has 96 pixels a side and an image's picture at most 2,048, so either may be the finer.
+  const [ownScale, imageScale] = [96 / Math.max(rows.patchHeight, rows.patchWidth), Math.min(1, 2048 / Math.max(image.height, image.width))];
+  const isCoarse = !sampled.get(patch.id)?.original && image.frames.length > 0 && ownScale < imageScale;
   const closeUp = squareAround(middleOf(patchBox(patch)), Math.max(160, 3 * Math.max(rows.patchHeight, rows.patchWidth)));
   return { image, pieces: isSharp || isCoarse ? [] : pieces, overlay, onclick, focus: patchBox(patch), closeUp, remark };
 }
