@@ -61,7 +61,7 @@ class Queries:
         heaps, rows = heaps or Heaps.empty(len(self._exact), self._m), full_rows(values, cosine)
         if len(self._exact):
             quantiser, queries = self._prepared_for(kernel_dtype(rows.values.dtype), cosine)
-            work = scratch_for(len(values), quantiser.width, self._m)
+            work = scratch_for(len(values), quantiser.width, heaps)
             collect(rows, quantiser.rows(rows), start, queries, heaps, work)
         return heaps
 

@@ -157,7 +157,8 @@ class GraphDescent(Descent):
         if self._space.cosine:
             shifts = squared_distances(on_sphere(means, centers), centers, np.arange(k, dtype=np.int32))
         gain = math.fsum(totals * shifts) / pull
-        return Step(means, float(criterion), bool(gain <= self._least_gain * criterion))
+        # A wild row swamps the criterion of the first step, after which it takes a centre for itself.
+        return Step(means, float(criterion), bool(age and gain <= self._least_gain * criterion))
 
     def assigner(self, centers: np.ndarray) -> Assigner:
         return _Walk(self._search(centers), self.carried["labels"])

@@ -60,10 +60,8 @@ class _EuclideanLearner(Learner):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("metric", self.metric, METRICS)
-        if one_of("algorithm", self.algorithm, ("exact", "graph")) == "graph" and self.n_init not in (
-            "auto",
-            1,
-        ):
+        one_of("algorithm", self.algorithm, ("exact", "graph"))
+        if self.algorithm == "graph" and self.n_init not in ("auto", 1):
             raise InputError("`algorithm='graph'` makes one start; leave out `n_init`")
 
     @abstractmethod
@@ -100,13 +98,9 @@ class _EuclideanLearner(Learner):
             raise InputError("`algorithm='graph'` does not run on a card; leave `device` out")
         else:
             starting = 4 * centers + self._seeding_size(rows) * (row_bytes + 400)
-            stepping = (
-                4 * centers
-                + min(WAVE_BYTES, 64 * centers)
-                + 16 * min(self.sample or rows.n_rows, rows.n_rows)
-            )
-            driver, task = max(starting, stepping), 2 * min(TASK_BYTES, centers) + 40 * k
-            task += 3 * centers + min(WAVE_BYTES, 64 * centers) if has_workers() else 0
+            wave, labels = min(WAVE_BYTES, 64 * centers), 16 * min(self.sample or rows.n_rows, rows.n_rows)
+            driver, task = max(starting, 4 * centers + wave + labels), 2 * min(TASK_BYTES, centers) + 40 * k
+            task += 3 * centers + wave if has_workers() else 0
         return plan_memory("k-means", driver_bytes=driver + sampled, task_bytes=task + block, cure=cure)
 
     def _seeding_sample(self, space: Workspace, rng: np.random.Generator) -> EuclideanSample:
@@ -240,10 +234,8 @@ class InformationLearner(Learner):
     @contextlib.contextmanager
     def _descent(self, rows: Rows, weights: Rows | None, plan: MemoryPlan) -> Iterator[Descent]:
         tau = None if self.tau is None or self.tau == "auto" else float(self.tau)
-        passes, seeder = (
-            RepeatedPass(rows, "k-means step", plan, weights),
-            functools.partial(self._start, rows, weights),
-        )
+        passes = RepeatedPass(rows, "k-means step", plan, weights)
+        seeder = functools.partial(self._start, rows, weights)
         yield InformationDescent(passes, self.geometry.smoothing, self.tol, tau, seeder)
 
 

@@ -55,13 +55,13 @@ class Scratch(NamedTuple):
     lowers: np.ndarray  # For each, the distance between its bytes, less the row's error
 
 
-def scratch_for(n_rows: int, width: int, m: int) -> Scratch:
+def scratch_for(n_rows: int, width: int, heaps: Heaps) -> Scratch:
     stretch = TILE * max(4, min(_STRETCH_BYTES // width, _MOST_STRETCH, n_rows + TILE) // TILE)
     return Scratch(
         places=np.arange(n_rows),
         scores=aligned_zeros((TILE, PANEL), np.float32),
         masks=np.zeros(TILE, np.uint64),
-        uppers=Heaps.empty(PANEL, m),
+        uppers=Heaps.empty(*heaps.keys[:PANEL].shape),
         reach=aligned_zeros((PANEL,), np.float32),
         pairs=np.empty(stretch * PANEL, np.int64),
         lowers=np.empty(stretch * PANEL, np.float32),

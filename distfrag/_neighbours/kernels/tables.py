@@ -4,7 +4,6 @@ Each entry is summed value by value, and no product is fused with a sum. Centres
 the lanes of a vector, as `in_lanes` lays them out, so the width of the processor's vectors plays no part.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +27,6 @@ class TwoNearest(NamedTuple):
     @classmethod
     def empty(cls, n: int) -> "TwoNearest":
         return cls(np.empty(n, np.int32), np.empty(n), np.empty(n, np.int32), np.empty(n))
-
-    @classmethod
-    def joined(cls, parts: Iterable["TwoNearest"]) -> "TwoNearest":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def in_lanes(centers: np.ndarray, lanes: int, dtype: DTypeLike = np.float64) -> np.ndarray:

@@ -3,7 +3,7 @@
 Sums have a fixed order, and no product is fused with one. A float32 filter rules most centres out.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from distfrag._runtime.kernels.simd import (
     splat,
     store,
 )
+
+_Four: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 LANES = 16
 _TILE = 8  # Rows.
@@ -83,9 +85,7 @@ def _round_row(logs: np.ndarray, i: int, tile: np.ndarray, row: int) -> float:
 
 
 @inline
-def _add_products(
-    sums: tuple[Vector, ...], values: Vector, tile: np.ndarray, row: int, s: int
-) -> tuple[Vector, ...]:
+def _add_products(sums: _Four, values: Vector, tile: np.ndarray, row: int, s: int) -> _Four:
     return (
         multiply_add(values, splat(tile[row, s], LANES), sums[0]),
         multiply_add(values, splat(tile[row + 1, s], LANES), sums[1]),
