@@ -1,5 +1,7 @@
 """Novelty decides: its threshold, the places that it knows, and its mask."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from distfrag._answers.novelty.centers import NormalVectors
 from distfrag._answers.novelty.learn import _threshold
 from distfrag._answers.novelty.method import NoveltyMethod
 from distfrag._data.images.images import as_images
-from tests.words.pictures import as_bytes, grain, surface
+from tests.words.pictures import as_bytes, grain, surface, two_workers
 
 
 def part(seed, hole=(20, 16)):
@@ -45,6 +47,18 @@ def test_new_normal_images_are_suspect_at_about_the_rate_that_was_asked(detector
     assert 0.02 <= (verdicts == -1).mean() <= 0.2
     np.testing.assert_array_equal(verdicts == -1, scores < detector.offset_)
     assert (detector.threshold_, len(detector.normal_scores_)) == (-detector.offset_, 60)
+
+
+def test_a_pickled_detector_scores_alike_on_workers(detector):
+    new = [part(70), part(71, None)]
+    expected = detector.score_samples(new)
+    with two_workers():
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(detector)).score_samples(new), expected)
+
+
+def test_a_few_small_images_are_not_learned_by_heart():
+    model = NoveltyDetector(random_state=0).fit([surface(seed, (56, 56)) for seed in range(5)])
+    assert (model.predict([surface(seed, (56, 56)) for seed in range(10, 30)]) == -1).mean() < 0.4
 
 
 def test_a_hole_that_is_missing_or_in_the_wrong_place_is_suspect(detector):
@@ -81,7 +95,8 @@ def test_the_command_leaves_a_masked_stamp_out_and_apply_keeps_its_scale(tmp_pat
         tmp_path / "new", tmp_path / "out", normal=tmp_path / "normal", mask=tmp_path / "mask.png"
     )
     again = jobs.apply(tmp_path / "out/novelty.zarr", tmp_path / "new/1.png", tmp_path / "again.zarr")
-    assert first["map_ranges"] == again["map_ranges"] == {"heat": [0, 2 * first["threshold"]]}
+    assert first["map_ranges"] == again["map_ranges"]
+    assert first["map_ranges"]["heat"][0] < first["threshold"] < first["map_ranges"]["heat"][1]
     store = zarr.open(tmp_path / "out/novelty.zarr")
     assert store["score"][0] == store["score"][1]
     assert (store["suspect"][:].tolist(), first["n_suspect"]) == ([False, False, True], 1)

@@ -21,7 +21,7 @@ from distfrag._data.images.tiling import Region
 from distfrag._encoders.model import Fit, on_this_device
 from distfrag._encoders.planes import Plane
 from distfrag._encoders.resizing import GRID_HALO, ResizingEncoder
-from distfrag._encoders.samples import draw_crops, pixels_of
+from distfrag._encoders.samples import draw_crops, pixels_of, sample_pixels
 from distfrag._encoders.shades import Mixer, PixelRange, thinned
 from distfrag._encoders.visits import tiles_of, visit
 from distfrag._encoders.words.model import MOST_CHANNELS
@@ -31,11 +31,11 @@ from distfrag._runtime.memory import MemoryPlan
 
 T = TypeVar("T")
 
-SAMPLED_PIXELS, SAMPLED_IMAGES, SAMPLED_VECTORS = 8 << 20, 256, 64_000
-_CROP_SIDE = 192
+_SAMPLED_PIXELS, SAMPLED_IMAGES, SAMPLED_VECTORS = 8 << 20, 256, 64_000
+_CROP_SIDE, _MOST_CROPS = 192, 1024
 _VISITED_PIXELS = 1 << 30  # Of whole images in one step of the fit, unless the threshold needs more.
 _ALARMS_SEEN = 10  # Among the held-out images, if there are enough. The rate is then right to about a third.
-_FEW_PIXELS = 2 << 20
+_FEW_CROPS, _FEW_PIXELS = 64, 2 << 20
 _PEAK_CELLS = 16
 _LEAST_PEAK, _LEAST_SPREAD = 0.05, 0.25
 _RADIUS = 2  # In cells. Windows' measures are noisy, so their heat is averaged.
@@ -43,6 +43,11 @@ _NARROW_WEIGHT = 1.5  # Of the last two measures, lines and colour, beside the s
 _COLOUR_WEIGHT = 0.35  # Beside an encoder's vectors, a colour counts only if it is plainly out of place.
 
 _log = logging.getLogger("distfrag")
+
+
+def sampled_pixels(images: Images) -> int:
+    """Small images give fewer, since each crop costs some time whatever its size."""
+    return sample_pixels(images, min(_SAMPLED_PIXELS, _MOST_CROPS * images.n_pixels // len(images)))
 
 
 def _square_peaks(found: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -189,7 +194,7 @@ class Learner:
         return replace(model, normal_scores=scores, threshold=_threshold(scores, rate))
 
     def _crops(self) -> list[Tile]:
-        drawn = draw_crops(self.images, SAMPLED_PIXELS, _CROP_SIDE, self._rng(0))
+        drawn = draw_crops(self.images, sampled_pixels(self.images), _CROP_SIDE, self._rng(0))
         crops = (masked(crop, self.mask) for crop in drawn)
         if not (kept := [crop for crop in crops if crop.valid is None or crop.valid.any()]):
             raise InputError("`mask` leaves out every sampled pixel; it must be 0 where the images count")
@@ -223,7 +228,7 @@ class Learner:
         places = Places.learn(list(highs.values()), typical, by_place=by_place)
         scales = _crop_scales(places, evidence)
         # Only widespread words are kept, so in a large sample no one image has a say in them.
-        is_small = sum(crop.core.n_pixels for crop in crops) < _FEW_PIXELS
+        is_small = len(crops) < _FEW_CROPS and sum(crop.core.n_pixels for crop in crops) < _FEW_PIXELS
         crops, evidence = crops if is_small and encoder is None else [], []
 
         vectors, folds = None, dict[int, int]()

@@ -1,6 +1,7 @@
 """The steps of `novelty`: learning what is normal, and writing each image's heat map and score."""
 
 import logging
+import math
 import os
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distfrag._answers.novelty.centers import CENTERS, FOLDS
-from distfrag._answers.novelty.learn import SAMPLED_IMAGES, SAMPLED_PIXELS, SAMPLED_VECTORS, Learner
+from distfrag._answers.novelty.learn import SAMPLED_IMAGES, SAMPLED_VECTORS, Learner, sampled_pixels
 from distfrag._answers.novelty.measures import HALO, WORD_SIZE
 from distfrag._answers.novelty.model import PEAK, SCORE, NoveltyModel, require_mask_shape
+from distfrag._answers.novelty.places import places_for
 from distfrag._data.files.marks import read_marks
 from distfrag._data.images.collection import Images
 from distfrag._data.images.method import ImageMethod
@@ -20,7 +22,6 @@ from distfrag._data.images.sources import image_origins
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
 from distfrag._encoders.resizing import GRID_HALO, Resizing
-from distfrag._encoders.samples import sample_pixels
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import MemoryPlan
@@ -51,6 +52,12 @@ def _highest_in(block: Block) -> Ranked:
 
 def _highest_of(early: Ranked, late: Ranked) -> Ranked:
     return sorted(early + late, key=lambda pair: -pair[0])[:_LISTED]
+
+
+def heat_range(normal_scores: np.ndarray, threshold: float) -> list[float]:
+    """Return the heats that are drawn black and white. Most normal images are then black all over."""
+    usual = float(np.median(normal_scores))
+    return [usual, usual + 1.5 * (threshold - usual)] if usual < threshold else [0, 2 * threshold]
 
 
 def checked_mask(mask: ArrayLike | Location | None) -> np.ndarray | None:
@@ -120,7 +127,9 @@ class NoveltyMethod(ImageMethod[NoveltyModel]):
     def _fit_plan(self, images: Images) -> MemoryPlan:
         memory, count = self._memory(images), min(len(images), SAMPLED_IMAGES)
         pixel_bytes = images.n_channels * (2 * images.dtype.itemsize + 6) + 20
-        held = sample_pixels(images, SAMPLED_PIXELS) * pixel_bytes + 600_000 * count
+        held = sampled_pixels(images) * pixel_bytes + 400 * count * math.prod(
+            places_for(images.tiling.stack_shapes)
+        )
         if self.encoder is not None:
             self.encoder.plan_fit(images)
             rows, columns, n_values = self.encoder.grid_shape(images.n_channels)
@@ -173,6 +182,6 @@ class NoveltyMethod(ImageMethod[NoveltyModel]):
                 "false_alarms": self.false_alarms,
                 "n_normal": len(model.normal_scores),
                 "n_suspect": sum(gather(chunks_of(output["suspect"]), np.count_nonzero, title="counting")),
-                "map_ranges": {"heat": [0, 2 * model.threshold]},
+                "map_ranges": {"heat": heat_range(model.normal_scores, model.threshold)},
             }
         return {**summary, "most_unusual": listed}

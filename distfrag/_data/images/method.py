@@ -49,8 +49,8 @@ class ImageMethod(ABC, Generic[M]):
     model_type: ClassVar[type[Any]]  # M, which a class variable cannot name.
 
     def settings(self) -> dict[str, Any]:
-        """Return what a store records. A field that takes no part in comparisons is left out."""
-        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.compare}
+        """Return what a store records."""
+        return dataclasses.asdict(self)
 
     @property
     def least_side(self) -> int:

@@ -21,6 +21,8 @@ from distfrag._runtime.kernels.jit import target_has
 _BATCH = {"cpu": 1, "cuda": 32}
 _BLOCK_DEPTHS = 2 / 3, 5 / 6, 1  # Of a transformer, whose blocks all have one resolution.
 _STAGE_STRIDES = 8, 16  # Of a network of stages. Later ones are too coarse, and too bound to their classes.
+# On a processor two plain products in bfloat16 beat torch's fused attention, but hold a value for each pair.
+_PLAIN_ATTENTION_SIDE = 448
 _PREPROCESSING = "input_size", "fixed_input_size", "mean", "std", "num_classes", "first_conv", "classifier"
 
 _building = threading.Lock()
@@ -59,7 +61,11 @@ class Runner:
         self._device, self._dtype = device, torch.bfloat16 if has_bfloat16 else torch.float32
         self._name, self._side = weights.name, side
         with self._refusing("be built"):
-            self._module = _create(weights, side).to(device, self._dtype)
+            self._module = _create(weights, side).to(device, self._dtype, memory_format=torch.channels_last)
+        if has_bfloat16 and device.type == "cpu" and side <= _PLAIN_ATTENTION_SIDE:
+            for part in self._module.modules():
+                if hasattr(part, "fused_attn"):
+                    part.fused_attn = False
 
     @contextlib.contextmanager
     def _refusing(self, what: str) -> Iterator[None]:
