@@ -78,7 +78,7 @@ def test_models_without_images_show_what_they_hold(pictured, tmp_path):
 
 
 def test_large_noisy_images_fit_and_keep_a_sharp_close_up_of_what_was_found(pictured, tmp_path):
-    large = np.random.default_rng(0).integers(256, size=(1, 800, 2700), dtype=np.uint8)
+    large = np.random.default_rng(0).integers(256, size=(1, 500, 4200), dtype=np.uint8)
     large[0, 300:364, 2000:2080] = stamps()[0][0]
     images = stored(tmp_path, "large", large)
     for kind in ("motifs", "segments", "novelty", "words"):
@@ -87,7 +87,7 @@ def test_large_noisy_images_fit_and_keep_a_sharp_close_up_of_what_was_found(pict
         text, _ = page.make_page(open_found(tmp_path), page.Choices(1, None, 0), room)
         assert 0.5 * room < len(text) <= room
         views = json.loads(re.search(r'type="application/json">(.*?)</script>', text.decode())[1])["results"]
-        assert [view["images"]["0"]["frames"][0]["box"] for view in views] == [[0, 0, 800, 2700]] * 4
+        assert [view["images"]["0"]["frames"][0]["box"] for view in views] == [[0, 0, 500, 4200]] * 4
     (area,) = views[0]["areas"]
     assert (stamps()[1][0] + (300, 2000)).tolist() in [corners[0] for corners in area["places"].values()]
     top, left, height, width = (close_up := views[2]["images"]["0"]["frames"][1])["box"]

@@ -31,7 +31,7 @@ from distfrag._views.report.view import Figure, ImagesView
 from distfrag._views.report.wording import brief, counted
 
 _MOST_MOTIFS, _MOST_RULES, _MOST_OVERLAPS, _WIDE_AREAS = 500, 1000, 24, 48
-_WHOLE_SIDE, _WIDE_SIDE, _NARROW_SIDE = 2600, 768, 128  # Of the areas in which occurrences are marked.
+_WHOLE_SIDE, _WIDE_SIDE, _NARROW_SIDE = 3600, 768, 128  # Of the areas in which occurrences are marked.
 _MOTIF_SHARE, _RULE_SHARE, _PLACE_SHARE = 0.15, 0.1, 0.2
 _OWN_PLACES = 20
 _BEST = np.dtype([(name, np.int64) for name in ("count", "image", "top", "left")])

@@ -18,7 +18,7 @@ Entry = dict[str, Any]
 LEAST_IMAGE_BYTES = 5000  # A view lists no more images than can have this much each.
 MOST_TABLE_ROWS = 100_000  # As Python's objects they take some 70 MB.
 
-_LARGEST_SIDE = 2048
+_MOST_CELLS, _LARGEST_SIDE = 2048**2, 4096  # Of one picture.
 _BYTES_PER_CELL = 0.3  # Of a photograph as JPEG, in base64.
 _FRAME_BYTES = 1000  # A JPEG's tables, and the frame's box or the reason for its absence.
 _LEAST_SIDE = 8
@@ -89,7 +89,7 @@ def _whole_frames(wholes: list[Frame], n_cells: float) -> list[Frame]:
     """Share cells among images. What the small ones do not need goes to the large ones."""
     frames = {}
     for count, whole in enumerate(sorted(wholes, key=lambda frame: frame.n_cells)):
-        share = max(1.0, n_cells / (len(wholes) - count))
+        share = np.clip(n_cells / (len(wholes) - count), 1, _MOST_CELLS)
         frame = whole._replace(step=math.ceil(math.sqrt(whole.n_cells / share))).within(_LARGEST_SIDE)
         frames[whole.image], n_cells = frame, n_cells - frame.n_cells
     return [frames[whole.image] for whole in wholes]

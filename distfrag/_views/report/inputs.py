@@ -77,7 +77,8 @@ def _sentences(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary.get("too_small"):
         yield f"{counted(summary['too_small'], 'image')} too small for a patch, and left out"
     if summary.get("passed_over"):
-        yield f"files of other kinds were passed over: {brief(summary['passed_over'])}"
+        kinds = [f"{suffix} ({count:,})" for suffix, count in summary["passed_over"].items()]
+        yield f"files of other kinds were passed over: {brief(kinds)}"
     told = ("bad files skipped", *(note["note"] for note in notes))  # Ingest warns of what it also lists.
     yield from (warning for warning in summary.get("warnings", []) if not warning.startswith(told))
 

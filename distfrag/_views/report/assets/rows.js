@@ -79,7 +79,7 @@ function patchScene(patch, others, othersAre, onchoose) {
     const away = (each) => Math.hypot(...middleOf(patchBox(each)).map((at, i) => at - [row, column][i]));
     onchoose?.(greatest([patch, ...near], (each) => -away(each)));
   };
-  // A thumbnail has 96 pixels a side and an image's picture at most 2,048, so either may be the finer.
+  // A thumbnail has 96 pixels a side and an image's picture some 2,048, so either may be the finer.
   const [ownScale, imageScale] = [96 / Math.max(rows.patchHeight, rows.patchWidth), Math.min(1, 2048 / Math.max(image.height, image.width))];
   const isCoarse = !sampled.get(patch.id)?.original && image.frames.length > 0 && ownScale < imageScale;
   const closeUp = squareAround(middleOf(patchBox(patch)), Math.max(160, 3 * Math.max(rows.patchHeight, rows.patchWidth)));
