@@ -72,7 +72,7 @@ class Listing:
         self.results, self.choices, self.shape = results, choices, image_shape(results.patch_shape)
         self.window = results.window if results.origins.are_placed else self.shape[:2]
         self.tone = None if are_vectors(results) else choose_tone(results, choices.bands)
-        self.plane = Plane.of(results) if self.tone is None else None
+        self.plane = Plane.of(results) if self.tone is None and not results.origins.has_images else None
         self.backdrops = row_backdrops(results, nearby, choices.bands, self.tone)
         self._image_room = 0.0
         self.most_listed = np.inf  # How many rows can be listed, if each must have a picture of its image.
