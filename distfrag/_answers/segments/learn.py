@@ -33,13 +33,13 @@ from distfrag._runtime.memory import MemoryPlan
 
 T = TypeVar("T")
 
-SAMPLED_CELLS, SAMPLED_TILES, MARKED_CELLS = 1100_000, 64, 100_000
-AXES = 128  # Of an encoder's vectors, which are reduced to their main components.
+SAMPLED_CELLS, _SAMPLED_TILES, _MARKED_CELLS = 140_000, 64, 100_000
+_AXES = 128  # Of an encoder's vectors, which are reduced to their main components.
 _TILE_CELLS = 400_000  # Of a sample of whole tiles, which must be larger to be as varied.
 _CROP_WINDOWS = 3  # A crop's side.
 _TAUGHT_PATCHES = 16_000
 _REFITS = 2
-_THINNING = 4  # Of the sites that teach the model back, so that they do not drown the marks.
+_SITES_PER_MARK = 2  # Of those that teach the model back. More would drown the marks of a small region.
 _SURE = 0.6  # The least share of the odds with which a site's own guess is taught back to the model.
 _GROUPS_C, _MARKS_C = 100, 3  # The regression's trust in its examples. Marks are few, and all alike.
 _NEVER = -1e4  # The log odds of a segment that no site belongs to.
@@ -94,7 +94,7 @@ def _marked_features(
 def sampled_tiles(images: Images, grid: CellGrid) -> int:
     """Return how many whole tiles a fit may hold."""
     largest = int(np.minimum(images.tiling.stack_shapes, images.tiling.side).prod(axis=1).max())
-    return int(np.clip(_TILE_CELLS * grid.side**2 // largest, 1, SAMPLED_TILES))
+    return int(np.clip(_TILE_CELLS * grid.side**2 // largest, 1, _SAMPLED_TILES))
 
 
 def _seen(encoder: ResizingEncoder | None, tile: Tile) -> tuple[Tile, Grid | None]:
@@ -107,7 +107,9 @@ def _vector_evidence(encoder: ResizingEncoder, grids: Sequence[Grid]) -> VectorE
         [grid.vectors.reshape(-1, grid.vectors.shape[3])[:: 1 + len(grids) // 8] for grid in grids]
     )
     variances, axes = principal_axes(vectors, most_values=vectors.size)
-    return VectorEvidence(encoder, (axes[:, :AXES] / np.sqrt(max(variances.sum(), 1e-12))).astype(np.float32))
+    return VectorEvidence(
+        encoder, (axes[:, :_AXES] / np.sqrt(max(variances.sum(), 1e-12))).astype(np.float32)
+    )
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Learner:
         if self.encoder is None and self.marks is None:
             return [(crop, None) for crop in draw_crops(images, pixels, _CROP_WINDOWS * grid.window, rng)]
         if self.marks is None:
-            tiles = tiles_of(images, sample_indices(len(images), SAMPLED_TILES, rng))
+            tiles = tiles_of(images, sample_indices(len(images), _SAMPLED_TILES, rng))
         else:
             tiles = self._marked_tiles(self.marks)
         tiles = tiles[sample_indices(len(tiles), sampled_tiles(images, grid), rng)]
@@ -163,9 +165,8 @@ class Learner:
         cues = Cues.learn(planes, words, np.random.default_rng([seed, 1]))
         vectors = None if self.encoder is None else _vector_evidence(self.encoder, grids)
         n_features = sum(cues.sizes) + (0 if vectors is None else vectors.axes.shape[1])
-        blank = np.zeros(
-            (n_features, settings["n_segments"] if self.values is None else len(self.values)), np.float32
-        )
+        n_segments = settings["n_segments"] if self.values is None else len(self.values)
+        blank = np.zeros((n_features, n_segments), np.float32)
         model = SegmentModel(self.fit, pixel_range, cues, grid, blank, blank[0], "", vectors, self.values)
         return model, [Sites(model.scene(tile, each), model) for tile, each in zip(tiles, grids, strict=True)]
 
@@ -214,33 +215,26 @@ class Learner:
     ) -> SegmentModel:
         """The marks show a small part of each region, so the sites that the model is sure of join them."""
         tiles = self._marked_tiles(marks)
-        work = functools.partial(
-            _marked_features, model, marks, max(len(model.bias), MARKED_CELLS // len(tiles))
-        )
-        marked, labels = map(
-            np.concatenate,
-            zip(*self._visit(tiles, model.halo, work, "reading the labelled places"), strict=True),
-        )
+        most = max(len(model.bias), _MARKED_CELLS // len(tiles))
+        work = functools.partial(_marked_features, model, marks, most)
+        found = self._visit(tiles, model.halo, work, "reading the labelled places")
+        marked, labels = map(np.concatenate, zip(*found, strict=True))
         if len(np.unique(labels)) < 2:
             raise NothingToLearnError(
                 "the marks of all labels, or of all but one, lie on nodata; mark pixels that have data"
             )
         model = _taught(replace(model, told_by="the given labels"), marked, labels, _MARKS_C)
-        features = np.concatenate([_features(sites)[::_THINNING] for sites in sample])
+        step = 1 + sum(map(len, sample)) // (_SITES_PER_MARK * len(marked))
+        features = np.concatenate([_features(sites)[::step] for sites in sample])
         for _ in range(_REFITS):
-            odds = softmax(np.hstack([sites.log_odds(model)[:, ::_THINNING] for sites in sample]), axis=0)
+            odds = softmax(np.hstack([sites.log_odds(model)[:, ::step] for sites in sample]), axis=0)
             sure = np.flatnonzero(odds.max(axis=0) > _SURE)
-            examples = (
-                np.vstack([marked, features[sure]]),
-                np.concatenate([labels, odds[:, sure].argmax(axis=0)]),
-            )
-            model = _taught(model, *examples, _MARKS_C, balanced=False)
+            guessed = np.concatenate([labels, odds[:, sure].argmax(axis=0)])
+            model = _taught(model, np.vstack([marked, features[sure]]), guessed, _MARKS_C, balanced=False)
         return model
 
     def learn(self) -> SegmentModel:
         model, sample = self._untaught()
-        return (
-            self._from_groups(model, sample)
-            if self.marks is None
-            else self._from_marks(model, sample, self.marks)
-        )
+        if self.marks is None:
+            return self._from_groups(model, sample)
+        return self._from_marks(model, sample, self.marks)

@@ -40,6 +40,11 @@ class _Alone(Images):
         return Tile(tile.pixels, tile.valid, core, replace(tile.extent, first_image=0))
 
 
+def _as_collection(tile: Tile) -> Images:
+    missing = False if tile.valid is None else np.broadcast_to(~tile.valid[..., None], tile.pixels.shape)
+    return as_images(np.ma.masked_array(tile.pixels, missing))
+
+
 def _constant(label: int, tile: Tile) -> np.ndarray:
     return np.full(tile.core.shape, label, np.int16)
 
@@ -64,24 +69,12 @@ class PerImageModel(PixelModel):
         self, image: Images, marks: np.ndarray | None, plan: MemoryPlan
     ) -> Callable[[Tile], np.ndarray]:
         """An image with nothing to tell apart is one segment, and the others are noted as empty."""
+        own = None if marks is None else {0: marks}
         try:
-            return (
-                Learner(
-                    image,
-                    self.fit,
-                    plan,
-                    self.words,
-                    self.encoder,
-                    None if marks is None else {0: marks},
-                    self.values,
-                )
-                .learn()
-                .labels
-            )
+            return Learner(image, self.fit, plan, self.words, self.encoder, own, self.values).learn().labels
         except NothingToLearnError:
-            return functools.partial(
-                _constant, 0 if marks is None or self.values is None else self.values[marks[0, 2]]
-            )
+            label = 0 if marks is None or self.values is None else self.values[marks[0, 2]]
+            return functools.partial(_constant, label)
 
     def _label(
         self, large: Mapping[int, Callable[[Tile], np.ndarray]], marks: Mapping[int, np.ndarray], tile: Tile
@@ -93,14 +86,7 @@ class PerImageModel(PixelModel):
         with limited_to(Limits(threads=1, uses_client=False, device=current_limits().device)), quietly():
             for number in range(tile.core.first_image, tile.core.images.stop):
                 own = one_image(tile, number)
-                pixels = (
-                    own.pixels
-                    if own.valid is None
-                    else np.ma.masked_array(
-                        own.pixels, ~own.valid[..., None] | np.zeros_like(own.pixels, bool)
-                    )
-                )
-                maps.append(self._learned(as_images(pixels), marks.get(number), MemoryPlan(1, 0))(own))
+                maps.append(self._learned(_as_collection(own), marks.get(number), MemoryPlan(1, 0))(own))
         return np.concatenate(maps)
 
     def labeller(self, images: Images, plan: MemoryPlan) -> Callable[[Tile], np.ndarray]:
@@ -113,9 +99,8 @@ class PerImageModel(PixelModel):
                     "teach one without `per_image`"
                 )
             marks = self.marks.on(images)
-            if (
-                bare := next((image for image in range(len(images)) if image not in marks), None)
-            ) is not None:
+            bare = next((image for image in range(len(images)) if image not in marks), None)
+            if bare is not None:
                 raise InputError(
                     f"{images.name(bare)} has no labels, and `per_image` teaches each image by its own; "
                     "label it, or leave it out"
