@@ -28,7 +28,7 @@ def photos(tmp_path, monkeypatch):
     Path("photos").mkdir()
     for number, pixels in enumerate(plain.patches(12, 48).reshape(-1, 48, 48)):
         Image.fromarray(pixels).save(f"photos/{number:02}.png")
-    Image.open("photos/07.png").save("<b>query.jpg", quality=98)
+    Image.open("photos/08.png").save("<b>query.jpg", quality=98)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -64,15 +64,15 @@ def test_an_interrupted_search_goes_on_from_its_last_batch(vectors, monkeypatch)
     assert Path("resumed.csv").read_bytes() == Path("whole.csv").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["features", "whole patches", "cut patches"])
+@pytest.mark.parametrize("kind", ["features", "tiles", "whole patches", "cut patches"])
 def test_a_query_image_is_read_as_the_stores_own_were(photos, kind):
-    if kind == "features":
-        jobs.features("photos", "rows.zarr", n_words=16)
+    if kind in ("features", "tiles"):
+        jobs.features("photos", "rows.zarr", n_words=16, tile=24 if kind == "tiles" else None)
     else:
         jobs.ingest("photos", "rows.zarr", resize=32, size=16 if kind == "cut patches" else None)
     summary, table = jobs.search("rows.zarr", "<b>query.jpg", "found.csv", 3), pd.read_csv("found.csv")
-    assert summary["n_queries"] == (4 if kind == "cut patches" else 1)
-    assert {Path(file).name for file in table["file"][table["rank"] == 1]} == {"07.png"}
+    assert summary["n_queries"] == (4 if kind in ("tiles", "cut patches") else 1)
+    assert {Path(file).name for file in table["file"][table["rank"] == 1]} == {"08.png"}
     sheet = Path(summary["sheet"]).read_text()
     assert sheet.count("<img") == 4 * summary["n_queries"]
     assert "&lt;b&gt;query.jpg" in sheet
@@ -92,6 +92,15 @@ def test_queries_that_cannot_be_compared_are_refused_and_leave_nothing(vectors, 
         with pytest.raises(InputError, match=message):
             jobs.search("rows.zarr", queries, "found.csv", metric="cosine")
         assert sorted(os.listdir()) == before
+
+
+def test_a_folder_in_the_place_of_a_hidden_store_is_left_alone(vectors):
+    Path(".found.csv.queries.zarr").mkdir()
+    (note := Path(".found.csv.queries.zarr/note.txt")).write_text("mine")
+    with pytest.raises(InputError):
+        jobs.search("rows.zarr", "queries.npy", "found.csv")
+    jobs.search("rows.zarr", "rows.zarr", "found.csv")
+    assert note.read_text() == "mine"
 
 
 @pytest.mark.slow

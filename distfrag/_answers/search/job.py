@@ -17,7 +17,7 @@ from distfrag._data.rows.origins import Origins
 from distfrag._neighbours.devices import queries_type
 from distfrag._neighbours.queries import nearest_rows, plan_search, query_batch
 from distfrag._neighbours.reading import METRICS, directed_rows
-from distfrag._runtime.errors import InputError
+from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.job import Job, run_job
 from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import one_of, whole_number
@@ -25,7 +25,7 @@ from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.file_destination import FileDestination
 from distfrag._runtime.stores.folder import folder_at
 from distfrag._runtime.stores.output import Output
-from distfrag._runtime.stores.store import Store, open_store
+from distfrag._runtime.stores.store import Store, is_store, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
 from distfrag._runtime.tables import SUFFIXES, Columns, plan_table, write_table
 from distfrag._views.results import open_results
@@ -44,7 +44,12 @@ class _NeighboursJob(Job):
         self._batch = min(queries.n_rows, query_batch(rows.n_values, n))
         inputs = {"rows": rows.fingerprint, "queries": queries.fingerprint}
         self.destination = StoreDestination(
-            place, KIND, settings={"n": n, "metric": metric}, inputs=inputs, overwrite=True, reads=rows.stores
+            place,
+            KIND,
+            settings={"n": n, "metric": metric},
+            inputs=inputs,
+            overwrite=True,
+            reads=[*rows.stores, *queries.stores],
         )
         self.destination.keeps_same = True
 
@@ -128,16 +133,18 @@ class SearchJob(Job):
 
     @contextlib.contextmanager
     def _hidden_stores(self) -> Iterator[None]:
-        """They stay only after an interruption, to be resumed."""
-        with contextlib.ExitStack() as removal:
-            for place in (self._queries.place, self._found):
-                removal.callback(folder_at(place).remove, "")
-            try:
-                yield
-            except BaseException as error:
-                if not isinstance(error, InputError):
-                    removal.pop_all()
-                raise
+        """They stay to be resumed, and after a `StoreError`, when they may be another job's."""
+        try:
+            yield
+        except InputError as error:
+            if not isinstance(error, StoreError):
+                self._remove_hidden()
+            raise
+        self._remove_hidden()
+
+    def _remove_hidden(self) -> None:
+        for place in filter(is_store, (self._queries.place, self._found)):
+            folder_at(place).remove("")
 
     def work(self, output: IO[bytes]) -> Summary:
         with self._hidden_stores():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from distfrag._data.files.names import input_names
 from distfrag._data.files.options import IngestOptions
+from distfrag._data.ingest.inputs import names_a_store
 from distfrag._data.ingest.patches import IngestJob
 from distfrag._data.ingest.vectors.job import VectorsJob
 from distfrag._data.rows.arrays import ROW_ARRAYS, Rows
@@ -15,13 +16,13 @@ from distfrag._neighbours.queries import require_comparable
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, run_job
 from distfrag._runtime.options import ApplyOptions, Location
-from distfrag._runtime.stores.store import is_store, open_store
+from distfrag._runtime.stores.store import open_store
 
 _READ_ALIKE = ("size", "channels", "resize", "log", "depth", "transparency", "exif")
 
 
 def _holds_rows(name: str) -> bool:
-    return name.rstrip("/").endswith(".zarr") and is_store(name) and open_store(name).kind in ROW_ARRAYS
+    return names_a_store(name) and open_store(name).kind in ROW_ARRAYS
 
 
 def _are_vectors(names: list[str], rows: Rows) -> bool:

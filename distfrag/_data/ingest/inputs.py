@@ -37,7 +37,7 @@ def _given(options: Options) -> dict[str, Any]:
     }
 
 
-def _is_store(name: str) -> bool:
+def names_a_store(name: str) -> bool:
     is_folder = (
         name.rstrip("/").endswith(".zarr") if "://" in name else os.path.isdir(os.path.expanduser(name))
     )
@@ -62,7 +62,7 @@ class ImageInput:
         names, given = input_names(inputs), _given(options)
         self._source: Store | ImagesJob
         fitted = {} if like is None else like.notes.get("ingest", {})
-        if _is_store(names[0]):
+        if names_a_store(names[0]):
             self._source = _one_store(names, given)
             self.reads: list[Location | Store] = [self._source]
             settings, files = self._source.settings, self._source.inputs

@@ -167,8 +167,7 @@ class GraphDescent(Descent):
         search, labels = self._search(centers), self.carried["labels"] if rows is self._space.rows else None
         checked = rows.take(numbers := spread_numbers(rows, _CHECKED_ROWS))
         found = search.assign(checked, None if labels is None else labels[numbers])[1]
-        nearest = nearest_rows(Rows(centers), unit_rows(checked) if search.cosine else checked, 1).squared[
-            :, 0
-        ]
+        seen = unit_rows(checked) if search.cosine else checked
+        nearest = nearest_rows(Rows(centers), seen, 1).squared[:, 0]
         is_nearest = np.isclose(found, nearest, rtol=1e-9, atol=1e-28 if search.cosine else 0)
         return Labelling(_Walk(search, labels), search.runner_up, float(is_nearest.mean()))
