@@ -22,7 +22,9 @@ from distfrag._neighbours.routes.route import CenterSet
 from distfrag._neighbours.search import Search
 from distfrag._runtime.passes.threads import map_on_threads, pieces, split_by
 
-_HUBS, _HUBS_EACH = 4, 8  # Times the root of k; and those that list each centre.
+_FEWEST_HUBS, _MOST_HUBS = 4, 16  # Times the root of k.
+_CENTERS_A_HUB = 64  # Within those limits. Long lists of many centres miss the cache.
+_HUBS_EACH = 8  # Those that list a centre.
 _LINKS = 24
 _RETURNED = 8  # Its nearest so many link back to a centre, which might otherwise be nobody's neighbour.
 _RETRIED = 3, 4, 5, 6, 7, 8  # The farthest third of the rows try their second hub, a quarter the third...
@@ -33,7 +35,8 @@ _preparing = threading.Lock()
 
 
 def _hubs(centers: np.ndarray) -> np.ndarray:
-    return centers[: _HUBS * math.isqrt(len(centers))]
+    k, root = len(centers), math.isqrt(len(centers))
+    return centers[: min(max(k // _CENTERS_A_HUB, _FEWEST_HUBS * root), _MOST_HUBS * root)]
 
 
 def _neighbours(centers: np.ndarray, group: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
