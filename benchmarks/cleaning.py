@@ -20,9 +20,11 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy.sparse.csgraph import connected_components
 
 from benchmarks.harness import Settings, report, run_measured, shared
+from benchmarks.workloads import fashion
 from distfrag import jobs
 
 LIMIT = 1_500_000_000
+_SIZE = (481, 321)
 PHASH_BITS = 10  # Hashes that differ in no more are copies. It is the usual choice.
 
 Edit = Callable[[Image.Image, np.random.Generator], Image.Image]
@@ -145,6 +147,7 @@ def bench_look_alikes(settings: Settings) -> None:
     for name, images in {
         "solar": cells[: 60 if settings.quick else None],
         "pages": map(Image.open, pages),
+        "fashion": map(Image.fromarray, 255 - fashion()[: 100 if settings.quick else 5000]),
     }.items():
         (folder := settings.scratch / name).mkdir()
         for source, image in enumerate(images):
@@ -152,19 +155,23 @@ def bench_look_alikes(settings: Settings) -> None:
         _beside_phash(name, folder)
 
 
+def _warped(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Turn, stretch and shear the middle of a picture, so far that no two results are copies."""
+    turn, shear = rng.uniform(0, 2 * np.pi), rng.uniform(-0.6, 0.6)
+    linear = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
+    linear = linear @ np.array([[1, shear], [0, 1]]) * rng.uniform(0.5, 1, 2)
+    linear /= max(1, (np.abs(linear) @ _SIZE / image.size).max())
+    corner = (image.size - linear @ _SIZE) / 2
+    return image.transform(_SIZE, Image.AFFINE, np.c_[linear, corner].ravel().tolist())
+
+
 def _double_exposures(folder: Path, sources: Sequence[int]) -> None:
-    """Each is two photographs, shifted and mirrored at random. One in twenty also gets an edited copy."""
-    layers = [
-        np.asarray(image if image.width > image.height else image.rotate(90, expand=True))
-        for image in _photographs()
-    ]
+    """Each is two warped photographs. One in nineteen also gets an edited copy."""
+    photographs = _photographs()
     for source in sources:
         rng = np.random.default_rng(source)
         first, second = (
-            Image.fromarray(
-                np.roll(layers[each][:, :: rng.choice([1, -1])], rng.integers(320, size=2), (0, 1))
-            )
-            for each in rng.choice(len(layers), 2, replace=False)
+            _warped(photographs[each], rng) for each in rng.choice(len(photographs), 2, replace=False)
         )
         _save(image := Image.blend(first, second, 0.5), folder, source, "original")
         if source % 19 == 0:

@@ -15,7 +15,7 @@ SLIP = 0.03  # Frames whose corners are within this share of their sides count a
 _PLAIN_USUAL, _PLAIN_WORST = 0.45, 3.0
 _HOPELESS_USUAL = 3.5
 _CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
-_AMPLE_BLOCKS = 60  # Fewer can agree by chance, and so must agree better.
+_AMPLE_BLOCKS = 60
 
 
 class Comparison(NamedTuple):
@@ -39,12 +39,16 @@ class Comparison(NamedTuple):
         return bool(is_plain(self.usual, self.worst, self.n_blocks))
 
 
+def trust(n_blocks: np.ndarray | float) -> np.ndarray:
+    """Return what a limit on the errors is multiplied by. Few blocks can agree by chance."""
+    return np.asarray(np.sqrt(np.minimum(1, np.divide(n_blocks, _AMPLE_BLOCKS))))
+
+
 def is_plain(
     usual: np.ndarray | float, worst: np.ndarray | float, n_blocks: np.ndarray | float
 ) -> np.ndarray:
     """Say whether pictures differ by no more than resampling and compression. Look-alikes differ by more."""
-    trust = np.sqrt(np.minimum(1, np.divide(n_blocks, _AMPLE_BLOCKS)))
-    return np.asarray((usual <= _PLAIN_USUAL * trust) & (worst <= _PLAIN_WORST * trust))
+    return np.asarray(np.maximum(usual / _PLAIN_USUAL, worst / _PLAIN_WORST) <= trust(n_blocks))
 
 
 def slips(poses: np.ndarray) -> np.ndarray:

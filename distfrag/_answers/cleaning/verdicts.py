@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from distfrag._answers.alignment.comparing import SLIP, areas, covering, inverses, is_plain, slips
+from distfrag._answers.alignment.comparing import SLIP, areas, covering, inverses, is_plain, slips, trust
 from distfrag._answers.cleaning.candidates import LEAST_AREA
 from distfrag._answers.cleaning.flaws import NONE, damage
 from distfrag._answers.cleaning.matching import CANDIDATE
@@ -15,11 +15,12 @@ from distfrag._answers.cleaning.matching import CANDIDATE
 LEAST_COVER = 0.75  # Of a dropped image, so much lies inside the one that is kept for it.
 
 _EDITED_USUAL, _SLIPPED_USUAL, _ALIKE_USUAL = 1.3, 0.6, 1.8
-_MOST_OFF, _LEAST_BLOCKS = 0.4, 20
+_MOST_OFF, _SLIPPED_OFF = 0.4, 0.05
+_LEAST_BLOCKS, _SLIP_PIXELS = 20, 2
 _LEAST_SHOWN = 0.6  # Of a dropped image, so much is both inside the kept one and unchanged.
 _OVERLAID_WORST, _OVERLAID_OFF, _LEAST_ADDED = 8, 0.02, 0.02
 _MOST_EDITS, _MOST_OVERLAYS = 9, 3  # Of one picture. Of one with many plain copies, a few more.
-_SAME_AREA, _SAME_SIZE, _SAME_DAMAGE = 1.08, 1.05, 1.06
+_SAME_AREA, _SAME_SIZE, _SAME_DAMAGE = 1.03, 1.05, 1.06
 
 
 def _graph(n_images: int, firsts: np.ndarray, seconds: np.ndarray) -> coo_array:
@@ -77,11 +78,14 @@ class Verdicts:
         """Say of each pair whether it differs no more than retouching or a caption would make it.
 
         An edit keeps the frame exactly, or cuts a good deal from it. If the frame has only slipped a little,
-        and the pixels differ all over, this is a second exposure or another thing of the same make.
+        and the pixels differ too, this is a second exposure or another thing of the same make.
         """
-        limits = np.where((self._slips > 0) & (self._slips < SLIP), _SLIPPED_USUAL, _EDITED_USUAL)
-        is_near = (self.pairs["usual"] <= limits) & (self.pairs["off"] <= _MOST_OFF)
-        return np.asarray(is_near & (self.pairs["n_blocks"] >= _LEAST_BLOCKS))
+        usual, off, n_blocks = (self.pairs[name] for name in ("usual", "off", "n_blocks"))
+        sides = np.minimum(self.measures["height"], self.measures["width"])[self.pairs["other"]]
+        has_slipped = (self._slips > 0) & (self._slips < np.maximum(SLIP, _SLIP_PIXELS / sides))
+        is_near = usual <= np.where(has_slipped, _SLIPPED_USUAL, _EDITED_USUAL) * trust(n_blocks)
+        most_off = np.where(has_slipped, _SLIPPED_OFF, _MOST_OFF) * trust(n_blocks) ** 4
+        return np.asarray(is_near & (off <= most_off) & (n_blocks >= _LEAST_BLOCKS))
 
     @cached_property
     def has_look_alikes(self) -> np.ndarray:
