@@ -66,13 +66,12 @@ def some_scores(store: Store, name: str) -> np.ndarray:
 def heat_scale(store: Store) -> tuple[float, float]:
     """Return the heats that are drawn coolest and hottest in every map.
 
-    They come from the model, so every batch has the same: the median normal score, and half as far again
-    from it as the threshold. Without a threshold the hottest is the score a few ranks down, so that one gross
-    fault does not hide the rest.
+    A store with a threshold names them. Otherwise the hottest is the score a few ranks down, so that one
+    gross fault does not hide the rest.
     """
-    normal, threshold = some_scores(store, NORMAL_SCORES), store.summary.get("threshold")
-    if len(normal) and threshold is not None and threshold > (usual := float(np.median(normal))):
-        return usual, usual + 1.5 * (threshold - usual)
+    if "map_ranges" in store.summary:
+        low, high = store.summary["map_ranges"]["heat"]
+        return low, high
     scores = most_unusual(store, 1 + min(10, store["score"].shape[0] // 10))["score"]
     return 0.0, float(scores[-1]) if len(scores) and scores[-1] > 0 else 1.0
 
