@@ -118,6 +118,15 @@ def test_leaks_are_found_either_way_round(tmp_path, is_cleaned):
     }
 
 
+def test_an_image_does_not_leak_from_itself_and_the_output_may_lie_among_the_inputs(tmp_path):
+    everything = saved(tmp_path / "all", {"old": scene(0)})
+    new = saved(everything / "new", {"a": scene(1), "b": scene(0).reduce(2)})
+    for _ in range(2):
+        summary = jobs.clean(new, new / "out", against=everything)
+    assert review(new / "out").match.to_dict() == {"a": "", "b": "old"}
+    assert "2 images of `against` are among the inputs" in summary["warnings"][0]
+
+
 def test_look_alikes_are_kept_and_their_plain_copies_dropped(tmp_path):
     images = {f"form {seed}": form(seed) for seed in range(8)} | {"copy": form(3).reduce(2)}
     summary, table = jobs.clean(saved(tmp_path / "forms", images), tmp_path / "out"), review(tmp_path / "out")

@@ -64,7 +64,7 @@ def _cleaned(name: str) -> Collection | None:
     if not is_store(folder.path(_OWN)):
         return None
     found = Collection(open_store(folder.path(_OWN), thumbnails.KIND), open_review(str(folder)))
-    if found.review is None or found.review.inputs["thumbnails"] != found.thumbnails.fingerprint:
+    if found.review and found.review.inputs["thumbnails"] != found.thumbnails.fingerprint:
         raise InputError(
             f"{found.review} was not made from {found.thumbnails}; run `distfrag clean` on those images again"
         )
@@ -123,6 +123,20 @@ def _unreadable(gallery: Gallery) -> list[dict[str, str]]:
     return [{"file": file, "reason": reason} for file, reason in reasons.items()]
 
 
+def _are_also_own(gallery: Gallery) -> np.ndarray:
+    """Say of each image to clean against whether it is also an input, and so would leak from itself."""
+    origins = (
+        list(zip(*gallery.origins(np.arange(gallery.n_images)), strict=True)) if gallery.stores[1:] else []
+    )
+    own = set(origins[: gallery.n_own])
+    is_own = np.array([origin in own for origin in origins[gallery.n_own :]], bool)
+    if is_own.any():
+        _log.warning(
+            "%s images of `against` are among the inputs, and count as inputs only", f"{is_own.sum():,}"
+        )
+    return is_own
+
+
 class ReviewJob(Job):
     destination: StoreDestination
 
@@ -142,6 +156,7 @@ class ReviewJob(Job):
         flaws = find_flaws(measures, measures[:n_own] if n_own >= _LEAST_NORM else measures)
         is_wanted = np.concatenate([np.ones(n_own, bool), *(each.is_kept() for each in self._against)])
         is_wanted &= ~np.isin(flaws, [BLANK, UNREADABLE])
+        is_wanted[n_own:] &= ~_are_also_own(gallery)
         verdicts = Verdicts(np.empty(0, PAIR), measures, flaws, n_own)
         verdicts = _find_copies(gallery, verdicts, is_wanted, output.folder / CHECKPOINTS / "search")
         match, similarity = (each[:n_own] for each in verdicts.matches)
@@ -206,10 +221,12 @@ class CleanChain(Chain):
 
     def plan(self) -> None:
         require_report_or_nothing(self.destination.place / "report.html")
+        n_images = sum(each.thumbnails.summary["n_images"] for each in self._cleaned)
         for reader in self._readers.values():
-            if self.check_stage(reader) is None:
+            if (summary := self.check_stage(reader)) is None:
                 plan_job(reader)
-        _plan_review(sum(each.thumbnails["thumbnails"].shape[0] for each in self._cleaned))
+            n_images += (summary or reader.outlook())["n_images"]
+        _plan_review(n_images)
 
     def work(self, output: Directory) -> Summary:
         read = [self.run_stage(output, reader) for reader in self._readers.values()]

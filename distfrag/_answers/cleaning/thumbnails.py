@@ -204,6 +204,11 @@ class ThumbnailsJob(IngestJob):
             bytes=n_images * (row_bytes + 3 * _LANDMARK_BYTES), files=4 * n_images / self._block_rows
         )
 
+    def outlook(self) -> Summary:
+        return {
+            name: value for name, value in self._survey.summary(self._layout, 0).items() if name in _FACTS
+        }
+
     def _write(self, output: Output) -> Summary:
         layout, n_images = self._layout, self._layout.n_images
         shapes = {
@@ -223,4 +228,4 @@ class ThumbnailsJob(IngestJob):
         source = Source(n_images, self._block_rows)
         source.unit = "images"
         run_pass(source, reader, title="reading images", plan=self._plan, blocks_per_task=1)
-        return {name: value for name, value in self._survey.summary(layout, 0).items() if name in _FACTS}
+        return self.outlook()

@@ -12,6 +12,7 @@ import numpy as np
 from distfrag._answers.cleaning.flaws import BLANK, BRIGHT, PROBLEMS
 from distfrag._answers.cleaning.gallery import Gallery, picture_of
 from distfrag._answers.cleaning.store import COLUMNS
+from distfrag._answers.cleaning.thumbnails import BLOCK_BYTES
 from distfrag._answers.cleaning.verdicts import LEAST_COVER
 from distfrag._data.files.access import Entry as File
 from distfrag._data.files.access import Opener
@@ -19,7 +20,7 @@ from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.rows.relatives import stores_in
 from distfrag._runtime.blocks import Block
-from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.memory import plan_memory, spare_bytes
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
@@ -35,10 +36,10 @@ _SIDE, _MOST_FILE_BYTES = 256, 64 << 20
 _TABLE_SHARE = 0.4
 
 
-def _in_colour(store: Store, name: str, page: int, measures: np.void) -> np.ndarray | None:
+def _in_colour(store: Store, name: str, page: int, measures: np.void, room: int) -> np.ndarray | None:
     """Read a picture from its file, if that is local, quick to read, and of the size that it had."""
     decoded = measures["pixels"] * (1 if measures["jpeg_step"] else 8)
-    if decoded > _MOST_FILE_BYTES:
+    if decoded > room:
         return None
     settings = replace(Settings(**store.settings), channels="rgb")
     with contextlib.suppress(Exception):  # Whatever has become of the file, its thumbnail will do.
@@ -50,12 +51,14 @@ def _in_colour(store: Store, name: str, page: int, measures: np.void) -> np.ndar
     return None
 
 
-def _pictures_in(gallery: Gallery, wanted: Mapping[int, tuple[str, int]], block: Block) -> dict[int, Entry]:
+def _pictures_in(
+    gallery: Gallery, wanted: Mapping[int, tuple[str, int]], room: int, block: Block
+) -> dict[int, Entry]:
     """Images of other collections are drawn from their thumbnails, so that their files are not read again."""
     (start, rows, measures), pictures = gallery.thumbnails(block.index), {}
     for image in wanted.keys() & range(start, start + len(rows)):
         own = measures[image - start]
-        pixels = _in_colour(gallery.stores[0], *wanted[image], own) if image < gallery.n_own else None
+        pixels = _in_colour(gallery.stores[0], *wanted[image], own, room) if image < gallery.n_own else None
         pixels = picture_of(rows[image - start], own) if pixels is None else pixels
         pictures[image] = {"uri": picture_uri(pixels, _SIDE, quality=70), "pixels": float(own["pixels"])}
     return pictures
@@ -67,13 +70,14 @@ def _pictures(gallery: Gallery, images: Sequence[int], room: float) -> dict[int,
         return {}
     names, pages = gallery.origins(np.array(images))
     wanted = dict(zip(images, zip(names, pages.tolist(), strict=True), strict=True))
+    file_bytes = min(_MOST_FILE_BYTES, spare_bytes() // 8)
     parts = gather_pass(
         gallery.blocks,
-        functools.partial(_pictures_in, gallery, wanted),
+        functools.partial(_pictures_in, gallery, wanted, file_bytes),
         blocks=np.unique(gallery.block_of(np.array(images))).tolist(),
         title="drawing",
         minor=True,
-        plan=plan_memory("the report", task_bytes=3 * _MOST_FILE_BYTES),
+        plan=plan_memory("the report", task_bytes=3 * file_bytes + 2 * BLOCK_BYTES),
     )
     found = {image: picture for part in parts for image, picture in part.items()}
     totals = np.cumsum([size_of(found[image]) + 20 for image in images])
