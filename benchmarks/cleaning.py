@@ -6,8 +6,6 @@ The photographs are those of BSDS500, the solar cells those of elpv-dataset.
 import functools
 import io
 import itertools
-import os
-import sys
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -15,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.fft
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy.sparse.csgraph import connected_components
 
 from benchmarks.harness import Settings, report, run_measured, shared
+from benchmarks.phash import phash
 from benchmarks.workloads import fashion
 from distfrag import jobs
 
@@ -70,12 +68,6 @@ def _save(image: Image.Image, folder: Path, source: int, kind: str) -> None:
 
 def _photographs() -> list[Image.Image]:
     return [Image.open(path).convert("RGB") for path in sorted(shared("data/photos").glob("*.jpg"))]
-
-
-def phash(path: Path) -> int:
-    small = np.asarray(Image.open(path).convert("L").resize((32, 32), Image.LANCZOS))
-    waves = scipy.fft.dctn(small)[:8, :8]
-    return int.from_bytes(np.packbits(waves > np.median(waves)))
 
 
 def _phash_groups(paths: Iterable[Path]) -> np.ndarray:
@@ -156,7 +148,7 @@ def bench_look_alikes(settings: Settings) -> None:
 
 
 def _warped(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Turn, stretch and shear the middle of a picture, so far that no two results are copies."""
+    """Turn, stretch and shear the middle of a picture, so far that two results are seldom copies."""
     turn, shear = rng.uniform(0, 2 * np.pi), rng.uniform(-0.6, 0.6)
     linear = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
     linear = linear @ np.array([[1, shear], [0, 1]]) * rng.uniform(0.5, 1, 2)
@@ -208,7 +200,7 @@ def bench_speed(settings: Settings) -> None:
     fill(warm := settings.scratch / "warm", 40)
     jobs.clean(warm, f"{warm}.out")
     fill(folder := settings.scratch / "photographs", 200 if settings.quick else 20_000)
-    ours, theirs = _timed_clean(folder), run_measured("-m", "benchmarks.cleaning", folder)[1]
+    ours, theirs = _timed_clean(folder), run_measured("-m", "benchmarks.phash", folder)[1]
     report("a loop of pHash", seconds=theirs, clean_over_phash=ours / theirs)
 
 
@@ -219,8 +211,3 @@ def bench_growth(settings: Settings) -> None:
         fill(folder := settings.scratch / str(count), count)
         seconds.append(_timed_clean(folder))
     report("ten times as many files", time_ratio=seconds[2] / seconds[1])
-
-
-if __name__ == "__main__":
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as hashing:
-        print(len(set(hashing.map(phash, sorted(Path(sys.argv[1]).iterdir()), chunksize=100))))
