@@ -54,6 +54,15 @@ def test_strokes_in_one_image_teach_all_with_the_users_own_labels(encoder, tmp_p
     assert (distfrag.load(tmp_path / "model.zarr").predict(images[:1]) == WANTED).mean() > 0.93
 
 
+def test_a_small_region_is_not_drowned_by_a_large_one():
+    image, marks = 128 + 30 * grain((400, 400), (0.5, 2)), np.full((400, 400), -1)
+    image[100:140, 100:140] = 128 + 30 * grain((40, 40), (2, 0.5))
+    marks[118:121, 108:132], marks[300:303, 100:160] = 1, 0
+    (labels,) = Segmenter(random_state=0).fit_predict([as_bytes(image)], labels=[marks])
+    assert labels[100:140, 100:140].mean() > 0.8
+    assert labels.mean() < 0.02
+
+
 def test_strokes_in_different_tiles_of_a_large_image_all_count(monkeypatch):
     monkeypatch.setattr(tiling, "_LARGEST_SIDE", 64)
     assert (Segmenter(random_state=0).fit_predict(FIRST[None], labels=STROKES[None]) == WANTED).mean() > 0.93

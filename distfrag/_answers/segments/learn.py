@@ -41,7 +41,7 @@ _TAUGHT_PATCHES = 16_000
 _REFITS = 2
 _SITES_PER_MARK = 2  # Of those that teach the model back. More would drown the marks of a small region.
 _SURE = 0.6  # The least share of the odds with which a site's own guess is taught back to the model.
-_GROUPS_C, _MARKS_C = 100, 3  # The regression's trust in its examples. Marks are few, and all alike.
+_TRUST, _TRUST_IN_VECTORS = 100, 3  # The regression's C. An encoder's vectors fit a few marks too easily.
 _NEVER = -1e4  # The log odds of a segment that no site belongs to.
 
 _log = logging.getLogger("distfrag")
@@ -201,19 +201,19 @@ class Learner:
         _log.info("the segments differ most clearly in %s", grouping.cues)
 
         labels = grouping.labels
-        model = _taught(replace(model, told_by=grouping.cues), features, labels, _GROUPS_C)
+        model = _taught(replace(model, told_by=grouping.cues), features, labels, _TRUST)
         for _ in range(_REFITS):
             refined = np.concatenate([sites.log_odds(model).argmax(axis=0) for sites in sample])
             if len(np.unique(refined)) < len(np.unique(labels)):
                 break
-            labels, model = refined, _taught(model, features, refined, _GROUPS_C)
+            labels, model = refined, _taught(model, features, refined, _TRUST)
         order = np.argsort(-np.bincount(labels, minlength=n_segments), kind="stable")
         return replace(model, table=np.ascontiguousarray(model.table[:, order]), bias=model.bias[order])
 
     def _from_marks(
         self, model: SegmentModel, sample: Sequence[Sites], marks: Mapping[int, np.ndarray]
     ) -> SegmentModel:
-        """The marks show a small part of each region, so the sites that the model is sure of join them."""
+        """The marks show a small part of each region, so the sites that an encoder is sure of join them."""
         tiles = self._marked_tiles(marks)
         most = max(len(model.bias), _MARKED_CELLS // len(tiles))
         work = functools.partial(_marked_features, model, marks, most)
@@ -223,14 +223,21 @@ class Learner:
             raise NothingToLearnError(
                 "the marks of all labels, or of all but one, lie on nodata; mark pixels that have data"
             )
-        model = _taught(replace(model, told_by="the given labels"), marked, labels, _MARKS_C)
+        model = replace(model, told_by="the given labels")
+        if (
+            self.encoder is None
+        ):  # The Potts model wears small regions down, and each refit would do so again.
+            return _taught(model, marked, labels, _TRUST)
+        model = _taught(model, marked, labels, _TRUST_IN_VECTORS)
         step = 1 + sum(map(len, sample)) // (_SITES_PER_MARK * len(marked))
         features = np.concatenate([_features(sites)[::step] for sites in sample])
         for _ in range(_REFITS):
             odds = softmax(np.hstack([sites.log_odds(model)[:, ::step] for sites in sample]), axis=0)
             sure = np.flatnonzero(odds.max(axis=0) > _SURE)
             guessed = np.concatenate([labels, odds[:, sure].argmax(axis=0)])
-            model = _taught(model, np.vstack([marked, features[sure]]), guessed, _MARKS_C, balanced=False)
+            model = _taught(
+                model, np.vstack([marked, features[sure]]), guessed, _TRUST_IN_VECTORS, balanced=False
+            )
         return model
 
     def learn(self) -> SegmentModel:
