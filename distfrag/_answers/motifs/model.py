@@ -28,7 +28,7 @@ NOTHING_RECURS = (
 )
 _SAME_SCALE = 4  # Images of another type are on the model's scale if their peak is within this factor.
 _STORED_SETTINGS = "max_size", "max_motifs", "max_rules", "sample", "distortion", "alpha", "seed"
-_STORED_UNITS = "origin", "unit", "noise", "variance", "mix", "ground", "shrink", "blur"
+_STORED_UNITS = "origin", "unit", "noise", "variance", "mix", "ground", "shrink", "blur", "bond"
 _COPIES = 5  # Of a content in memory: the shape, its masks and slopes, and the search's planes.
 
 

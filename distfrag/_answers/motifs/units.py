@@ -20,6 +20,7 @@ class Units:
     `mix` weighs the channels into the one plane on which anchors are found, and `ground` is the usual
     flat ground in that plane, if there is one. Ragged figures are compared at a coarser scale: after
     a Gaussian `blur`, each square of `shrink` pixels a side becomes one. `noise` is of that scale.
+    `bond` is the share of its greatest relief at which the pixels of a figure hold together.
     """
 
     origin: float
@@ -30,6 +31,7 @@ class Units:
     ground: float | None = None
     shrink: int = 1
     blur: float = 0
+    bond: float = 0.27
 
     @property
     def is_coarse(self) -> bool:

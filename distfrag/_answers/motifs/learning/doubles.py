@@ -15,7 +15,7 @@ from distfrag._answers.motifs.units import Units
 
 _LEAST_SHOWN = 0.8  # Of its detail.
 _FLAW = 0.21  # Of a figure's greatest relief: the most by which its double differs at any pixel.
-_NEAR, _NEAR_FLAW = 0.032, 1.5  # A ragged double within this share of its energy may have such a flaw more.
+_NEAR, _NEAR_FLAW = 0.035, 1.6  # A ragged double within this share of its energy may have a larger flaw.
 _FRAGMENT = 1 / 4  # A part that is found so seldom, against the whole, is no figure by itself.
 
 

@@ -16,11 +16,12 @@ _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0
 _LEAST_LETTER, _WIDEST_LETTER = 12, 200  # In pixels: its area, and its side.
 _LEAST_LETTERS, _ENOUGH_LETTERS = 100, 5000
 _RAGGED_SHARE = 0.25  # Of the blots, that have no exact copy.
-_USUAL_SIDE = 11  # Of a letter, at the scale for which the search is made.
+_USUAL_SIDE = 10  # Of a letter, at the scale for which the search is made.
+_BOND, _LEAST_BOND, _MOST_BOND = 2.7, 0.18, 0.5
 _MOST_SHRINK = 8
 _SIDE_IN_BLURS, _MOST_BLUR, _LEAST_BLUR = (
     14,
-    0.63,
+    0.8,
     0.1,
 )  # The most is in shrunk pixels, past which letters touch.
 
@@ -105,10 +106,14 @@ def with_scale(units: Units, stacks: Iterable[np.ndarray], max_size: int | None)
     if (copies == 1).sum() < _RAGGED_SHARE * len(blots) or 3 * stroke > side:
         return units
     shrink = max(
-        1, round(min(side / _USUAL_SIDE, stroke, (max_size or math.inf) / _USUAL_SIDE - 1, _MOST_SHRINK))
+        1,
+        round(min(side / _USUAL_SIDE, 1.2 * stroke, (max_size or math.inf) / _USUAL_SIDE - 1, _MOST_SHRINK)),
     )
     # A blur of b pixels leaves an edge steps of about 0.5 / b of its height.
     present = 0.5 * SPAN / np.quantile(steps, 0.95) if len(steps) else math.inf
     wanted = min(side / _SIDE_IN_BLURS, max(1, _MOST_BLUR * shrink))
     blur = math.sqrt(max(wanted**2 - present**2, _LEAST_BLUR**2))
-    return replace(units, shrink=shrink, blur=blur, noise=max(units.noise / shrink, LEAST_NOISE))
+    # Bold letters all but touch, and light ones have hairlines that all but vanish.
+    boldness = stroke / side * float(np.median(abs(blots["relief"]))) / SPAN
+    bond = min(max(_BOND * boldness, _LEAST_BOND), _MOST_BOND)
+    return replace(units, shrink=shrink, blur=blur, bond=bond, noise=max(units.noise / shrink, LEAST_NOISE))

@@ -146,7 +146,7 @@ class Grower:
         """Narrow a seed to the members that show the whole of its first one's figure, if there are any."""
         windows = np.where(np.isnan(members.windows), ground, members.windows)
         relief = relief_of(windows[0], ground)
-        body = body_of(relief, members.focus, self.units.noise)
+        body = body_of(relief, members.focus, self.units)
         if body.any():
             near = ndimage.binary_dilation(body, EIGHT)
             box = box_of(near, 2)
@@ -180,7 +180,7 @@ class Grower:
         relief = relief_of(content, members.ground)
         errors = None if members.is_seed else np.nan_to_num(np.square(members.windows - content).mean(axis=1))
         support = self._limited(
-            figure_part(relief, agreed, errors, members.focus, self.units.noise),
+            figure_part(relief, agreed, errors, members.focus, self.units),
             members.core,
         )
         # Crisp figures may be a pixel apart. Ragged ones need more ground, to tell an "l" from an "h".

@@ -4,10 +4,14 @@ import numpy as np
 from scipy import ndimage
 
 from distfrag._answers.motifs.shape import box_of
+from distfrag._answers.motifs.units import Units
 
 LEAST_AREA = 12
 EIGHT = np.ones((3, 3), bool)
-_STRONG, _FAINT = 0.27, 0.06  # Of a figure's contrast with its ground: what holds it together, and its rim.
+_BARE, _FAINT = (
+    0.135,
+    0.06,
+)  # Of a figure's greatest relief: the most on bare ground, and the least on its rim.
 _JOINING = np.array([[0, 1], [1, 1], [1, 1], [0, 1]], bool)  # It closes a gap of 1 across, or of 3 down.
 _WITNESSES = 6  # Members, without which no piece is joined.
 _STEADY_SHARE, _STEADY_ERROR = 0.85, 0.3  # So many members show a piece, within this share of its energy.
@@ -47,15 +51,15 @@ def relief_of(content: np.ndarray, ground: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(np.square(content - ground).mean(axis=0)))
 
 
-def body_of(relief: np.ndarray, focus: np.ndarray, noise: float) -> np.ndarray:
+def body_of(relief: np.ndarray, focus: np.ndarray, units: Units) -> np.ndarray:
     """Return the connected pixels in focus that stand well out from the ground."""
     peak = relief[focus > 0].max(initial=0)
-    return part_on(relief > max(_STRONG * peak, 2 * noise), focus * relief, EIGHT)
+    return part_on(relief > max(units.bond * peak, 2 * units.noise), focus * relief, EIGHT)
 
 
-def _with_its_pieces(body: np.ndarray, relief: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _with_its_pieces(body: np.ndarray, relief: np.ndarray, errors: np.ndarray, units: Units) -> np.ndarray:
     """Add the pieces that lie by a body in nearly all members, as the dot of an "i" does."""
-    pieces, count = ndimage.label((relief > _STRONG * relief[body].max()) & ~body, EIGHT)
+    pieces, count = ndimage.label((relief > units.bond * relief[body].max()) & ~body, EIGHT)
     rims = ndimage.maximum_filter(pieces, 3).ravel()
     energies, *misfits = (np.bincount(rims, each.ravel(), count + 1) for each in (relief**2, *errors))
     is_steady = (np.array(misfits) <= _STEADY_ERROR * energies).mean(axis=0) >= _STEADY_SHARE
@@ -68,7 +72,7 @@ def _with_its_pieces(body: np.ndarray, relief: np.ndarray, errors: np.ndarray) -
 
 
 def figure_part(
-    relief: np.ndarray, agreed: np.ndarray, errors: np.ndarray | None, focus: np.ndarray, noise: float
+    relief: np.ndarray, agreed: np.ndarray, errors: np.ndarray | None, focus: np.ndarray, units: Units
 ) -> np.ndarray:
     """Return the figure in focus with its faint rim and what it encloses, without its neighbours.
 
@@ -76,15 +80,15 @@ def figure_part(
     for having the same neighbours.
     """
     # Figures touch, so one that has been searched for reaches past its focus only by steady pieces.
-    own = body_of(relief * agreed * (errors is None or ndimage.binary_dilation(focus, EIGHT)), focus, noise)
+    own = body_of(relief * agreed * (errors is None or ndimage.binary_dilation(focus, EIGHT)), focus, units)
     if not own.any():
         return own
     if errors is not None and len(errors) >= _WITNESSES:
-        own = _with_its_pieces(own, relief, errors)
+        own = _with_its_pieces(own, relief, errors, units)
     peak = relief[own].max()
-    others = (relief > _STRONG * peak) & ~ndimage.binary_dilation(own, EIGHT)
+    others = (relief > units.bond * peak) & ~ndimage.binary_dilation(own, EIGHT)
     nearest = ndimage.distance_transform_edt(~(own | others), return_distances=False, return_indices=True)
-    faint = agreed & own[*nearest] & (relief > max(_FAINT * peak, noise))
+    faint = agreed & own[*nearest] & (relief > max(_FAINT * peak, units.noise))
     support = ndimage.binary_propagation(own, EIGHT, faint | own)
     if ndimage.label(support, EIGHT)[1] > 1:  # The ground between its pieces connects them.
         box = box_of(support)
@@ -94,5 +98,5 @@ def figure_part(
 
 def with_ground(support: np.ndarray, relief: np.ndarray, agreed: np.ndarray, width: int) -> np.ndarray:
     """Add to a figure the bare ground within `width` pixels of it."""
-    is_bare = agreed & (relief < _STRONG / 2 * relief[support].max(initial=0))
+    is_bare = agreed & (relief < _BARE * relief[support].max(initial=0))
     return np.asarray(support | (ndimage.binary_dilation(support, EIGHT, width) & is_bare))

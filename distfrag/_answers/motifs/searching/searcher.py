@@ -11,6 +11,7 @@ from distfrag._answers.motifs.kernels.places import (
     CONTENT,
     LAYOUT,
     PHASES,
+    PLACE,
     STRICTNESS,
     Bank,
     Board,
@@ -24,6 +25,7 @@ from distfrag._answers.motifs.searching.anchors import (
     Anchors,
     as_picture,
     find_anchors,
+    find_blot_anchors,
     whole_vectors,
 )
 from distfrag._answers.motifs.searching.keys import Keys, Proposer, choose_keys, place_names
@@ -91,6 +93,11 @@ def _names(places: np.ndarray) -> np.ndarray:
     return place_names(places["motif"], places["image"], places["top"], places["left"])
 
 
+def _best_first(places: np.ndarray) -> np.ndarray:
+    rows = np.unique(_names(places), return_index=True)[1]
+    return places.take(rows[np.argsort(-places["score"][rows], kind="stable")])
+
+
 class Searcher:
     """A set of motifs, laid out for the kernels and indexed by their keys."""
 
@@ -143,6 +150,11 @@ class Searcher:
             is_doubtful |= is_figure & ((places["detail"] < APART) | (places["hidden"] > _LEAST_HIDDEN))
         return np.asarray(is_doubtful)
 
+    def _settled(self, picture: Picture, anchors: Anchors, allowed: np.ndarray | None) -> np.ndarray:
+        places = self._proposer.propose(anchors, allowed)
+        settle(picture, self._bank, places, self.units.variance)
+        return places.compress(np.isfinite(places["score"]))
+
     def _claim(self, picture: Picture, places: np.ndarray) -> tuple[np.ndarray, Board]:
         places = places.copy()
         board = Board(picture.valid.copy(), *np.zeros((2, *picture.valid.shape), np.float32))
@@ -177,12 +189,14 @@ class Searcher:
         self, picture: Picture, anchors: Anchors, width: int, allowed: np.ndarray | None = None
     ) -> Found:
         """Find the motifs, or the `allowed` ones, from anchors that are known already."""
-        places = self._proposer.propose(anchors, allowed)
-        settle(picture, self._bank, places, self.units.variance)
-        rows = np.flatnonzero(np.isfinite(places["score"]))
-        rows = rows[np.unique(_names(places)[rows], return_index=True)[1]]
-        proposed = places.take(rows[np.argsort(-places["score"][rows], kind="stable")])
+        proposed = _best_first(self._settled(picture, anchors, allowed))
         places, board = self._claim(picture, proposed)
+        if self.units.is_coarse and len(places):
+            # A figure that touches another has other anchors, but is a blot once that one is taken away.
+            rest = np.where(board.free[:, None] > 0, picture.pixels, np.nan)[..., LANES : LANES + width]
+            if len(more := self._settled(picture, find_blot_anchors(rest, self.units), allowed)):
+                proposed = _best_first(np.concatenate([proposed, more], dtype=PLACE))
+                places, board = self._claim(picture, proposed)
         if self.units.is_coarse and len(beaten := self._beaten(picture, proposed, places, board)):
             places, board = self._claim(picture, proposed[~np.isin(_names(proposed), _names(beaten))])
         places["top"] += self._insets[places["motif"], 0]
