@@ -14,7 +14,7 @@ from distfrag._answers.cleaning.landmarks import LANDMARK, MOST_LANDMARKS, find_
 from distfrag._answers.cleaning.options import ThumbnailReading
 from distfrag._data.files.access import READ_AHEAD_FILES, Entry, Opener
 from distfrag._data.files.cells import reading_bytes
-from distfrag._data.files.failures import printable, reason_for
+from distfrag._data.files.failures import BadFileError, printable, reason_for
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import jpeg_step
 from distfrag._data.files.options import IngestOptions
@@ -228,4 +228,7 @@ class ThumbnailsJob(IngestJob):
         source = Source(n_images, self._block_rows)
         source.unit = "images"
         run_pass(source, reader, title="reading images", plan=self._plan, blocks_per_task=1)
+        if all(failures := arrays["failure"].read()):
+            name = printable(layout.entries[files[0]].name)
+            raise BadFileError(f"no image can be read ({name}: {failures[0]}); check the files")
         return self.outlook()
