@@ -16,8 +16,8 @@ _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0
 _LEAST_LETTER, _WIDEST_LETTER = 12, 200  # In pixels: its area, and its side.
 _LEAST_LETTERS, _ENOUGH_LETTERS = 100, 5000
 _RAGGED_SHARE = 0.25  # Of the blots, that have no exact copy.
-_USUAL_SIDE = 10  # Of a letter, at the scale for which the search is made.
-_BOND, _LEAST_BOND, _MOST_BOND = 2.7, 0.18, 0.5
+_USUAL_SIDE = 11  # Of a letter, at the scale for which the search is made.
+_BOND, _LEAST_BOND, _MOST_BOND = 2.7, 0.27, 0.5
 _MOST_SHRINK = 8
 _SIDE_IN_BLURS, _MOST_BLUR, _LEAST_BLUR = (
     14,
