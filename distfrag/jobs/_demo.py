@@ -81,5 +81,5 @@ class DemoJob(RunJob):
             **super().fill(output),
             "motifs": self._mapped(output, MotifsMethod(motifs), pages),
             "segment": self._mapped(output, SegmentsMethod(_N_SEGMENTS, seed=seed), photo),
-            "novelty": self._mapped(output, NoveltyMethod(seed), cloth),
+            "novelty": self._mapped(output, NoveltyMethod(seed, is_own_norm=True), cloth),
         }

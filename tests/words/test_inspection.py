@@ -81,6 +81,13 @@ def test_too_few_images_are_said_to_be_so(caplog):
         model.predict([surface(1)])
 
 
+def test_gross_flaws_do_not_set_the_threshold_of_their_own_collection(tmp_path):
+    images = [surface(seed, flaw=(30, 40) if seed in (2, 7) else None) for seed in range(12)]
+    np.save(tmp_path / "images.npy", images)
+    jobs.novelty(tmp_path / "images.npy", tmp_path / "out")
+    assert np.flatnonzero(zarr.open(tmp_path / "out/novelty.zarr")["suspect"][:]).tolist() == [2, 7]
+
+
 def test_the_command_leaves_a_masked_stamp_out_and_apply_keeps_its_scale(tmp_path):
     mask = np.zeros((64, 80), np.uint8)
     mask[:16, :30] = 255

@@ -36,6 +36,7 @@ _CROP_SIDE, _MOST_CROPS = 192, 1024
 _VISITED_PIXELS = 1 << 30  # Of whole images in one step of the fit, unless the threshold needs more.
 _ALARMS_SEEN = 10  # Among the held-out images, if there are enough. The rate is then right to about a third.
 _FEW_CROPS, _FEW_PIXELS = 64, 2 << 20
+_FAR_OUT = 6  # Times the way from the median score to the upper quartile: four deviations of a normal law.
 _PEAK_CELLS = 16
 _LEAST_PEAK, _LEAST_SPREAD = 0.05, 0.25
 _RADIUS = 2  # In cells. Windows' measures are noisy, so their heat is averaged.
@@ -124,6 +125,7 @@ class Learner:
     fit: Fit
     mask: np.ndarray | None
     plan: MemoryPlan
+    is_own_norm: bool  # Whether the images are those to inspect, and so not known to be normal.
 
     def _rng(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self.fit.settings["seed"], step])
@@ -191,6 +193,9 @@ class Learner:
                 "the normal images are too few, or too large, to hold any out, so there is no threshold"
             )
             return model
+        if self.is_own_norm:
+            usual, high = np.quantile(scores, [0.5, 0.75])
+            scores = scores[scores <= usual + _FAR_OUT * (high - usual)]
         return replace(model, normal_scores=scores, threshold=_threshold(scores, rate))
 
     def _crops(self) -> list[Tile]:

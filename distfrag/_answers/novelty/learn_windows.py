@@ -30,6 +30,7 @@ from distfrag._runtime.errors import InputError
 _WINDOWS, _CELLS = 30_000, 15_000
 _FAR = 1.5  # Times the median distance.
 _WINDOWS_PER_WORD, _AREAS_PER_WORD = 50, 4
+_LEAST_COARSE_WINDOWS = 2000  # Fewer would be learned by heart, and every new image would look odd by them.
 _AREA_SIDE = 128  # In pixels.
 _LEAST_AREAS = 0.08  # A word that is found in a smaller share of the areas is not a normal one.
 _PRIOR_WINDOWS = 10  # Each word's usual distance starts as that of all, with the weight of so many.
@@ -108,7 +109,7 @@ def _words_by_reduction(
         planes = [each[reduction] for each in mixed]
         corners = draw_corners([whole_windows(plane.valid, WORD_SIZE) for plane in planes], _WINDOWS, rng)
         windows = windows_at(planes, WORD_SIZE, corners)
-        if len(windows) < _WINDOWS_PER_WORD:
+        if len(windows) < (_LEAST_COARSE_WINDOWS if words and not known else _WINDOWS_PER_WORD):
             break
         words.append(_normal_words(windows, _areas(corners, reduction), _OF_WINDOWS, rng))
     if not words and not known:

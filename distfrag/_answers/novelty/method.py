@@ -147,7 +147,9 @@ class NoveltyMethod(ImageMethod[NoveltyModel]):
     def fit(self, images: Images, output: Output | None = None) -> NoveltyModel:
         if self.mask is not None:
             _log.info("the mask leaves out %.1f%% of each image", 100 * self.mask.mean())
-        learner = Learner(images, Fit.on(images, self.settings()), self.mask, self._fit_plan(images))
+        learner = Learner(
+            images, Fit.on(images, self.settings()), self.mask, self._fit_plan(images), self.is_own_norm
+        )
         return learner.learn(None if self.encoder is None else self.encoder.fit(images))
 
     def plan_pass(self, images: Images, model: NoveltyModel | None = None) -> MemoryPlan:
