@@ -177,7 +177,7 @@ function motifsView(result, view) {
     const symbol = lookUp(motifs, place.motif, "motif") ?? lookUp(rules, place.rule, "rule") ?? (image && motifs.find(isIn)) ?? motifs[0];
     for (const each of [lists.motifs, lists.rules]) press(each, (item) => !pair && item === symbol, true);
     if (pair) {
-      changed(pair, () => refill(details, heading("Two images that overlap"), note("They have the same motifs in the same arrangement.")));
+      changed(pair, () => refill(details, heading("Two images that overlap"), note("They show the same pixels where they are outlined.")));
       return viewer.show(overlapScene(pair, side), isCurrent);
     }
     changed(symbol, describe);
