@@ -174,7 +174,7 @@ def bench_speed(settings: Settings) -> None:
 
     def ours(files: list[Path]) -> np.ndarray:
         running._kept.cache_clear()
-        distfrag.jobs.features(files, output, encoder="dinov2", overwrite=True)
+        distfrag.jobs.features(files, output, encoder="dinov2", keep_order=True, overwrite=True)
         return np.load(output)
 
     loops = {"distfrag": ours, "plain loop": _plain_loop}
