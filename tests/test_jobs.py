@@ -185,11 +185,13 @@ def test_the_plan_sees_slurms_memory_for_each_core_and_the_address_limit(monkeyp
     assert memory.allowed_bytes() < 700 << 20
 
 
-def test_pack_keeps_each_patch_within_alpha_unless_the_sample_is_everything(made, tmp_path):
+def test_the_summary_says_what_alpha_limits(made, tmp_path):
     patches = distfrag.open_patches(made / "out/patches.zarr").values.astype(float)
-    for sample, promise in ((300, "each patch"), (len(patches), "the mean over the patches")):
-        summary = jobs.fragment(made / "out/patches.zarr", tmp_path / f"{sample}", sample=sample)
-        decoded = distfrag.load(tmp_path / f"{sample}").code_.decode().compute()
+    cases = [(300, "pack"), (len(patches), "pack"), (len(patches), "published")]
+    for number, (sample, mode) in enumerate(cases):
+        summary = jobs.fragment(made / "out/patches.zarr", tmp_path / f"{number}", sample=sample, mode=mode)
+        promise = "each patch" if mode == "pack" else "the mean over the patches"
+        decoded = distfrag.load(tmp_path / f"{number}").code_.decode().compute()
         errors = np.square(decoded - patches).mean(axis=(1, 2))
         assert summary["alpha_limits"] == promise
         assert errors.mean() <= summary["alpha"]
@@ -214,7 +216,10 @@ before = state()
 import distfrag
 for module in pkgutil.walk_packages(distfrag.__path__, "distfrag."):
     if module.name != "distfrag.__main__":
-        importlib.import_module(module.name)
+        try:
+            importlib.import_module(module.name)
+        except ModuleNotFoundError as error:  # Modules for a card or a network, without their extras.
+            assert error.name in ("torch", "triton", "timm", "safetensors", "huggingface_hub"), error
 assert state() == before
 """
 

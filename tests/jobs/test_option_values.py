@@ -15,6 +15,7 @@ from distfrag._runtime.options import declared
 NEEDS = {
     "run --tau auto": "--kmeans-loss kl",
     "duplicates --metric cosine": "--within 0.1",
+    "features --keep-blank": "--tile 32",
     "kmeans --tau auto": "--loss kl",
 }
 OWN_WORDS = Case("features {}", "scene.png", "f.parquet", "")  # Given words fix how files are read.

@@ -117,8 +117,8 @@ class _OnCard:
         if any(each.dask_graph() is not None for each in sources):
             return space.passes
         length = space.rows.block_rows * max(1, BATCH_VALUES // (space.rows.block_rows * space.rows.n_values))
-        rows, *weights = (Concatenated([each], length) for each in sources)
-        return RepeatedPass(rows, "k-means step", space.plan, *weights[:1])
+        weights = None if space.weights is None else Concatenated([space.weights], length)
+        return RepeatedPass(Concatenated([space.rows], length), "k-means step", space.plan, weights)
 
     def _sum_on_card(
         self, finder: BlockSearch, width: float, origin: np.ndarray | None = None

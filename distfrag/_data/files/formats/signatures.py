@@ -114,7 +114,7 @@ _CURES = {
         "NetCDF_3": "convert it to NetCDF-4 (nccopy -k nc4 IN OUT.nc)",
         "HDF4 GRIB NITF ERDAS VRT ENVI ASCII_grid MrSID": "convert it with GDAL (gdal_translate IN OUT.tif)",
         "CZI ND2 LIF Imaris Olympus Gatan": "convert it with Bio-Formats (bfconvert IN OUT.ome.tif)",
-        "MIRAX": "convert it with libvips (vips tiffsave IN OUT.tif --tile --bigtiff)",
+        "MIRAX": "convert it with libvips (vips copy IN 'OUT.tif[tile,bigtiff]')",
         "HEIF JPEG_XL JPEG_XR OpenEXR Radiance PAM PFM Photoshop QOI TGA": _MAGICK,
         "DDS SGI Sun_raster DPX GIMP PCX ICO": _MAGICK,
         "Apple_PNG": "convert it with pngdefry",
