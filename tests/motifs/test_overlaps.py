@@ -30,6 +30,25 @@ def test_crops_are_matched_at_their_offsets():
         assert 6 < row.error < 10
 
 
+def test_crops_that_share_no_landmark_are_matched_through_a_third():
+    rng = np.random.default_rng(0)
+    scene, lefts = texture(rng, (100, 330)), [0, 130, 0, 250]
+    scene[:, 110:220] = texture(rng, (100, 110), 30)
+    crops = [scene[:, :200], scene[:, 130:], scene, scene[:, 250:]]
+    frame = overlaps_of([finished(crop, rng) for crop in crops])
+    found = frame[["image", "other_image", "top", "left"]].to_numpy().tolist()
+    assert found == [[a, b, 0, lefts[b] - lefts[a]] for a, b in [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3)]]
+    assert (frame.votes == 0).tolist() == [True, False, False, False, False]
+
+
+def test_a_third_image_does_not_vouch_for_the_pixels():
+    rng = np.random.default_rng(0)
+    scene = texture(rng, (100, 300))
+    first, second = (np.hstack([scene[:, :200], texture(rng, (100, 100))]) for _ in range(2))
+    found = overlaps_of([finished(each, rng) for each in (first, second, scene[:, :150])])
+    assert found[["image", "other_image"]].to_numpy().tolist() == [[0, 2], [1, 2]]
+
+
 def test_sharing_a_thing_is_not_an_overlap(model):
     assert model.overlaps(stamped()[0]).empty
 
@@ -60,6 +79,11 @@ def test_pictures_that_only_look_alike_do_not_overlap():
     assert overlaps_of(
         finished([common + 0.15 * (texture(rng, common.shape, 2) - 128) for _ in range(4)], rng)
     ).empty
+
+
+def test_a_whole_list_of_many_copies_is_not_called_short(caplog):
+    assert len(overlaps_of(np.repeat(stamped(1)[0][:, :40, :40], 50, axis=0))) == 50 * 49 // 2
+    assert not caplog.text
 
 
 def test_every_limit_is_stated(monkeypatch, caplog):

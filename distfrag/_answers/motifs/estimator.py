@@ -186,7 +186,8 @@ class MotifFinder(BaseEstimator):
         """Return a pandas data frame of the images that are the same where they overlap, as crops are.
 
         The corner of `other_image` lies at `top` and `left` of `image`. They share `height` by `width`
-        pixels, on which `votes` landmarks agree. `error` is their mean squared difference there.
+        pixels, on which `votes` landmarks agree, or none if a third image gave the offset. `error` is their
+        mean squared difference there.
         """
         collection = self._images(images)
         units, tiles = self._model.units, collection.tiles(self._model.finder.halo)

@@ -7,11 +7,13 @@ import logging
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import connected_components
 
 from distfrag._answers.alignment.comparing import compare, is_plain
 from distfrag._answers.alignment.kernels import LEAST_SIDE
 from distfrag._answers.motifs.landmarks import (
+    LANDMARK,
     LEAST_OVERLAP,
     PIXELS_PER_LANDMARK,
     STEPS,
@@ -60,14 +62,14 @@ def plan_overlaps(images: Images) -> MemoryPlan:
     return plan_memory("finding overlaps", driver_bytes=held, task_bytes=task if n_landmarks else 0)
 
 
-def _votes(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _votes(marks: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
     """Return (image, other image, top, left) for pairs of landmarks with one key.
 
     Also return the images that share most of their keys with more others than there was room to pair.
     """
     marks = marks[np.lexsort((marks["image"], marks["key"]))]
     key, image, y, x = (marks[name].copy() for name in ("key", "image", "y", "x"))
-    first, parts, room = np.arange(len(key)), [np.empty((0, 4), np.int32)], _most_votes(len(key))
+    first, parts = np.arange(len(key)), [np.empty((0, 4), np.int32)]
     # A landmark is paired with the next one of its key, then with the next but one, while there is room.
     for step in itertools.count(1):
         first = first[first + step < len(key)]
@@ -82,27 +84,50 @@ def _votes(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(parts), np.flatnonzero(2 * np.bincount(image, is_crowded) > np.bincount(image))
 
 
-def _candidates(votes: np.ndarray, marks: np.ndarray, images: Images) -> np.ndarray:
-    """Return each pair of images with the offset that has the most votes, if those are enough."""
+def _candidates(votes: np.ndarray, images: Images, marks: np.ndarray | None = None) -> np.ndarray:
+    """Return each pair of images with the offset that has the most votes. Those of `marks` must be enough."""
     votes = votes[np.lexsort(votes.T[::-1])]
     starts = np.flatnonzero(np.diff(votes, axis=0, prepend=np.int32(-1)).any(axis=1))
     counts = np.diff(starts, append=len(votes))
-    votes, counts = votes[starts[counts >= _LEAST_VOTES]], counts[counts >= _LEAST_VOTES]
+    least = 1 if marks is None else _LEAST_VOTES
+    votes, counts = votes[starts[counts >= least]], counts[counts >= least]
     shapes = images.tiling.shapes_of(votes[:, :2])
     sizes = np.minimum(shapes[:, 0], votes[:, 2:] + shapes[:, 1]) - np.maximum(votes[:, 2:], 0)
-    densities = np.bincount(marks["image"])[votes[:, :2]] / shapes.prod(axis=2)
-    areas = sizes.prod(axis=1)
+    areas = sizes.clip(0).prod(axis=1)
     # The corners of two images may lie in one thing that both show.
     is_ample = (sizes.max(axis=1) > _WIDEST_THING) | (areas >= _AMPLE_SHARE * shapes.prod(axis=2).min(axis=1))
-    order = np.flatnonzero(
-        is_ample & (areas >= LEAST_OVERLAP) & (counts >= _LEAST_TURNOUT * densities.min(axis=1) * areas)
-    )
+    if marks is not None:
+        densities = np.bincount(marks["image"])[votes[:, :2]] / shapes.prod(axis=2)
+        is_ample &= counts >= _LEAST_TURNOUT * densities.min(axis=1) * areas
+    order = np.flatnonzero(is_ample & (areas >= LEAST_OVERLAP))
     order = order[np.argsort(-counts[order], kind="stable")]
     best = order[np.unique(votes[order, :2], axis=0, return_index=True)[1]]
     pairs = np.zeros(len(best), OVERLAP)
     pairs["image"], pairs["other_image"], pairs["top"], pairs["left"] = votes[best].T
     pairs["votes"] = counts[best]
     return pairs
+
+
+def _in_open_groups(overlaps: np.ndarray) -> np.ndarray:
+    """Leave out the groups, such as copies, in which every image is already paired with every other."""
+    names, ends = np.unique(np.append(overlaps["image"], overlaps["other_image"]), return_inverse=True)
+    first, second = ends.astype(np.int32).reshape(2, -1)
+    graph = sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(len(names),) * 2)
+    groups = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(groups)
+    return np.asarray(overlaps[(2 * np.bincount(groups[first]) < sizes * (sizes - 1))[groups[first]]])
+
+
+def _implied(overlaps: np.ndarray, images: Images, room: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the further pairs that overlap by their offsets to a third image, and the crowded images."""
+    # An image's corner serves as a landmark in each image that overlaps it.
+    corners = np.empty((2, len(overlaps)), LANDMARK)
+    corners["image"] = ends = overlaps["image"], overlaps["other_image"]
+    corners["key"] = ends[::-1]
+    corners["y"], corners["x"] = (np.outer([STEPS, -STEPS], overlaps[name]) for name in ("top", "left"))
+    votes, crowded = _votes(corners.ravel(), room // 2 - corners.size)  # Each takes twice a vote's memory.
+    known, named = (np.ravel_multi_index(each, (len(images),) * 2) for each in (ends, tuple(votes.T[:2])))
+    return _candidates(votes[~np.isin(named, known)], images), crowded
 
 
 def _likeliest(pairs: np.ndarray, most: int) -> np.ndarray:
@@ -175,12 +200,9 @@ def _verified(images: Images, units: Units, block: Block) -> np.ndarray:
     return np.asarray(pairs[[_is_same(images, units, pair) for pair in pairs]])
 
 
-def find_overlaps(images: Images, units: Units, marks: np.ndarray) -> np.ndarray:
-    """Return the `OVERLAP`s among images, given their landmarks. It warns of each limit that it meets."""
-    if 0 < (share := landmark_share(images)) < 1:
-        _log.warning("overlaps are sought with %.2g of the landmarks, so small ones may be missed", share)
-    votes, crowded = _votes(marks)
-    pairs, most = _candidates(votes, marks, images), _MOST_PAIRS + _PAIRS_PER_IMAGE * len(images)
+def _compared(images: Images, units: Units, pairs: np.ndarray) -> np.ndarray:
+    """Return the pairs whose pixels agree."""
+    most = _MOST_PAIRS + _PAIRS_PER_IMAGE * len(images)
     if len(pairs) > most:
         _log.warning(
             "the list of overlaps is cut short: of %s likely pairs, only the likeliest %s are compared",
@@ -196,7 +218,24 @@ def find_overlaps(images: Images, units: Units, marks: np.ndarray) -> np.ndarray
     work = functools.partial(_verified, images, in_grey(units))
     with on_threads() if images.in_memory else contextlib.nullcontext():
         parts = gather_pass(source, work, title="comparing images", minor=True, plan=plan_overlaps(images))
-    overlaps = np.concatenate(parts)
+    return np.concatenate(parts)
+
+
+def find_overlaps(images: Images, units: Units, marks: np.ndarray) -> np.ndarray:
+    """Return the `OVERLAP`s among images, given their landmarks. It warns of each limit that it meets."""
+    if 0 < (share := landmark_share(images)) < 1:
+        _log.warning("overlaps are sought with %.2g of the landmarks, so small ones may be missed", share)
+    room = _most_votes(len(marks))
+    votes, crowded = _votes(marks, room)
+    direct = _compared(images, units, _candidates(votes, images, marks))
+    del votes
+    # Blurred parts have too few landmarks, so the overlaps that were found propose more.
+    pairs, also_crowded = _implied(_in_open_groups(direct), images, room)
+    implied = _compared(images, units, pairs)
+    implied["votes"] = 0
+    overlaps = np.concatenate([direct, implied])
+    overlaps = overlaps[np.lexsort((overlaps["other_image"], overlaps["image"]))]
+    crowded = np.union1d(crowded, also_crowded)
     if n_crowded := np.isin(crowded, [overlaps["image"], overlaps["other_image"]]).sum():
         _log.warning(
             "the list of overlaps is cut short: %s images overlap too many others to be paired with all",
