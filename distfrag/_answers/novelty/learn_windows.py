@@ -104,7 +104,7 @@ def _words_by_reduction(
     mixed: Sequence[dict[int, Plane]], rng: np.random.Generator, known: Sequence[NormalWords]
 ) -> list[NormalWords]:
     """Stop at the first reduction with too few windows, or keep its words if some are `known`."""
-    words = []
+    words: list[NormalWords] = []
     for reduction in list(RADII)[: len(known) or None]:
         planes = [each[reduction] for each in mixed]
         corners = draw_corners([whole_windows(plane.valid, WORD_SIZE) for plane in planes], _WINDOWS, rng)
