@@ -22,12 +22,13 @@ _WHOLE_IMAGES = [
     "ingest {} --images -o images.zarr",
     "words {} -o words",
     "features {} -o features.zarr",
-    "segment {} -k 3 -o segments",
+    "segment {} -k 3 --window 9 -o segments",
     "novelty {} -o novelty",
     "motifs {} -o motifs",
-    "apply novelty/novelty.zarr {} -o applied.zarr",
+    "apply novelty/novelty.zarr images.zarr -o applied.zarr",
     "export scores novelty/novelty.zarr -o scores.csv",
     "export occurrences motifs/motifs.zarr -o occurrences.csv",
+    "clean {} -o cleaned",
     "report segments -o segments.html",
 ]
 _PATCHES = [
@@ -36,7 +37,7 @@ _PATCHES = [
     "syntax fragments.zarr -o syntax.zarr",
     "decode fragments.zarr -o decoded.zarr",
     "mean patches.zarr -o mean.npy",
-    "sweep patches.zarr -k 4,8 --max-iter 5 -o sweep",
+    "sweep patches.zarr -k 4,8 --held-out 0.3 --max-iter 5 -o sweep",
     "run {} --size 8 --max-iter 5 -o run",
 ]
 
@@ -105,6 +106,7 @@ def bench_long_text(settings: Settings) -> None:
     vectors = pyarrow.FixedSizeListArray.from_arrays(rng.normal(size=count * 16).astype(np.float32), 16)
     table = pyarrow.table({"id": [rng.bytes(500).hex() for _ in range(count)], "vector": vectors})
     pyarrow.parquet.write_table(table, settings.scratch / "vectors.parquet")
+    np.save(settings.scratch / "queries.npy", rng.normal(size=(2000, 16)))
     lines = [
         "ingest {} --vectors --id-column id -o vectors.zarr",
         "kmeans vectors.zarr -k 16 --max-iter 5 -o kmeans.zarr",
@@ -112,6 +114,7 @@ def bench_long_text(settings: Settings) -> None:
         "export labels kmeans.zarr -o labels.csv",
         "duplicates vectors.zarr --within 1 -o copies.csv",
         "subset kmeans.zarr -n 10000 -o subset.csv",
+        "search vectors.zarr queries.npy -o found.csv",
         "report kmeans.zarr -o report.html",
     ]
     _measure("long text", lines, "vectors.parquet", settings.scratch)

@@ -16,7 +16,7 @@ from typing import Any
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.memory import format_bytes, return_freed_memory
+from distfrag._runtime.memory import format_bytes, plan_memory, return_freed_memory
 from distfrag._runtime.options import Summary
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.arrays import StoredArray
@@ -101,8 +101,11 @@ def _gather_checksums(arrays: Sequence[StoredArray]) -> list[bytes]:
     longest = max((array.n_chunks for array in arrays), default=0)
     if longest <= _CHECKSUMS_PER_TASK:
         return read_own_checksums(arrays)
+    plan = plan_memory("listing checksums", compiles=False)  # No more than any job has planned for.
     read = functools.partial(_checksums_in, arrays)
-    parts = gather_pass(Source(longest, _CHECKSUMS_PER_TASK), read, title="listing checksums", minor=True)
+    parts = gather_pass(
+        Source(longest, _CHECKSUMS_PER_TASK), read, title="listing checksums", minor=True, plan=plan
+    )
     return [b"".join(column) for column in zip(*parts, strict=True)]
 
 

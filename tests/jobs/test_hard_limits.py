@@ -18,6 +18,7 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._methods.fragments.kernels import merge_lists, variance
 from distfrag._runtime.kernels import jit, simd
 from distfrag._runtime.kernels.jit import _Entries
+from distfrag._runtime.memory import TooLittleMemoryError
 from distfrag._runtime.passes import run_pass
 from tests.jobs.harness import distfrag, distfrag_here, save_scene
 
@@ -83,6 +84,18 @@ def test_the_driver_and_the_graph_stay_small_at_a_billion_patches(monkeypatch):
     np.testing.assert_array_equal(sample[:, -1], chosen % 251)
     assert max(sizes) < 3000
     assert peak < 25_000_000  # A bit for each patch would be 125 MB.
+
+
+def test_a_job_at_its_least_limit_is_not_refused_as_it_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 2)
+    monkeypatch.setattr("distfrag._runtime.job._CHECKSUMS_PER_TASK", 4)
+    np.save(rows := tmp_path / "rows.npy", np.ones((40, 3), np.float32))
+    with pytest.raises(TooLittleMemoryError) as refusal:
+        package.ingest(rows, tmp_path / "v.zarr", vectors=True, memory="231MB")
+    assert (
+        package.ingest(rows, tmp_path / "v.zarr", vectors=True, memory=refusal.value.needed)["n_patches"]
+        == 40
+    )
 
 
 def without_privilege():
