@@ -13,7 +13,7 @@ from distfrag._runtime.errors import StoreError
 from distfrag._runtime.stores.arrays import REMAKE, ROOT, Record, StoredArray, read_sealed, unpack_record
 from distfrag._runtime.stores.folder import WORK, Folder, Location, folder_at
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CHECKPOINTS = f"{WORK}/checkpoints"
 

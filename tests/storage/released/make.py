@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 import xarray
+from PIL import Image
 from scipy import ndimage
 
 import distfrag
@@ -42,6 +43,16 @@ MORE_COMMANDS = (
     "kmeans @vectors -o @cosine-kmeans -k 3 --metric cosine",
     "sweep @vectors -o %sweep -k 2,3 --held-out 0.3",
     "duplicates @vectors -o @duplicates --within 0.01",
+)
+PHOTOS = "memory://photos"
+# Since version 3, in the folder `third`.
+THIRD_COMMANDS = (
+    f"clean {PHOTOS} -o %cleaned",
+    f"ingest {PHOTOS} -o @images --images",
+    "features @images -o @tiles --tile 32 --grid 1 -k 8",
+    "kmeans @tiles -o @graph-kmeans -k 3 --algorithm graph",
+    "kmeans @images -o @whitened-kmeans -k 3 --size 8 --encoder whitened",
+    "fragment @images -o @published-fragments --size 8 --mode published --max-merges 20",
 )
 TABLES = {"novelty": "scores", "motifs": "occurrences", "duplicates": "duplicates", "sweep": "sweep"}
 WITH_MAPS = ("words", "segments", "novelty", "motifs")
@@ -86,6 +97,23 @@ def more_meaning(folder):
     return found
 
 
+def third_meaning(folder):
+    """Return what the stores of `THIRD_COMMANDS` say, as arrays."""
+    found = {"tiles": distfrag.open_patches(folder / "tiles.zarr").values}
+    found["decoded"] = np.asarray(distfrag.load(folder / "published-fragments.zarr").code_.decode())
+    with tempfile.TemporaryDirectory() as scratch:
+        distfrag.jobs.export("review", folder / "cleaned", file := Path(scratch, "review.parquet"))
+        tables = {"review": pd.read_parquet(file).fillna(-1)}
+        for name in ("graph-kmeans", "whitened-kmeans"):
+            tables[name] = distfrag.open_labels(folder / f"{name}.zarr").compute()
+        applied = Path(scratch, "applied.zarr")
+        distfrag.jobs.apply(folder / "whitened-kmeans.zarr", folder / "images.zarr", applied)
+        found["applied"] = xarray.open_zarr(applied).labels.values
+    for name, table in tables.items():
+        found |= {f"{name} {title}": np.array(column.tolist()) for title, column in table.items()}
+    return found
+
+
 def store_of(kind, folder):
     (store,) = folder.rglob(f"{kind}.zarr")
     return store
@@ -123,6 +151,19 @@ def write_more(folder):
     np.savez(folder / "meaning.npz", **more_meaning(folder))
 
 
+def write_third(folder):
+    first, second = (
+        texture(np.random.default_rng(0), (2, 64, 64), (0, 1.5, 1.5)).clip(0, 255).astype(np.uint8)
+    )
+    for name, image in {"a": first, "b": second, "mirror-of-a": first[:, ::-1]}.items():
+        with fsspec.open(f"{PHOTOS}/{name}.png", "wb") as file:
+            Image.fromarray(image).save(file, "PNG")
+    for command in THIRD_COMMANDS:
+        run_command(command, folder)
+    (folder / "cleaned/report.html").unlink()
+    np.savez(folder / "meaning.npz", **third_meaning(folder))
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -133,6 +174,7 @@ def main():
         for store in sorted(folder.glob("*.zarr")):
             np.savez(store.with_suffix(".npz"), **meaning(store))
         write_more(folder / "more")
+        write_third(folder / "third")
         target = Path(__file__).with_name(f"format-{FORMAT_VERSION}.zip")
         with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
             for file in sorted(path for path in folder.rglob("*") if path.is_file()):

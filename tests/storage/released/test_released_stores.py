@@ -18,7 +18,10 @@ from tests.storage.released.make import (
     more_meaning,
     run_command,
     store_of,
+    third_meaning,
 )
+
+SINCE_3 = {"thumbnails", "review"}
 
 
 def unpack(version, folder):
@@ -72,9 +75,21 @@ def test_their_models_still_work(stores):
 
 def test_the_later_kinds_say_what_they_said(more):
     kinds = {distfrag_here("info", store, "--verify")["kind"] for store in more.rglob("*.zarr")}
-    assert kinds | {"fragments", "syntax"} == set(KINDS)
+    assert kinds | {"fragments", "syntax"} == set(KINDS) - SINCE_3 - {
+        "neighbours"
+    }  # That one ends with its job.
     found = more_meaning(more)
     with np.load(more / "meaning.npz") as expected:
+        for name, array in expected.items():
+            np.testing.assert_array_equal(found[name], array, name, strict=True)
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_the_stores_of_version_3_say_what_they_said(version, tmp_path):
+    third = unpack(version, tmp_path) / "third"
+    assert {distfrag_here("info", store, "--verify")["kind"] for store in third.rglob("*.zarr")} >= SINCE_3
+    found = third_meaning(third)
+    with np.load(third / "meaning.npz") as expected:
         for name, array in expected.items():
             np.testing.assert_array_equal(found[name], array, name, strict=True)
 
