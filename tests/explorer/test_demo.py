@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import zarr
 
 import distfrag
 from distfrag import jobs
@@ -21,7 +22,9 @@ def test_the_demo_finds_the_letters_and_the_flaws(demo):
     assert len(letters) <= motifs["allMotifs"] <= len(letters) + 6
     assert max(len(rule["motifs"]) for rule in motifs["rules"]) >= 5
     assert all(segment["crops"] for segment in segments["segments"])
-    assert {entry["image"] for entry in novelty["ranked"][:4]} == set(demo_pictures._FLAWS)
+    scores = zarr.open(demo[0] / "novelty.zarr")["score"][:]
+    assert set(np.argsort(-scores)[:4]) == set(demo_pictures._FLAWS)
+    assert novelty["ranked"]["length"] == len(scores)
 
 
 def test_the_demo_holds_the_released_run_and_is_not_done_twice(demo):

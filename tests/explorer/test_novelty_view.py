@@ -108,7 +108,8 @@ def test_a_list_that_does_not_fit_says_so_and_is_not_saved_as_whole(visit, inspe
     monkeypatch.setattr(view, "_MOST_PICTURES", 8)
     jobs.report(report.parent, tmp_path / "r.html")
     assert data_of(tmp_path / "r.html")["results"][0]["scores"] == sorted(scores)
-    page = visit(tmp_path / "r.html", f"novelty?cut={scores.min()}&image={np.argsort(-scores)[49]}")
+    undrawn = np.argsort(-scores)[25]  # Pictures are of the first images, and of those nearest the cut.
+    page = visit(tmp_path / "r.html", f"novelty?cut={scores.min()}&image={undrawn}")
     assert text(page, ".verdict").startswith(f"At least 50 of {COUNT} images")
     assert page.is_hidden("text=Save suspects")
     assert "holds no picture of it" in text(page, ".viewer")

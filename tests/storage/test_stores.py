@@ -13,7 +13,7 @@ from distfrag import InputError, StoreError, open_patches
 from distfrag._data.rows.arrays import as_rows
 from distfrag._runtime.stores import claim
 from distfrag._runtime.stores.arrays import RECORD
-from distfrag._runtime.stores.store import open_store
+from distfrag._runtime.stores.store import FORMAT_VERSION, open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
 
 PIXELS = np.random.default_rng(0).integers(0, 60000, (10, 3, 4), np.uint16)
@@ -95,7 +95,11 @@ def test_a_damaged_chunk_is_an_error_that_names_it(path, damage):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 3}, "upgrade"), ({"complete": False}, "unfinished"), ({"summary": {}}, "damaged")],
+    [
+        ({"format_version": FORMAT_VERSION + 1}, "upgrade"),
+        ({"complete": False}, "unfinished"),
+        ({"summary": {}}, "damaged"),
+    ],
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(path, change, message):
     root = json.loads((path / "zarr.json").read_text())
