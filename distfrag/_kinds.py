@@ -74,6 +74,7 @@ class Kind:
     maker: str  # The command that writes it.
     version: int = 1  # Raise it when the steps change, so that no job goes on from work begun with others.
     model: Model | None = None
+    code: Callable[["Store"], Any] = lambda store: None  # The lazy code that it holds.
     columns: Callable[["Store"], "Source | None"] | None = None  # Its part of the table of labels.
     exports: Exports = field(default_factory=dict)  # For each WHAT of `export`.
     # Its part of the report. A store that stands alone has a `view`. One that describes rows has a
@@ -108,6 +109,7 @@ KINDS = {
             load=lambda store: distfrag._methods.fragments.estimator.load_model(store),
             apply=lambda options: distfrag._methods.fragments.job.ApplyJob(options),
         ),
+        code=lambda store: distfrag._methods.fragments.store.stored_code(store),
         columns=lambda store: distfrag._methods.fragments.store.label_columns(store),
         exports=_LABELS,
         rows_view=lambda results, _: distfrag._methods.fragments.view.fragments_view(results),
@@ -118,6 +120,7 @@ KINDS = {
             load=lambda store: distfrag._methods.syntax.estimator.load_model(store),
             apply=lambda options: distfrag._methods.syntax.job.ApplyJob(options),
         ),
+        code=lambda store: distfrag._methods.syntax.store.stored_code(store),
         columns=lambda store: distfrag._methods.syntax.store.label_columns(store),
         exports={
             **_LABELS,

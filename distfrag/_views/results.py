@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from distfrag._data.rows.arrays import ROW_ARRAYS, Rows, stored_rows
 from distfrag._data.rows.origins import Origins
 from distfrag._data.rows.relatives import find_rows, stores_in
-from distfrag._kinds import KINDS, MODELS
+from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.stores.folder import Folder, Location, folder_at
 from distfrag._runtime.stores.store import Store, is_store, open_store
 
 if TYPE_CHECKING:
-    from distfrag._methods.fragments.estimator import Fragmenter
-    from distfrag._methods.syntax.estimator import SyntaxAnalyzer
+    from distfrag._methods.fragments.code import FragmentCode
+    from distfrag._methods.syntax.code import SyntaxCode
 
 RUN_KINDS = [name for name, kind in KINDS.items() if kind.columns]  # Those that label rows.
 
@@ -79,22 +79,28 @@ class Results:
         return "kmeans" in self and "labels" in self["kmeans"]
 
     @cached_property
-    def fragmenter(self) -> "Fragmenter":
-        return MODELS["fragments"].load(self["fragments"])
+    def fragment_code(self) -> "FragmentCode":
+        return KINDS["fragments"].code(self["fragments"])
 
     @cached_property
-    def analyzer(self) -> "SyntaxAnalyzer":
-        analyzer = MODELS["syntax"].load(self["syntax"])
-        if "fragments" in self:
-            analyzer._collection(self.fragmenter.code_)  # Refuses the grammar of another codebook.
-        return analyzer
+    def syntax_code(self) -> "SyntaxCode":
+        self.require_one_codebook()
+        return KINDS["syntax"].code(self["syntax"])
+
+    def require_one_codebook(self) -> None:
+        learned_on = self["syntax"].notes["codebook"]
+        if learned_on and "fragments" in self and learned_on != self.fragment_code.codebook_id:
+            raise InputError(
+                f"{self['syntax']} was learned on another codebook than that of {self['fragments']}; "
+                "run `distfrag syntax` again with `overwrite=True`"
+            )
 
     @cached_property
     def values(self) -> Rows | None:
         """The rows or, if their store has gone, their decoding."""
         if self.rows or "fragments" not in self:
             return self.rows
-        code = self.fragmenter.code_
+        code = self.fragment_code
         return Rows(code.decode(), block_rows=code.records.block_rows)
 
     @property

@@ -154,10 +154,6 @@ class ReviewJob(Job):
     def work(self, output: Output) -> Summary:
         gallery, n_own, measures = self._gallery, self._gallery.n_own, self._gallery.measures()
         flaws = find_flaws(measures, measures[:n_own] if n_own >= _LEAST_NORM else measures)
-        if (flaws[:n_own] == UNREADABLE).all():
-            raise InputError(
-                "no image can be read, such as {file}: {reason}".format(**_unreadable(gallery)[0])
-            )
         is_wanted = np.concatenate([np.ones(n_own, bool), *(each.is_kept() for each in self._against)])
         is_wanted &= ~np.isin(flaws, [BLANK, UNREADABLE])
         is_wanted[n_own:] &= ~_are_also_own(gallery)

@@ -153,7 +153,7 @@ class Fragmenter(
         self.n_fragments_, self.n_features_in_ = len(codebook), codebook.n_values
         self._code, self.code_length_ = code, whole_if_can(totals.length + codebook.length)
         self.distortion_ = totals.squared_error / n_values
-        self.history_ = np.array([*model.history, totals.loss / n_values])
+        self.history_ = np.array(model.losses(totals))
         return self
 
     def _coder_for(self, X: Any, mode: str | None = None) -> tuple[Coder, Rows]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from distfrag._methods.fragments import compact
 from distfrag._methods.fragments.codebook import Codebook
-from distfrag._methods.fragments.coder import Coder
+from distfrag._methods.fragments.coder import Coder, Totals
 from distfrag._methods.fragments.settings import Settings
 from distfrag._runtime.ragged import Arrays, from_planes, pack_sets, to_planes, unpack_sets
 from distfrag._runtime.stores.models import DiskForm, FittedModel
@@ -33,6 +33,10 @@ class Model(FittedModel):
     @property
     def sigma(self) -> float | None:
         return self.settings.sigma_for(self.codebook.alpha)
+
+    def losses(self, totals: Totals) -> list[float]:
+        """Return the loss per value before each round of refinement, and then that of these totals."""
+        return [*self.history, totals.loss / (totals.n_patches * self.codebook.n_values)]
 
     def own_coder(self) -> Coder:
         """Return the coder of the rows that were fitted.

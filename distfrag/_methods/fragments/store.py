@@ -52,15 +52,15 @@ class StoredRecords(Source):
         return record
 
 
-def stored_code(store: Store, model: Model) -> FragmentCode:
+def stored_code(store: Store, model: Model | None = None) -> FragmentCode:
+    model = model or Model.read(store)
     length = Totals(**store.notes["totals"]).length
     return FragmentCode(model.codebook, StoredRecords(store, model.codebook), length=length, origins=store)
 
 
 def open_code(path: Location) -> FragmentCode:
     """Open the code in a fragments store lazily."""
-    store = open_store(path, KIND)
-    return stored_code(store, Model.read(store))
+    return stored_code(open_store(path, KIND))
 
 
 def _fragment_column(record: Record) -> Columns:

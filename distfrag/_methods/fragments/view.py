@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from distfrag._methods.fragments.coder import Totals
+from distfrag._methods.fragments.model import Model
 from distfrag._methods.fragments.view_patches import CodedPatch, forests, read_coded
 from distfrag._runtime.memory import format_bytes
 from distfrag._views.report.display import Tone, error_uri, picture_uri
@@ -64,10 +66,11 @@ class FragmentsView(SampleView):
         ]
 
     def curves(self) -> list[Curve]:
-        model = self._results.fragmenter
-        losses = model.history_ if len(model.history_) > 1 else ()
+        store = self._results["fragments"]
+        model, totals = Model.read(store), Totals(**store.notes["totals"])
+        losses = model.losses(totals) if model.history else []
         return [
-            *curve("Sample's code length", "merge", model.merge_lengths_),
+            *curve("Sample's code length", "merge", model.lengths),
             *curve("Loss per value under refinement", "round", losses, first=0),
         ]
 

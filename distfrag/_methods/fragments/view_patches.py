@@ -65,7 +65,7 @@ def read_coded(
     results: Results, numbers: Sequence[int], reduce: Callable[[CodedPatch], T], *, side: int
 ) -> list[T]:
     """Return ``reduce(patch)`` of each of some patches, thinned to `side` pixels."""
-    code = results.fragmenter.code_
+    code = results.fragment_code
     read = functools.partial(_decode, RowReader.of(results, side), code.codebook, bool(results.rows), reduce)
     return gather_chosen(results, numbers, read, code.records, results.rows)
 
@@ -96,7 +96,7 @@ def forests(results: Results, leaves: Sequence[list[int]]) -> list[list[Node]]:
     """Return the forest over each set of fragments. Without a grammar each fragment stands alone."""
     if not results.n_levels or not leaves:
         return [[Node(-1, 0, 0, leaf, leaf) for leaf in each] for each in leaves]
-    code = results.analyzer.encode(leaves)
+    code = results.syntax_code.of_others(leaves)
     return [flatten(code.tree(i)) for i in range(len(leaves))]
 
 

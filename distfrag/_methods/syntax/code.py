@@ -3,14 +3,14 @@
 import copy
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from distfrag._methods.syntax import trees
 from distfrag._methods.syntax.grammar import Grammar, Parse
-from distfrag._methods.syntax.sets import Collection, Sets
+from distfrag._methods.syntax.sets import Collection, Sets, as_collection
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import MemoryPlan, plan_memory
@@ -41,6 +41,10 @@ class SyntaxCode:
     @property
     def is_stored(self) -> bool:
         return self.origins is not None and self.origins.kind == "syntax"
+
+    def of_others(self, sets: Iterable[Iterable[int]]) -> "SyntaxCode":
+        """Return the code of other sets, by the same grammar."""
+        return encode(self.grammar, as_collection(sets))
 
     def decode(self) -> list[set[int]]:
         """Return all the sets that were coded, in memory."""

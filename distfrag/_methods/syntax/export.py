@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from distfrag._data.rows.origins import Origins
 from distfrag._methods.syntax import trees
+from distfrag._methods.syntax.model import Model
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.options import ExportOptions, Summary
@@ -42,7 +43,7 @@ def _read_parses(parses: Source, origins: Origins, span: range, number: int) -> 
 class TreesJob(PatchExport):
     def __init__(self, options: ExportOptions) -> None:
         super().__init__(options, (".json", ".jsonl", ".ndjson"))
-        self._code = self._results.analyzer.code_
+        self._code = self._results.syntax_code
 
     def _lines(self) -> Iterator[str]:
         grammar, parses = self._code.grammar, self._code.parses
@@ -69,8 +70,9 @@ class GrammarJob(PatchExport):
         if options.patches is not None:
             raise InputError("`patches` does not apply to the grammar; leave it out")
         super().__init__(options, [".json"])
-        self._analyzer = self._results.analyzer
+        self._results.require_one_codebook()
+        self._grammar = Model.read(self._results["syntax"]).grammar
 
     def work(self, output: IO[bytes]) -> Summary:
-        output.write(json.dumps(self._analyzer.grammar()).encode() + b"\n")
+        output.write(json.dumps(trees.describe(self._grammar)).encode() + b"\n")
         return self._summary(output)

@@ -67,8 +67,8 @@ class _StoredParses(Source):
         return parse
 
 
-def stored_code(store: Store, model: Model) -> SyntaxCode:
-    return SyntaxCode(model.grammar, _StoredParses(store), store)
+def stored_code(store: Store, model: Model | None = None) -> SyntaxCode:
+    return SyntaxCode((model or Model.read(store)).grammar, _StoredParses(store), store)
 
 
 def _top_column(parse: Parse) -> Columns:

@@ -86,7 +86,7 @@ def gather_chosen(
     if not len(numbers):
         return []
     wanted, places = np.unique(numbers, return_inverse=True)
-    codebook_values = results.fragmenter.code_.codebook.contents.size if "fragments" in results else 0
+    codebook_values = results.fragment_code.codebook.contents.size if "fragments" in results else 0
     parts = gather_pass(
         source,
         functools.partial(_of_block, wanted, read),

@@ -46,7 +46,7 @@ def label_table(results: Results, span: range | None = None) -> Source:
             f"{results.folder} holds no labels; make some with `distfrag kmeans`, `fragment` or `apply`"
         )
     if "syntax" in results:
-        results.analyzer  # noqa: B018  (It refuses the grammar of another codebook.)
+        results.require_one_codebook()
     span, block_rows = span or range(results.n_patches), parts[0].block_rows
     read = functools.partial(_read_block, results.origins, parts, span)
     return Computed(read, len(blocks_of(span, block_rows)) * block_rows, block_rows)
