@@ -1,6 +1,5 @@
 """The steps of k-means on a graphics card. Rows stay there while it has room, and so do a pass's sums."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -129,15 +128,8 @@ class _OnCard:
 
 
 class CardSquaredDescent(_OnCard, SquaredDescent):
-    def __init__(
-        self,
-        space: Workspace,
-        tol: float,
-        least_gain: float,
-        seeder: Callable[[np.random.Generator], np.ndarray],
-    ) -> None:
-        super().__init__(space, tol, least_gain, seeder)
-        self._whole_scale = None
+    def _scale_of_sums(self) -> None:
+        """A card's sums are floats."""
 
     def _sum_clusters(self, finder: BlockSearch) -> Totals:
         total = self._sum_on_card(finder, np.inf, self._space.basis.origin if self._spread is None else None)

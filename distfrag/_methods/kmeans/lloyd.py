@@ -301,11 +301,14 @@ class SquaredDescent(EuclideanDescent):
     ):
         super().__init__(space, tol)
         self._seeder, self.least_gain = seeder, least_gain
-        self._whole_scale = _whole_scale(space)
+        self._whole_scale = self._scale_of_sums()
         self._may_add_moves = True
         self._summed: tuple[bytes, Totals] | None = None
         self._spread: float | None = None
         self._variance = 0.0
+
+    def _scale_of_sums(self) -> float | None:
+        return _whole_scale(self._space)
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         return self._placed(self._seeder(rng))

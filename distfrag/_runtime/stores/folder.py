@@ -275,13 +275,10 @@ class RemoteFolder(Folder):
                 _make_parent(system, copy)
             system.copy(files, copies)
 
-    def _put(self, name: str, content: bytes, **options: str) -> None:
+    def write(self, name: str, content: bytes) -> None:
         with self._at(name) as (system, path):
             _make_parent(system, path)
-            system.pipe_file(path, content, **options)
-
-    def write(self, name: str, content: bytes) -> None:
-        self._put(name, content)
+            system.pipe_file(path, content)
 
     def create(self, name: str, content: bytes) -> None:
         """Go by the HTTP status, since servers word their refusals differently."""

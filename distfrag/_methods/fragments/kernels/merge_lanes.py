@@ -29,17 +29,6 @@ def shifted_right(_: object, vector: Vector, places: Vector) -> Lowering:
 
 
 @intrinsic
-def as_floats(_: object, vector: Vector) -> Lowering:
-    """Read the bits of uint32 lanes as float32."""
-    if not (isinstance(vector, Vector) and vector.dtype == types.uint32):
-        return None
-    result = Vector(types.float32, vector.lanes)
-    return result(vector), lambda context, builder, _, args: builder.bitcast(
-        args[0], context.get_value_type(result)
-    )
-
-
-@intrinsic
 def word_pair(_: object, words: types.Array, start: types.Type, pair: types.Type) -> Lowering:
     """Return words.flat[start + 2 pair] and the next uint32 as one uint64."""
     if not (isinstance(words, types.Array) and words.layout == "C" and words.dtype == types.uint32):

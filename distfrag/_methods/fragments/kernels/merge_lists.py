@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from distfrag._methods.fragments.kernels.merge_lanes import as_floats
 from distfrag._methods.fragments.kernels.merge_values import (
     STEPS,
     Table,
@@ -33,6 +32,7 @@ from distfrag._runtime.kernels.simd import (
     lowest_bit,
     multiply_add,
     prefetch,
+    reinterpret,
     splat,
     store,
 )
@@ -191,8 +191,10 @@ def tally_lists(
                 difference = convert(load(lists.quantised, channel * entries + entry, 32) - mean, np.float32)
                 distance = multiply_add(difference, difference, distance)
             packed = load(lists.reach, entry, 32)
-            shares = as_floats(packed * splat(np.uint32(65536), 32)) + share
-            near = at_most(distance * shrink, multiply_add(as_floats(packed) + slack, shares, allowance))
+            shares = reinterpret(packed * splat(np.uint32(65536), 32), np.float32) + share
+            near = at_most(
+                distance * shrink, multiply_add(reinterpret(packed, np.float32) + slack, shares, allowance)
+            )
             scratch[np.uint64(filled)] = entry
             scratch[np.uint64(filled + 1)] = near & np.uint64((1 << min(LANES, end - entry)) - 1)
             filled += 2
