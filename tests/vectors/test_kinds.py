@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import rasterio
 import xarray
 
 from distfrag import InputError, jobs, open_patches
@@ -133,6 +134,27 @@ def test_coords_are_the_places_in_the_table_of_labels(tmp_path, read):
     jobs.export("labels", tmp_path / "out", tmp_path / "labels.csv")
     np.testing.assert_array_equal(pd.read_csv(tmp_path / "labels.csv")[["left", "top"]], COORDS)
     assert jobs.report(tmp_path / "out")["n_patches"] == 5
+
+
+def test_clusters_are_laid_out_by_their_coords_with_a_pixel_for_each_tile(tmp_path, read, caplog):
+    (tmp_path / "slides").mkdir()
+    kinds = np.array([0, 1, 1, 0, 1, 0])
+    # The last two tiles of a slide are of another piece of tissue, which has its own grid.
+    coords = [[300, 10], [556, 10], [812, 10], [300, 266], [1400, 500], [310, 20]]
+    np.savez(tmp_path / "slides/a", features=100.0 * kinds[:, None] + np.eye(6), coords=coords)
+    np.savez(tmp_path / "slides/b", features=np.full((1, 6), 100.0), coords=[[256, 200_000]])
+    read("slides")
+    jobs.kmeans(tmp_path / "out/v.zarr", tmp_path / "out/kmeans.zarr", 2, loss="squared")
+    jobs.export("maps", tmp_path / "out", tmp_path / "maps")
+    assert "are not shown: 1" in caplog.text
+    with rasterio.open(tmp_path / "maps/a.tif") as file:
+        first, transform = file.read(1), file.transform
+    zero, one = first[0, 1:3]
+    assert {zero, one} == {0, 1}
+    assert first.tolist() == [[-1, zero, one, one, -1, -1], [-1, zero, *[-1] * 4], [*[-1] * 5, one]]
+    assert transform[:6] == (256, 0, 44, 0, 256, 10)
+    with rasterio.open(tmp_path / "maps/b.tif") as file:
+        assert np.argwhere(file.read(1) == one).tolist() == [[781, 1]]
 
 
 def test_coords_in_a_group_in_a_batch_of_one_or_alone(tmp_path, read):

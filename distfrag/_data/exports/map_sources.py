@@ -1,12 +1,14 @@
 """The maps that result stores hold, read band by band."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from distfrag._data.exports.patch_maps import PatchMaps
+from distfrag._data.exports.vector_maps import VectorMaps
 from distfrag._data.images.maps import nodata_value
+from distfrag._data.images.sources import file_tables
 from distfrag._data.images.store import StoredMaps, map_names
 from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
@@ -14,17 +16,21 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.sources import Mapped
+from distfrag._runtime.stores.arrays import ChunkedArray
 from distfrag._runtime.stores.store import Store
 
 _OF_PATCHES = ("labels", "distance")
 
 
 class Maps(Protocol):
-    """`task_bytes` is what reading needs beside the band itself."""
+    """`task_bytes` is what reading needs beside the band itself. `tables` describe the maps as images."""
 
     name: str
     dtype: np.dtype
     task_bytes: int
+
+    @property
+    def tables(self) -> Mapping[str, ChunkedArray]: ...
 
     def prepare(self) -> None: ...
 
@@ -55,7 +61,7 @@ def value_range(maps: Maps) -> tuple[float, float]:
 
 class _PixelMaps:
     def __init__(self, store: Store, name: str) -> None:
-        self._stored, self.name = StoredMaps(store, name), name
+        self._stored, self.name, self.tables = StoredMaps(store, name), name, file_tables(store)
         # Not every reader of TIFF knows signed bytes, or floats of half precision.
         self.dtype = np.promote_types(self._stored.dtype, "f4" if self._stored.dtype.kind == "f" else "i2")
         self.task_bytes = self._stored.tiles().block_bytes
@@ -95,4 +101,7 @@ def find_maps(stores: list[Store], name: str | None) -> tuple[Store, Maps]:
         raise InputError(f"both {holders[0]} and {holders[1]} hold maps; give one of them")
     (store,) = holders
     name = name or exported_names(store)[0]
-    return store, _PixelMaps(store, name) if map_names(store) else PatchMaps(store, name)
+    if map_names(store):
+        return store, _PixelMaps(store, name)
+    has_only_coords = "top" in store and "image_source" not in store
+    return store, (VectorMaps if has_only_coords else PatchMaps)(store, name)

@@ -101,7 +101,7 @@ class MapsJob(Job):
     ) -> None:
         self._format = one_of("format", {None: "tiff", "tif": "tiff"}.get(format, format), _SUFFIXES)
         self._store, self._maps = find_maps(stores, values)
-        self._sources = Sources(self._store)
+        self._sources = Sources(self._maps.tables)
         self._tiling = self._sources.tiling(_TASK_SIDE)
         work = {"input": self._store.fingerprint, "maps": self._maps.name, "format": self._format}
         self.destination = FolderDestination(output, work, overwrite=overwrite, reads=stores)
@@ -130,7 +130,7 @@ class MapsJob(Job):
         if self._format == "png" and not is_real and high >= _MOST_PNG_LABELS:
             raise InputError(f"PNG cannot hold labels up to {high:,.0f}; use `format='tiff'`")
         writer = _Writer(
-            output, self._format, maps, self._sources, self._tiling, source_stems(self._store), low, high
+            output, self._format, maps, self._sources, self._tiling, source_stems(maps.tables), low, high
         )
         groups = Source(self._tiling.n_groups, 1)
         unplaced = run_pass(groups, writer, operator.add, title="writing maps", plan=self._plan)

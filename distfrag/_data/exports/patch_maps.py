@@ -53,6 +53,12 @@ class _Origins:
         return int(self.read(block.index)[0][0])
 
 
+def map_type(store: Store, name: str) -> np.dtype:
+    if store[name].numpy_dtype.kind == "f":
+        return np.dtype(np.float32)
+    return np.promote_types(np.int16, np.min_scalar_type(-store.summary["n_clusters"]))
+
+
 class PatchMaps:
     """Gives each pixel the value of the patch whose middle is nearest, if it covers it and was kept."""
 
@@ -69,8 +75,7 @@ class PatchMaps:
                 "apply the model to patches cut on a grid, or to an image store"
             )
         self._values, self.name = store[name], name
-        label_type = np.promote_types(np.int16, np.min_scalar_type(-store.summary["n_clusters"]))
-        self.dtype = np.dtype(np.float32) if self._values.numpy_dtype.kind == "f" else label_type
+        self.dtype, self.tables = map_type(store, name), origins.tables
         widest = int(store["image_width"].read().max())
         self.task_bytes = BLOCK_BYTES + 64 * widest
         self._origins = _Origins(origins.images, origins.columns)

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from distfrag._runtime.job import Job, Needs
 from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.options import Summary
 from distfrag._runtime.passes import run_pass
-from distfrag._runtime.stores.arrays import BLOCK_BYTES, StoredArray
+from distfrag._runtime.stores.arrays import BLOCK_BYTES, ChunkedArray, StoredArray
 from distfrag._runtime.stores.folder import Location
 from distfrag._runtime.stores.folder_destination import Files, FolderDestination
 from distfrag._runtime.stores.store import Store
@@ -112,7 +112,7 @@ def _check_format(rows: Rows, format: str) -> None:
         )
 
 
-def source_stems(store: Store) -> list[tuple[str, bool]]:
+def source_stems(store: Store | Mapping[str, ChunkedArray]) -> list[tuple[str, bool]]:
     """Return for each source a name that is safe and unlike the others, and whether it has pages."""
     stems = []
     for name in store["files"].read():
