@@ -1,6 +1,9 @@
 """The search for the device that `resources` names. Its answers are the same on either."""
 
-from distfrag._neighbours.queries import Queries
+import numpy as np
+
+from distfrag._data.rows.arrays import Rows
+from distfrag._neighbours.queries import Neighbours, nearest_rows
 from distfrag._neighbours.search import Search
 from distfrag._runtime.cards import require_card, wants_card
 
@@ -14,10 +17,11 @@ def search_type() -> type[Search]:
     return CardSearch
 
 
-def queries_type() -> type[Queries]:
+def nearest_on_device(rows: Rows, queries: np.ndarray, m: int, *, cosine: bool) -> Neighbours:
+    """As `nearest_rows`."""
     if not wants_card():
-        return Queries
+        return nearest_rows(rows, queries, m, cosine=cosine)
     require_card()
-    from distfrag._neighbours.card.search import CardQueries
+    from distfrag._neighbours.card import search
 
-    return CardQueries
+    return search.nearest_rows(rows, queries, m, cosine=cosine)

@@ -73,19 +73,15 @@ class Queries:
         return _sorted(self.offer(None, centers, 0, False))
 
 
-def _share_among(
-    asking: type[Queries], blocks: list[np.ndarray], m: int, cosine: bool, share: Block
-) -> Neighbours:
-    queries, heaps, start = asking(share.data, m, cosine=cosine), None, 0
+def _share_among(blocks: list[np.ndarray], m: int, cosine: bool, share: Block) -> Neighbours:
+    queries, heaps, start = Queries(share.data, m, cosine=cosine), None, 0
     for block in blocks:
         heaps, start = queries.offer(heaps, block, start, cosine), start + len(block)
     assert heaps is not None
     return _sorted(heaps)
 
 
-def nearest_rows(
-    rows: Rows, queries: np.ndarray, m: int, *, cosine: bool = False, asking: type[Queries] = Queries
-) -> Neighbours:
+def nearest_rows(rows: Rows, queries: np.ndarray, m: int, *, cosine: bool = False) -> Neighbours:
     """Return each query's nearest `m` among rows, of which there must be so many, by one pass.
 
     Give up to `query_batch` queries at a time.
@@ -96,11 +92,11 @@ def nearest_rows(
         shares = Rows(
             queries, block_rows=max(_LEAST_SHARE, round_up(len(queries) // (4 * plan.threads), PANEL))
         )
-        work = functools.partial(_share_among, asking, blocks, m, cosine)
+        work = functools.partial(_share_among, blocks, m, cosine)
         parts = gather_pass(shares, work, title="searching", plan=plan, minor=True)
         return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
     passes = RepeatedPass(rows, "searching", plan, minor=False)
-    return _sorted(passes.fold_exact(asking(queries, m, cosine=cosine).add_block, _merged))
+    return _sorted(passes.fold_exact(Queries(queries, m, cosine=cosine).add_block, _merged))
 
 
 def _query_bytes(n_values: int, m: int) -> int:

@@ -1,25 +1,28 @@
 """The graphics card of this process. torch is an extra, and is imported only when a card is asked for."""
 
+import contextlib
+import functools
 import importlib.util
 import os
 import re
 import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits, has_workers
+from distfrag._runtime.memory import format_bytes
 
 if TYPE_CHECKING:
     import torch
 
 _HOST_BYTES = 1_500_000_000  # Set aside in a plan for torch, Triton and the card's driver.
-BATCH_VALUES = 1 << 25  # Of the rows that a card takes at once.
 WORKING_BYTES = 3 << 30  # Of a card: what is left free for the work in hand.
 
-card_lock = threading.Lock()  # Threads take turns at the card, so that only one needs its working memory.
+_working = threading.Lock()
 
 
 def wants_card() -> bool:
@@ -45,7 +48,7 @@ def host_bytes(itemsize: int) -> int:
     if not wants_card():
         return 0
     require_card()
-    return _HOST_BYTES + 3 * BATCH_VALUES * itemsize
+    return _HOST_BYTES
 
 
 def require_card() -> None:
@@ -54,6 +57,11 @@ def require_card() -> None:
         raise InputError(f"`device='cuda'` needs {' and '.join(missing)}; install the extra 'gpu'")
     if current_limits().local_workers or not has_workers():
         own_card()
+
+
+def _worker() -> Any:
+    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    return getattr(state, "execution_state", {}).get("worker")
 
 
 def own_card() -> "torch.device":
@@ -66,29 +74,83 @@ def own_card() -> "torch.device":
         )
     if _is_interpreted():
         return torch.device("cpu")
-    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    worker = getattr(state, "execution_state", {}).get("worker")
-    number = re.search(r"\d*$", str(getattr(worker, "name", "")))
+    number = re.search(r"\d*$", str(getattr(_worker(), "name", "")))
     card = torch.device("cuda", int((number and number[0]) or 0) % torch.cuda.device_count())
     torch.cuda.set_device(card)  # Triton launches on the thread's current card.
     return card
 
 
-def upload(values: np.ndarray, card: "torch.device") -> "torch.Tensor":
-    """Copy an array to the card through pinned memory, which is several times as fast."""
+@contextlib.contextmanager
+def _needing_room() -> Iterator[None]:
     import torch
 
-    like = torch.from_numpy(np.empty(0, values.dtype))
-    staged = torch.empty(values.shape, dtype=like.dtype, pin_memory=card.type == "cuda")
-    np.copyto(staged.numpy(), values)
-    return staged.to(card, non_blocking=True)
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        free, whole = map(format_bytes, torch.cuda.mem_get_info())
+        raise InputError(
+            f"the card is out of memory, with {free} of its {whole} free; use a card that nothing else "
+            "uses, ask for fewer clusters, or leave `device` out"
+        ) from None
 
 
-def has_room(card: "torch.device") -> bool:
-    """Say whether what a card holds now may stay, and still leave it room to work."""
+@contextlib.contextmanager
+def working() -> Iterator[None]:
+    """Take a turn at the card, so that only one thread needs its working memory."""
+    own_card()
+    with _working, _needing_room():
+        yield
+
+
+def threads_here(planned: int) -> int:
+    """Return the threads of this worker or, without one, those of the plan."""
+    return planned if (worker := _worker()) is None else int(worker.state.nthreads)
+
+
+@functools.cache
+def _upload_stream(card: "torch.device") -> "torch.cuda.Stream | None":
     import torch
 
-    if card.type == "cpu":
+    return torch.cuda.Stream(card) if card.type == "cuda" else None
+
+
+class Upload:
+    """A new tensor on this process's card, which any threads fill through pinned memory."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        import torch
+
+        card, like = own_card(), torch.from_numpy(np.empty(0, dtype))
+        self._stream = _upload_stream(card)  # Its copies need not wait for the work in hand.
+        with torch.cuda.stream(self._stream), _needing_room():
+            self.tensor = torch.empty(shape, dtype=like.dtype, device=card)
+        if self.tensor.is_cuda:
+            self.tensor.record_stream(torch.cuda.current_stream(card))
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "torch.Tensor":
+        upload = cls(values.shape, values.dtype)
+        upload.write(0, values)
+        return upload.tensor
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        import torch
+
+        with torch.cuda.stream(self._stream):
+            staged = torch.empty(values.shape, dtype=self.tensor.dtype, pin_memory=self.tensor.is_cuda)
+            np.copyto(staged.numpy(), values)
+            self.tensor[start : start + len(values)].copy_(staged)
+
+
+def download(tensor: "torch.Tensor") -> np.ndarray:
+    return tensor.cpu().numpy()
+
+
+def has_room(reserved_bytes: int) -> bool:
+    """Say whether what the card holds now may stay, and still leave it so much beside room to work."""
+    import torch
+
+    if (card := own_card()).type == "cpu":
         return True
     unused = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
-    return bool(torch.cuda.mem_get_info(card)[0] + unused >= WORKING_BYTES)
+    return bool(torch.cuda.mem_get_info(card)[0] + unused >= WORKING_BYTES + reserved_bytes)

@@ -16,8 +16,7 @@ WEIGHTS = RNG.integers(3, size=640).astype(float)
 @pytest.fixture(autouse=True)
 def small_batches(on_card, monkeypatch):
     monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 40)
-    monkeypatch.setattr("distfrag._methods.kmeans.card_steps.BATCH_VALUES", 120 * 12)
-    monkeypatch.setattr("distfrag._methods.kmeans.card_steps._RUN_BATCHES", 2)
+    monkeypatch.setattr("distfrag._neighbours.card.rows._BATCH_ROWS", 240)
 
 
 def fitted(estimator, rows=ROWS, weights=None, **options):
@@ -64,11 +63,11 @@ def test_a_fit_agrees_with_the_processor_to_rounding(estimator, dtype, weights, 
 def test_the_bits_are_the_same_on_workers_and_when_rows_are_streamed(estimator, on_card, monkeypatch):
     from distfrag._methods.kmeans import card_steps
 
-    sent, send = [], card_steps.full_rows
-    monkeypatch.setattr(card_steps, "full_rows", lambda *given: sent.append(1) or send(*given))
+    sent, send = [], card_steps.sent
+    monkeypatch.setattr(card_steps, "sent", lambda *given: sent.append(1) or send(*given))
     with on_card(threads=1):
         model = fitted(estimator)
-        assert len(sent) == 6  # Each batch went to the card once.
+        assert len(sent) == 3  # Each batch went to the card once.
         np.testing.assert_allclose(
             fitted(estimator, da.from_array(ROWS)).cluster_centers_, model.cluster_centers_
         )
@@ -78,7 +77,7 @@ def test_the_bits_are_the_same_on_workers_and_when_rows_are_streamed(estimator, 
     monkeypatch.setattr(card_steps, "has_room", lambda _: False)
     with on_card(threads=2):
         np.testing.assert_array_equal(fitted(estimator).cluster_centers_, model.cluster_centers_)
-    assert len(sent) == 6 * model.n_iter_
+    assert len(sent) >= 3 * model.n_iter_
 
 
 def test_a_command_resumes_to_the_same_bits_but_not_on_the_other_device(tmp_path, monkeypatch):

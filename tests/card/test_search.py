@@ -6,6 +6,7 @@ import pytest
 from distfrag import InputError, NearestNeighbors, resources
 from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.search import Search
+from distfrag._runtime.cards import Upload
 
 
 def awkward(kind, rng):
@@ -43,48 +44,67 @@ def test_labels_and_neighbours_are_those_of_the_processor(kind, cosine, on_card)
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_the_kernel_is_its_plain_twin(on_card):
-    import torch
+def test_the_products_are_their_plain_twin(on_card):
+    from distfrag._neighbours.card.kernels import all_scores, best_two
 
-    from distfrag._runtime.cards import own_card
+    rng = np.random.default_rng(0)
+    rows, targets = (rng.integers(-9, 9, (n, 128)).astype(np.float16) for n in (256, 512))
+    halves = rng.integers(500, size=512).astype(np.float32)
+    sent, scores = list(map(Upload.of, (rows, targets, halves))), halves - rows.astype(np.float64) @ targets.T
+    np.testing.assert_array_equal(all_scores(*sent).cpu(), scores)
+    for ours, plain in zip(best_two(*sent), (scores.argmin(axis=1), *np.sort(scores).T[:2]), strict=True):
+        np.testing.assert_array_equal(ours.cpu(), plain)
 
+
+def counting_rows(monkeypatch, method):
+    """Return a list that gets the number of rows in each call of a method of `Targets`."""
+    from distfrag._neighbours.card.targets import Targets
+
+    counts, plain = [], getattr(Targets, method)
+    monkeypatch.setattr(Targets, method, lambda *given: counts.append(len(given[2])) or plain(*given))
+    return counts
+
+
+def test_half_precision_settles_most_rows_though_a_centre_is_wild(on_card, monkeypatch):
+    rng, doubtful = np.random.default_rng(0), counting_rows(monkeypatch, "nearest")
+    centers = 1000 + rng.normal(size=(200, 64))
+    centers[0] = 1e30
     with on_card():
-        from distfrag._neighbours.card.kernels import leaders
-
-        rng = np.random.default_rng(0)
-        rows, centers = (rng.integers(-9, 9, (n, 70)).astype(np.float16) for n in (130, 300))
-        halves = rng.integers(500, size=300).astype(np.float32)
-        labels, leads = leaders(*(torch.from_numpy(each).to(own_card()) for each in (rows, centers, halves)))
-    scores = halves - rows.astype(np.float64) @ centers.T
-    np.testing.assert_array_equal(labels.cpu(), scores.argmin(axis=1))
-    np.testing.assert_array_equal(leads.cpu(), np.diff(np.sort(scores)[:, :2])[:, 0])
+        search_type()(centers).labels(1000 + rng.normal(size=(1000, 64)))
+    assert 0 < sum(doubtful) < 60
 
 
-def test_half_precision_settles_most_rows(on_card, monkeypatch):
-    rng, doubtful = np.random.default_rng(0), []
-    with on_card():
-        from distfrag._neighbours.card.labels import CardCenters
+@pytest.mark.parametrize("cosine", [False, True])
+def test_rows_follow_centres_that_move_and_few_are_searched_anew(cosine, on_card, monkeypatch):
+    from distfrag._neighbours.card.centers import CardCenters
+    from distfrag._neighbours.card.rows import CardRows
 
-        settle = CardCenters._settle
-        monkeypatch.setattr(
-            CardCenters, "_settle", lambda *given: doubtful.extend(given[2]) or settle(*given)
-        )
-        search_type()(1000 + rng.normal(size=(200, 64))).labels(1000 + rng.normal(size=(1000, 64)))
-    assert 0 < len(doubtful) < 60
+    rng, searched = np.random.default_rng(0), counting_rows(monkeypatch, "labels")
+    rows, centers = rng.normal(size=(500, 5)).astype(np.float32), rng.normal(size=(700, 5))
+    sent, held, known = CardRows.of(rows, cosine), None, None
+    for n_jumping in (0, 0, 30, 1, 90):
+        centers = centers + 3e-4 * rng.normal(size=centers.shape)
+        centers[rng.choice(700, n_jumping)] = rng.normal(size=(n_jumping, 5))
+        centers /= np.linalg.norm(centers, axis=1, keepdims=True) if cosine else 1
+        held = CardCenters(Upload.of(centers), held)
+        known = held.follow(sent, known)
+        labels, squared = Search(centers, cosine=cosine).assign(rows)
+        np.testing.assert_array_equal(known.labels.cpu(), labels)
+        np.testing.assert_array_equal(known.squared.cpu(), squared)
+    assert searched[0] == 500
+    assert 0 < sum(searched[1:]) < 500
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_nearest_neighbors_over_several_blocks(metric, on_card, monkeypatch):
     monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 64)
-    rows = np.random.default_rng(0).integers(1, 4, (700, 6)).astype(np.float32)
-    model, uploads = NearestNeighbors(4, metric=metric).fit(rows), []
+    monkeypatch.setattr("distfrag._neighbours.card.rows._BATCH_ROWS", 320)
+    monkeypatch.setattr("distfrag._neighbours.card.targets._MOST_PAIRS", 150)
+    rows = np.random.default_rng(0).integers(1, 4, (642, 6)).astype(np.float32)  # Two are left over.
+    model, asked = NearestNeighbors(4, metric=metric).fit(rows), counting_rows(monkeypatch, "nearest")
     with on_card():
-        from distfrag._neighbours.card.search import CardRows
-
-        send = CardRows.of
-        monkeypatch.setattr(CardRows, "of", lambda *given: uploads.append(1) or send(*given))
         found = model.kneighbors(rows[:50])
-    assert len(uploads) == 11
+    assert asked == [50] * 3
     np.testing.assert_array_equal(found, model.kneighbors(rows[:50]))
 
 

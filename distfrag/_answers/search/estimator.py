@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distfrag._data.rows.arrays import Rows, as_rows
-from distfrag._neighbours.devices import queries_type
-from distfrag._neighbours.queries import Neighbours, nearest_rows, query_batch, require_comparable
+from distfrag._neighbours.devices import nearest_on_device
+from distfrag._neighbours.queries import Neighbours, query_batch, require_comparable
 from distfrag._neighbours.reading import METRICS, directed_rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -104,9 +104,7 @@ class NearestNeighbors(BaseEstimator):
         distances, indices = np.empty((asking.n_rows, count)), np.empty((asking.n_rows, count), np.int64)
         for first in range(0, asking.n_rows, batch):
             numbers = np.arange(first, min(first + batch, asking.n_rows))
-            found = nearest_rows(
-                rows, asking.take(numbers), count + are_own, cosine=self._cosine, asking=queries_type()
-            )
+            found = nearest_on_device(rows, asking.take(numbers), count + are_own, cosine=self._cosine)
             indices[numbers], squared = _without_own(found, numbers) if are_own else found
             distances[numbers] = squared / 2 if self._cosine else np.sqrt(squared)
         return (distances, indices) if return_distance else indices

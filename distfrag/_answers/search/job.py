@@ -14,8 +14,8 @@ from distfrag._answers.search.sheet import contact_sheet, has_pictures
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.origins import Origins
-from distfrag._neighbours.devices import queries_type
-from distfrag._neighbours.queries import nearest_rows, plan_search, query_batch
+from distfrag._neighbours.devices import nearest_on_device
+from distfrag._neighbours.queries import plan_search, query_batch
 from distfrag._neighbours.reading import METRICS, directed_rows
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.job import Job, run_job
@@ -68,7 +68,7 @@ class _NeighboursJob(Job):
             for index in range(patch.n_chunks):
                 if not distance.has_chunk(index):
                     some = queries.take(np.arange(index * batch, min((index + 1) * batch, queries.n_rows)))
-                    found = nearest_rows(rows, some, self._n, cosine=self._cosine, asking=queries_type())
+                    found = nearest_on_device(rows, some, self._n, cosine=self._cosine)
                     patch.write_chunk(index, found.indices)
                     distance.write_chunk(index, np.sqrt(found.squared))
         return {"n_queries": queries.n_rows, "n_patches": rows.n_rows, **output.settings}

@@ -4,7 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,6 +75,13 @@ class Descent(ABC):
         """Bring extrapolated centres, in place, to where centres may lie."""
         return centers
 
+    def take_in(self, values: np.ndarray) -> np.ndarray:
+        """Return centres or their velocity as steps take them. On a card they are tensors, and not arrays."""
+        return values
+
+    def hand_out(self, values: np.ndarray) -> np.ndarray:
+        return values
+
 
 @dataclass
 class Run:
@@ -89,6 +96,10 @@ class Run:
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return {prefix + name: np.asarray(value) for name, value in vars(self).items()}
+
+    def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Run":
+        velocity = convert(self.velocity) if len(self.velocity) else self.velocity
+        return replace(self, centers=convert(self.centers), velocity=velocity)
 
     @classmethod
     def restore(cls, saved: dict[str, np.ndarray], prefix: str) -> "Run | None":
@@ -149,13 +160,15 @@ def descend(
             scale = {} if descent.scale is None else {"scale": descent.scale}
             earlier = {} if best is None else best.arrays("best_")
             carried = {_CARRIED + name: values for name, values in descent.carried.items()}
-            arrays = scale | earlier | carried | run.arrays("run_")
+            arrays = scale | earlier | carried | run.converted(descent.hand_out).arrays("run_")
             output.save_checkpoint("descent", start=start, steps=steps, **arrays)
 
     for start in range(first, n_init):
         if run is None:
-            run = Run(descent.seed(np.random.default_rng([seed, 1, start])))
+            run = Run(descent.take_in(descent.seed(np.random.default_rng([seed, 1, start]))))
             save(start, run)
+        else:
+            run = run.converted(descent.take_in)
         with Progress(
             "k-means" if n_init == 1 else f"k-means, start {start + 1}", max_iter, "steps"
         ) as progress:
@@ -170,7 +183,7 @@ def descend(
         run.velocity, run.streak = np.empty(0), 0
         # Starts that differ by rounding alone are one solution, and the first of them stands.
         if best is None or run.criterion < best.criterion * (1 - 1e-12):
-            best = run
+            best = run.converted(descent.hand_out)
         run = None
     assert best is not None
     return best, resumed_from

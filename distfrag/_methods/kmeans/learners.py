@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -42,7 +42,7 @@ _MANY_CLUSTERS = 2000  # With fewer, the graph saves little.
 _log = logging.getLogger("distfrag")
 
 
-def _descent_types() -> tuple[type[SquaredDescent], type[RobustDescent]]:
+def _descent_types() -> tuple[Callable[..., Descent], Callable[..., Descent]]:
     if not wants_card():
         return SquaredDescent, RobustDescent
     from distfrag._methods.kmeans.card_steps import CardRobustDescent, CardSquaredDescent

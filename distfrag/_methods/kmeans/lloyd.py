@@ -19,7 +19,6 @@ from distfrag._methods.kmeans.kernels.step_sums import Chunk, Members, Sums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW, Basis
 from distfrag._neighbours.blocks import BlockSearch, Found
-from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
@@ -138,7 +137,7 @@ class EuclideanDescent(Descent):
     def _searching(self, centers: np.ndarray) -> BlockSearch:
         space, last, moved = self._space, self._search, self._moved
         if last is None:
-            self._search = search_type()(centers, space.basis, cosine=space.cosine)
+            self._search = Search(centers, space.basis, cosine=space.cosine)
         elif last.centers is not centers:
             is_plain = moved and moved.origins is last.centers and moved.centers is centers
             self._search = last.updated(centers, moved.shifts if moved and is_plain else None)

@@ -1,67 +1,201 @@
-"""The one Triton kernel: half-precision products, of which each row keeps only its best two."""
+"""The search's Triton kernels: rounding to float16, products of such rows, and the exact distance."""
 
 import torch
 import triton
 import triton.language as tl
 
-_ROWS, _CENTERS, _VALUES = 128, 256, 64  # A tile, as was quickest on an H100.
-_SMALL_CARD = 200_000  # Bytes of shared memory. With fewer, a tile takes half the centres.
+PADDING = 256  # Rounded rows come in a multiple of this number, so that products need no masks.
+
+_ROWS, _TARGETS, _VALUES = 128, 256, 64  # A tile of products, as was quickest on an H100.
+_SMALL_CARD = 200_000  # Bytes of shared memory. With fewer, a tile takes half the targets.
+_PAIRS, _ROUNDED_ROWS = 32, 16  # Of a program.
+
+
+@triton.jit(do_not_specialize=["n"])
+def _measure(
+    rows: tl.tensor,
+    factors: tl.tensor,
+    targets: tl.tensor,
+    of_rows: tl.tensor,
+    of_targets: tl.tensor,
+    squared: tl.tensor,
+    n: int,
+    D: tl.constexpr,
+    PAIRS: tl.constexpr,
+) -> None:
+    pair = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
+    number = tl.load(of_rows + pair, pair < n, 0)
+    row, target = rows + number * D, targets + tl.load(of_targets + pair, pair < n, 0) * D
+    factor = tl.full((PAIRS,), 1, tl.float64) if factors is None else tl.load(factors + number)
+    squares = tl.zeros((PAIRS, 16), tl.float64)
+    for first in tl.range(0, D - D % 16, 16, loop_unroll_factor=4):
+        lanes = first + tl.arange(0, 16)[None, :]
+        values = tl.load(row[:, None] + lanes).to(tl.float64)
+        factored = tl.broadcast_to(factor[:, None], (PAIRS, 16))
+        gaps = tl.fma(values, factored, -tl.load(target[:, None] + lanes).to(tl.float64))
+        squares = tl.fma(gaps, gaps, squares)
+    total = tl.sum(tl.sum(tl.sum(tl.sum(tl.reshape(squares, (PAIRS, 2, 2, 2, 2)), 1), 1), 1), 1)
+    for place in range(D - D % 16, D):
+        gap = tl.load(row + place).to(tl.float64) * factor - tl.load(target + place).to(tl.float64)
+        total += gap * gap
+    tl.store(squared + pair, total, pair < n)
+
+
+def measure(
+    rows: torch.Tensor,
+    factors: torch.Tensor | None,
+    targets: torch.Tensor,
+    of_rows: torch.Tensor,
+    of_targets: torch.Tensor,
+) -> torch.Tensor:
+    """Return `exact_squared`, bit for bit, for pairs of a row and a target that have these numbers."""
+    n, squared = len(of_rows), torch.empty(len(of_rows), dtype=torch.float64, device=rows.device)
+    pairs = of_rows.contiguous(), of_targets.contiguous()
+    _measure[(triton.cdiv(n, _PAIRS),)](
+        rows, factors, targets, *pairs, squared, n, rows.shape[1], _PAIRS, enable_fp_fusion=False
+    )
+    return squared
+
+
+@triton.jit(do_not_specialize=["n"])
+def _round(
+    rows: tl.tensor,
+    factors: tl.tensor,
+    chosen: tl.tensor,
+    frame: tl.tensor,
+    rounded: tl.tensor,
+    squares: tl.tensor,
+    errors: tl.tensor,
+    n: int,
+    D: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    VALUES: tl.constexpr,
+) -> None:
+    place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    number, scale = tl.load(chosen + place, place < n, 0), tl.load(frame + D)
+    kept, lost = tl.zeros((ROWS, VALUES), tl.float64), tl.zeros((ROWS, VALUES), tl.float64)
+    for first in range(0, WIDTH, VALUES):
+        column = first + tl.arange(0, VALUES)[None, :]
+        values = tl.load(rows + number[:, None] * D + column, column < D, 0).to(tl.float64)
+        if factors is not None:
+            values *= tl.load(factors + number)[:, None]
+        framed = (values - tl.load(frame + column, column < D, 0)) * scale
+        framed = tl.minimum(tl.maximum(framed, -60_000.0), 60_000.0)
+        half = framed.to(tl.float32).to(tl.float16)
+        tl.store(rounded + place[:, None] * WIDTH + column, half)
+        wide = half.to(tl.float64)
+        kept += wide * wide
+        lost += (framed - wide) * (framed - wide)
+    tl.store(squares + place, tl.sum(kept, 1), place < n)
+    tl.store(errors + place, tl.sum(lost, 1), place < n)
+
+
+def round_rows(
+    rows: torch.Tensor, factors: torch.Tensor | None, chosen: torch.Tensor, frame: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Move the chosen rows to an origin, scale them, and clip and round them to float16.
+
+    `frame` is the origin followed by the scale. Return those rows, padded, with their squared lengths and
+    the squares of how far the rounding moved them.
+    """
+    n, d = len(chosen), rows.shape[1]
+    shape = triton.cdiv(n, PADDING) * PADDING, triton.cdiv(d, _VALUES) * _VALUES
+    results = frame.new_empty(shape, dtype=torch.float16), frame.new_empty(n), frame.new_empty(n)
+    _round[(shape[0] // _ROUNDED_ROWS,)](
+        rows, factors, chosen, frame, *results, n, d, shape[1], _ROUNDED_ROWS, _VALUES
+    )
+    return results
 
 
 @triton.jit
-def _lead(
+def _scores(
     rows: tl.tensor,
-    centers: tl.tensor,
+    targets: tl.tensor,
+    halves: tl.tensor,
+    row: tl.tensor,
+    target: tl.tensor,
+    WIDTH: tl.constexpr,
+    VALUES: tl.constexpr,
+) -> tl.tensor:
+    products = tl.zeros((row.shape[0], target.shape[0]), tl.float32)
+    for first in range(0, WIDTH, VALUES):
+        column = first + tl.arange(0, VALUES)
+        of_rows = tl.load(rows + row[:, None] * WIDTH + column[None, :])
+        of_targets = tl.load(targets + target[None, :].to(tl.int64) * WIDTH + column[:, None])
+        products = tl.dot(of_rows, of_targets, products)
+    return tl.load(halves + target)[None, :] - products
+
+
+@triton.jit(do_not_specialize=["k"])
+def _best_two(
+    rows: tl.tensor,
+    targets: tl.tensor,
     halves: tl.tensor,
     labels: tl.tensor,
-    leads: tl.tensor,
-    n: int,
-    K: tl.constexpr,
-    D: tl.constexpr,
+    bests: tl.tensor,
+    seconds: tl.tensor,
+    k: int,
+    WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
-    CENTERS: tl.constexpr,
+    TARGETS: tl.constexpr,
     VALUES: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     best, second = tl.full((ROWS,), float("inf"), tl.float32), tl.full((ROWS,), float("inf"), tl.float32)
     label = tl.zeros((ROWS,), tl.int32)
-    for first in range(0, K, CENTERS):
-        center = first + tl.arange(0, CENTERS)
-        products = tl.zeros((ROWS, CENTERS), tl.float32)
-        for offset in range(0, D, VALUES):
-            value = offset + tl.arange(0, VALUES)
-            of_rows = tl.load(
-                rows + row[:, None] * D + value[None, :], (row[:, None] < n) & (value[None, :] < D), 0
-            )
-            places = center[None, :].to(tl.int64) * D + value[:, None]
-            of_centers = tl.load(centers + places, (center[None, :] < K) & (value[:, None] < D), 0)
-            products = tl.dot(of_rows, of_centers, products)
-        scores = tl.load(halves + center, center < K, float("inf"))[None, :] - products
+    for first in range(0, k, TARGETS):
+        scores = _scores(rows, targets, halves, row, first + tl.arange(0, TARGETS), WIDTH, VALUES)
         least, place = tl.min(scores, 1, return_indices=True)
-        others = tl.min(tl.where(tl.arange(0, CENTERS)[None, :] == place[:, None], float("inf"), scores), 1)
+        others = tl.min(tl.where(tl.arange(0, TARGETS)[None, :] == place[:, None], float("inf"), scores), 1)
         second = tl.minimum(tl.minimum(second, others), tl.maximum(best, least))
         label = tl.where(least < best, first + place, label)
         best = tl.minimum(best, least)
-    tl.store(labels + row, label, row < n)
-    tl.store(leads + row, second - best, row < n)
+    tl.store(labels + row, label)
+    tl.store(bests + row, best)
+    tl.store(seconds + row, second)
 
 
-def leaders(
-    rows: torch.Tensor, centers: torch.Tensor, halves: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return for each float16 row the centre of least ``halves - product``, and its lead over the next."""
-    (n, d), card = rows.shape, rows.device
-    labels, leads = (
-        torch.empty(n, dtype=torch.int32, device=card),
-        torch.empty(n, dtype=torch.float32, device=card),
-    )
-    is_small = (
-        card.type == "cuda"
-        and torch.cuda.get_device_properties(card).shared_memory_per_multiprocessor < _SMALL_CARD
-    )
-    tile = _ROWS, _CENTERS // (1 + is_small), _VALUES
-    launch = _lead[(triton.cdiv(n, _ROWS),)]
-    launch(
-        rows, centers, halves, labels, leads, n, len(centers), d, *tile, num_warps=8, num_stages=3 - is_small
-    )
-    return labels.long(), leads
+@triton.jit
+def _tabulate(
+    rows: tl.tensor,
+    targets: tl.tensor,
+    halves: tl.tensor,
+    table: tl.tensor,
+    k: int,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    TARGETS: tl.constexpr,
+    VALUES: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    target = tl.program_id(1) * TARGETS + tl.arange(0, TARGETS)
+    scores = _scores(rows, targets, halves, row, target, WIDTH, VALUES)
+    tl.store(table + row[:, None] * k + target[None, :], scores)
+
+
+def _tile(rows: torch.Tensor) -> dict[str, int]:
+    properties = torch.cuda.get_device_properties(rows.device) if rows.is_cuda else None
+    is_small = properties is not None and properties.shared_memory_per_multiprocessor < _SMALL_CARD
+    shape = {"WIDTH": rows.shape[1], "ROWS": _ROWS, "TARGETS": _TARGETS // (1 + is_small), "VALUES": _VALUES}
+    return shape | {"num_warps": 8, "num_stages": 3 - is_small}
+
+
+def best_two(
+    rows: torch.Tensor, targets: torch.Tensor, halves: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Return for each rounded row the target of least score, that score, and the next.
+
+    A score is the target's entry in `halves`, less its product with the row.
+    """
+    n, tile = len(rows), _tile(rows)
+    results = halves.new_empty(n, dtype=torch.int64), halves.new_empty(n), halves.new_empty(n)
+    _best_two[(n // tile["ROWS"],)](rows, targets, halves, *results, len(targets), **tile)
+    return results
+
+
+def all_scores(rows: torch.Tensor, targets: torch.Tensor, halves: torch.Tensor) -> torch.Tensor:
+    table, tile = halves.new_empty((len(rows), len(targets))), _tile(rows)
+    grid = len(rows) // tile["ROWS"], len(targets) // tile["TARGETS"]
+    _tabulate[grid](rows, targets, halves, table, len(targets), **tile)
+    return table
