@@ -156,6 +156,7 @@ KINDS = {
         ),
         exports=_MAPS,
         view=lambda store: distfrag._answers.segments.view.SegmentsView(store),
+        version=2,
     ),
     "novelty": Kind(
         "novelty",

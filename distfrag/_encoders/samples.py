@@ -28,14 +28,19 @@ def sample_pixels(images: Images, wanted: int) -> int:
     return min(images.n_pixels, wanted, MOST_VALUES // images.n_channels)
 
 
+def crop_pixels(images: Images, wanted: int) -> int:
+    """Return how many pixels `draw_crops` brings. It takes a collection whole if that is little more."""
+    wanted = sample_pixels(images, wanted)
+    return images.n_pixels if images.n_pixels <= 1.5 * wanted else wanted
+
+
 def _valid_pixels(crop: Tile) -> int:
     return crop.core.n_pixels if crop.valid is None else int(crop.valid.sum())
 
 
 def draw_crops(images: Images, wanted: int, side: int, rng: np.random.Generator) -> list[Tile]:
     """Return all the images if they hold about `wanted` pixels at most, else random squares of them."""
-    wanted = sample_pixels(images, wanted)
-    if images.n_pixels <= 1.5 * wanted:
+    if (wanted := crop_pixels(images, wanted)) == images.n_pixels:
         crops = read_regions(images, [images.tiling.whole(image) for image in range(len(images))])
     else:
         areas = np.minimum(images.tiling.stack_shapes, side).prod(axis=1)

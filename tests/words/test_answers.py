@@ -1,5 +1,7 @@
 """The estimators find what is there."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.scenes import accuracy, mosaics
-from distfrag import InputError, NoveltyDetector, Segmenter, VisualWords
+from distfrag import InputError, NoveltyDetector, Segmenter, VisualWords, resources
 from tests import workloads
 from tests.words.pictures import as_bytes, grain, halves, surface
 
@@ -111,3 +113,13 @@ def test_magnetic_tiles():
     )
     scores = NoveltyDetector(random_state=0).fit(train).score_samples(good + defective)
     assert roc_auc_score(np.arange(len(scores)) < len(good), scores) > 0.77
+
+
+def test_a_narrow_window_needs_no_more_memory_than_a_wide_one():
+    images = np.random.default_rng(0).integers(256, size=(4, 384, 384), dtype=np.uint8)
+    with resources(memory="800MB", threads=1):
+        tracemalloc.start()
+        Segmenter(3, window=9, random_state=0).fit(images)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 300e6  # With a site in every cell it is 800 MB.

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from distfrag._answers.segments.cues import Cues
 from distfrag._answers.segments.grouping import group_vectors, group_windows
 from distfrag._answers.segments.model import CellGrid, SegmentModel, VectorEvidence
-from distfrag._answers.segments.sites import PATCH_CELLS, Sites
+from distfrag._answers.segments.sites import PATCH_CELLS, Sites, site_stride
 from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
@@ -87,7 +87,7 @@ def _marked_features(
 ) -> tuple[np.ndarray, np.ndarray]:
     core, own = tile.core, marks[tile.core.first_image]
     own = own[((own[:, :2] >= (core.top, core.left)) & (own[:, :2] < (core.bottom, core.right))).all(axis=1)]
-    sites = Sites(model.scene(tile), model, own[_even_share(own[:, 2], most)])
+    sites = Sites(model.scene(tile), model, 1, own[_even_share(own[:, 2], most)])
     return _features(sites), sites.marked
 
 
@@ -168,7 +168,8 @@ class Learner:
         n_segments = settings["n_segments"] if self.values is None else len(self.values)
         blank = np.zeros((n_features, n_segments), np.float32)
         model = SegmentModel(self.fit, pixel_range, cues, grid, blank, blank[0], "", vectors, self.values)
-        return model, [Sites(model.scene(tile, each), model) for tile, each in zip(tiles, grids, strict=True)]
+        stride = site_stride(grid, sum(tile.core.n_pixels for tile in tiles))
+        return model, [Sites(scene, model, stride) for scene in map(model.scene, tiles, grids)]
 
     def _from_groups(self, model: SegmentModel, sample: Sequence[Sites]) -> SegmentModel:
         """Segments are numbered from the largest in the sample."""

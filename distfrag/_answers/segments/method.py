@@ -15,6 +15,7 @@ from distfrag._answers.segments.learn import SAMPLED_CELLS, Learner, sampled_til
 from distfrag._answers.segments.marks import MOST_SEGMENTS, Labels
 from distfrag._answers.segments.model import CellGrid, SegmentModel
 from distfrag._answers.segments.per_image import PerImageModel
+from distfrag._answers.segments.sites import DENSE_SITES, site_stride
 from distfrag._data.images.collection import Images
 from distfrag._data.images.maps import PerImage, tile_map
 from distfrag._data.images.method import ImageMethod
@@ -23,7 +24,7 @@ from distfrag._data.images.tiles import Tile
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
 from distfrag._encoders.resizing import Resizing
-from distfrag._encoders.samples import sample_pixels, sample_values
+from distfrag._encoders.samples import crop_pixels, sample_values
 from distfrag._encoders.shades import PixelRange
 from distfrag._encoders.windows import WhitenedWindows
 from distfrag._encoders.words.method import WordsMethod
@@ -129,7 +130,7 @@ class SegmentsMethod(ImageMethod[Model]):
         task = memory.task + tiles.block_pixels * (14 * images.n_channels + 40 + 32 * count // grid.side**2)
 
         pixels, n_features = (
-            sample_pixels(images, SAMPLED_CELLS * grid.side**2),
+            crop_pixels(images, SAMPLED_CELLS * grid.side**2),
             270 + (words.n_words if words else 0),
         )
         largest, grids = int(np.minimum(images.tiling.stack_shapes, images.tiling.side).prod(axis=1).max()), 0
@@ -140,7 +141,11 @@ class SegmentsMethod(ImageMethod[Model]):
         if self.encoder is not None:
             grids = 12 * math.prod(self.encoder.grid_shape(images.n_channels)) * max(1, pixels // largest)
         pixel_bytes = images.n_channels * (2 * images.dtype.itemsize + 4) + 16
-        sites = pixels // (grid.side * max(1, grid.span // 4)) ** 2
+        # A smaller sample may have more sites, since they then lie closer.
+        sites = max(
+            some // (grid.side * site_stride(grid, some)) ** 2
+            for some in (pixels, min(pixels, DENSE_SITES * grid.side**2))
+        )
         site_bytes = (24 if self.encoder is None and self.labels is None else 16) * n_features + 80 * count
         return Memory(memory.process, task), pixels * pixel_bytes + sites * site_bytes + grids
 

@@ -4,16 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distfrag._answers.segments.model import Scene, SegmentModel
+from distfrag._answers.segments.model import CellGrid, Scene, SegmentModel
 
 PATCH_CELLS = 3  # The side of the small patches that segments are told from.
+DENSE_SITES = 35_000  # The most cells of a sample that may all be sites. Each takes several kB.
+
+
+def site_stride(grid: CellGrid, n_pixels: int) -> int:
+    """Return how many cells apart the sites of a sample lie: about a quarter of a window."""
+    return max(grid.span // 4, 1 if n_pixels <= DENSE_SITES * grid.side**2 else 2)
 
 
 class Sites:
     """The cells of a sparse lattice that have data or, if `marks` (row, column, label) are given, theirs."""
 
-    def __init__(self, scene: Scene, model: SegmentModel, marks: np.ndarray | None = None) -> None:
-        self.scene, self._sizes, self._stride = scene, model.cues.sizes, max(1, model.grid.span // 4)
+    def __init__(
+        self, scene: Scene, model: SegmentModel, stride: int, marks: np.ndarray | None = None
+    ) -> None:
+        self.scene, self._sizes, self._stride = scene, model.cues.sizes, stride
         self._lattice = scene.coverage[0, :: self._stride, :: self._stride] >= 0.5
         self.rows, self.columns = (self._stride * each for each in np.nonzero(self._lattice))
         if marks is not None:
