@@ -14,9 +14,11 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 from dask.utils import parse_bytes
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.harness import Settings, report
+from distfrag._runtime.memory import BARE_BYTES
 
 _WHOLE_IMAGES = [
     "ingest {} --images -o images.zarr",
@@ -57,16 +59,21 @@ def _run(line: str, limit: int, folder: Path) -> tuple[int, str, int]:
     return done.returncode, done.stderr, 1024 * int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1])
 
 
+def at_least_limit(line: str, folder: Path) -> tuple[int, int, str]:
+    """Return the least limit that a command accepts, its peak under that, and its error if it failed."""
+    limit = BARE_BYTES
+    while True:
+        code, messages, peak = _run(line, limit, folder)
+        needed = re.search(r"needs ([\d.]+ \w+) but --memory allows", messages) if code else None
+        if needed is None or parse_bytes(needed[1]) <= limit:
+            return limit, peak, messages.splitlines()[-1] if code else ""
+        limit = parse_bytes(needed[1])
+
+
 def _measure(shape: str, lines: Sequence[str], name: str, folder: Path) -> None:
     for line in (each.format(name) for each in lines):
-        limit = 2 << 20
-        while True:
-            code, messages, peak = _run(line, limit, folder)
-            needed = re.search(r"needs ([\d.]+ \w+) but --memory allows", messages) if code else None
-            if needed is None or parse_bytes(needed[1]) <= limit:
-                break
-            limit = parse_bytes(needed[1])
-        outcome = {"error": messages.splitlines()[-1]} if code else {"peak_over_plan": peak / limit}
+        limit, peak, error = at_least_limit(line, folder)
+        outcome = {"error": error} if error else {"peak_over_plan": peak / limit}
         report(shape, command=line, plan_mb=limit // 10**6, peak_mb=peak // 10**6, **outcome)
 
 
@@ -118,3 +125,24 @@ def bench_long_text(settings: Settings) -> None:
         "report kmeans.zarr -o report.html",
     ]
     _measure("long text", lines, "vectors.parquet", settings.scratch)
+
+
+def bench_full_blocks(settings: Settings) -> None:
+    """Large files of several formats, for the commands whose plans have no room for a compiler."""
+    (folder := settings.scratch / "large").mkdir(exist_ok=True)
+    picture = np.tile(_blobs((1, 600, 600, 3))[0], (1, 1, 1) if settings.quick else (4, 5, 1))
+    for number, suffix in enumerate(["png", "jpg", "webp", "jp2", "tif"]):
+        Image.fromarray(np.roll(picture, 100 * number, 1)).save(folder / f"{number}.{suffix}")
+    lines = [
+        "ingest {} --images --channels rgb -o images.zarr",
+        "ingest {} --size 16 --channels rgb -o patches.zarr",
+        "mean patches.zarr -o mean.npy",
+        "segment images.zarr -k 3 -o segments",
+        "report segments -o segments.html",
+        "export maps segments -o maps",
+        "export maps segments --format png -o pictures",
+        "kmeans patches.zarr -k 8 --max-iter 2 -o kmeans.zarr",
+        "export labels kmeans.zarr -o labels.parquet",
+        "export maps kmeans.zarr -o clusters",
+    ]
+    _measure("full blocks", lines, "large", settings.scratch)

@@ -16,7 +16,7 @@ from typing import Any
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.memory import format_bytes, plan_memory, return_freed_memory
+from distfrag._runtime.memory import format_bytes, plan_memory, return_freed_memory, sharing_plans
 from distfrag._runtime.options import Summary
 from distfrag._runtime.passes import gather_pass
 from distfrag._runtime.stores.arrays import StoredArray
@@ -101,11 +101,8 @@ def _gather_checksums(arrays: Sequence[StoredArray]) -> list[bytes]:
     longest = max((array.n_chunks for array in arrays), default=0)
     if longest <= _CHECKSUMS_PER_TASK:
         return read_own_checksums(arrays)
-    plan = plan_memory("listing checksums", compiles=False)  # No more than any job has planned for.
     read = functools.partial(_checksums_in, arrays)
-    parts = gather_pass(
-        Source(longest, _CHECKSUMS_PER_TASK), read, title="listing checksums", minor=True, plan=plan
-    )
+    parts = gather_pass(Source(longest, _CHECKSUMS_PER_TASK), read, title="listing checksums", minor=True)
     return [b"".join(column) for column in zip(*parts, strict=True)]
 
 
@@ -132,6 +129,7 @@ def _work_keeping_warnings(job: Job, output: Output) -> Summary:
     return {**summary, "warnings": warnings} if warnings else summary
 
 
+@sharing_plans()
 def run_job(job: Job) -> Summary:
     """Take a checked job through its other steps, and return its summary."""
     if job.destination is not None and (summary := job.destination.check()) is not None:
@@ -154,6 +152,9 @@ def run_job(job: Job) -> Summary:
 class _Save(Job):
     def __init__(self, destination: StoreDestination, write: Callable[[Output], Summary]) -> None:
         self.destination, self._write = destination, write
+
+    def plan(self) -> None:
+        plan_memory("saving", compiles=False)
 
     def work(self, output: Output) -> Summary:
         return self._write(output)

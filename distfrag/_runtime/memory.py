@@ -5,17 +5,30 @@ import ctypes
 import functools
 import os
 import resource
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.limits import active_client, current_limits, thread_count
+from distfrag._runtime.limits import active_client, current_limits, has_workers, thread_count
 
 PROCESS_BYTES = 380_000_000  # The interpreter, the libraries and a compiler at work.
-COMPILER_BYTES = 150_000_000
+BARE_BYTES = 120_000_000  # The interpreter with NumPy, Zarr, Dask and the readers of images.
+_LIBRARY_BYTES = {
+    "botocore": 50_000_000,
+    "h5py": 15_000_000,
+    "matplotlib": 40_000_000,
+    "numba": 55_000_000,
+    "pandas": 40_000_000,
+    "pyarrow": 60_000_000,
+    "rasterio": 50_000_000,
+    "sklearn": 55_000_000,
+    "xarray": 15_000_000,
+}
 # `ulimit -v` also counts addresses that hold no data: mapped libraries, and each thread's stack and heap.
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 900_000_000, 120_000_000
 _CACHE_SHARE = 0.6  # Of what is spare: the allocator needs the rest.
@@ -29,6 +42,17 @@ class MemoryPlan:
 
     threads: int
     cache_bytes: int
+
+
+@dataclass
+class _JobPlan:
+    """What the plans of one job have in common: the most that its process needs, and the fewest threads."""
+
+    process_bytes: int = 0
+    threads: int = sys.maxsize
+
+
+_job_plan: ContextVar[_JobPlan | None] = ContextVar("distfrag_job_plan", default=None)
 
 
 class TooLittleMemoryError(InputError):
@@ -87,9 +111,26 @@ def allowed_bytes() -> int:
     return min(bounds)
 
 
-def spare_bytes() -> int:
+def process_bytes(compiles: bool = True) -> int:
+    """Return what this process needs beside its data.
+
+    Kernels are imported before their job plans, so without numba nothing will be compiled. Such a job is
+    given only what its libraries take, unless an earlier plan of it was given more.
+    """
+    if has_workers() or (compiles and "numba" in sys.modules):
+        return PROCESS_BYTES
+    loaded = sum(size for name, size in _LIBRARY_BYTES.items() if name in sys.modules)
+    return max(min(PROCESS_BYTES, BARE_BYTES + loaded), (_job_plan.get() or _JobPlan()).process_bytes)
+
+
+def import_bytes(*libraries: str) -> int:
+    """Return what importing these will add, for a plan that is made before they are needed."""
+    return sum(_LIBRARY_BYTES[name] for name in libraries if name not in sys.modules)
+
+
+def spare_bytes(compiles: bool = True) -> int:
     """Return the memory that the local job may use for data, its processes' own needs apart."""
-    return allowed_bytes() - PROCESS_BYTES * (1 + current_limits().local_workers)
+    return allowed_bytes() - process_bytes(compiles) - PROCESS_BYTES * current_limits().local_workers
 
 
 def return_freed_memory() -> None:
@@ -118,10 +159,10 @@ def plan_all(stages: Iterable[Callable[[], object]]) -> None:
         raise max(refusals, key=lambda refusal: refusal.needed)
 
 
-def require_spare(what: str, data_bytes: int, cure: str = "") -> None:
-    """Refuse local work that needs more for its data than is spare."""
-    limits, allowed, spare = current_limits(), allowed_bytes(), spare_bytes()
-    if data_bytes > spare:
+def require_memory(what: str, needed: int, cure: str = "") -> None:
+    """Refuse work for which this process and its local workers need more than is allowed."""
+    limits, allowed = current_limits(), allowed_bytes()
+    if needed > allowed:
         by_option = allowed == limits.memory
         fewer = "use fewer `workers` or `threads`" if thread_count() > 1 else "use fewer `workers`"
         cures = [
@@ -130,7 +171,7 @@ def require_spare(what: str, data_bytes: int, cure: str = "") -> None:
             cure,
         ]
         holder = "`memory` allows" if by_option else "this machine and its limits allow"
-        raise _refuse(what, allowed - spare + data_bytes, allowed, holder, ", or ".join(filter(None, cures)))
+        raise _refuse(what, needed, allowed, holder, ", or ".join(filter(None, cures)))
 
 
 def _remote_workers() -> list[tuple[int, int]] | None:
@@ -162,18 +203,38 @@ def plan_memory(
     """Plan a job, or refuse it with both figures before it starts. It starts no worker.
 
     `driver_bytes` is what the driver holds throughout, `task_bytes` what one running task needs,
-    and `cure` the setting that would make the job smaller, such as "lower `sample`". A job that runs no
-    kernel never `compiles`, and has the compiler's room for its data.
+    and `cure` the setting that would make the job smaller, such as "lower `sample`". A job that imports
+    kernels and runs none never `compiles`.
     """
-    limits, threads = current_limits(), thread_count()
-    driver_bytes -= 0 if compiles else COMPILER_BYTES * (1 + limits.local_workers)
+    limits, threads, own = current_limits(), thread_count(), process_bytes(compiles)
+    held = own + PROCESS_BYTES * limits.local_workers + driver_bytes
     remote = None if limits.local_workers else _remote_workers()
     least_tasks = limits.local_workers * threads or int(remote is None)
-    require_spare(what, driver_bytes + least_tasks * task_bytes, cure)
-    spare = spare_bytes() - driver_bytes
+    require_memory(what, held + least_tasks * task_bytes, cure)
+    spare = allowed_bytes() - held
     threads = max(1, min(threads, spare // max(1, task_bytes)))
+    if (job := _job_plan.get()) is not None:
+        job.process_bytes, job.threads = max(job.process_bytes, own), min(job.threads, threads)
     if remote is not None:
         return MemoryPlan(threads, _worker_cache(remote, what, task_bytes, cure))
     share = _CACHE_SHARE if limits.memory else _DEFAULT_CACHE_SHARE
     cache = int(share * (spare - max(threads, least_tasks) * task_bytes)) // max(1, limits.local_workers)
     return MemoryPlan(threads, max(0, cache))
+
+
+@contextlib.contextmanager
+def sharing_plans() -> Iterator[None]:
+    """Enclose a job, whose passes inherit its plans. A stage's process holds what that of its chain does."""
+    token = _job_plan.set(_JobPlan((_job_plan.get() or _JobPlan()).process_bytes))
+    try:
+        yield
+    finally:
+        _job_plan.reset(token)
+
+
+def inherited_plan(what: str, task_bytes: int) -> MemoryPlan:
+    """Plan a pass that has no plan of its own. In a job that has planned, it is never refused."""
+    if (job := _job_plan.get()) is None or not job.process_bytes:
+        return plan_memory(what, task_bytes=task_bytes)
+    fitting = spare_bytes(compiles=False) // task_bytes
+    return MemoryPlan(max(1, min(job.threads, thread_count(), fitting)), 0)

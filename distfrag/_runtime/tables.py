@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from distfrag._runtime.blocks import Source
-from distfrag._runtime.memory import MemoryPlan, plan_memory
+from distfrag._runtime.memory import MemoryPlan, import_bytes, plan_memory
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.ragged import pick_runs
 from distfrag._runtime.sources import Computed, gather
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".csv", ".parquet", ".pq")
 _BLOCKS_AT_ONCE = 4
-_ARROW_BYTES = 70_000_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # The last four are full-width forms.
 
 
@@ -60,8 +59,8 @@ def safe_text(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def plan_table(suffix: str = ".parquet", *, compiles: bool = True) -> MemoryPlan:
-    held = 24 * BLOCK_BYTES + (0 if suffix == ".csv" else _ARROW_BYTES)
+def plan_table(suffix: str = ".parquet", *, driver_bytes: int = 0, compiles: bool = True) -> MemoryPlan:
+    held = driver_bytes + 24 * BLOCK_BYTES + (0 if suffix == ".csv" else import_bytes("pyarrow", "pandas"))
     return plan_memory("the export", driver_bytes=held, task_bytes=8 * BLOCK_BYTES, compiles=compiles)
 
 
@@ -71,11 +70,10 @@ def _same(data: Any) -> Any:
 
 def blocks_in_turn(table: Source) -> Iterator[Any]:
     """Yield the blocks of any source in order, which the workers read a few at a time."""
-    plan = plan_table(".csv", compiles=False)  # The least that any job has planned for.
     with Progress("exporting", table.n_blocks, "blocks") as progress:
         for first in range(0, table.n_blocks, _BLOCKS_AT_ONCE):
             some = range(first, min(first + _BLOCKS_AT_ONCE, table.n_blocks))
-            yield from gather(table, _same, title="reading", plan=plan, blocks=some)
+            yield from gather(table, _same, title="reading", blocks=some)
             progress.advance(len(some))
 
 

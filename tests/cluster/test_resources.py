@@ -92,7 +92,8 @@ def test_a_plan_adds_up_to_less_than_the_limit_and_starts_no_worker(workers, lim
         ):
             plan_memory("work", driver_bytes=limit, cure="lower `sample`")
     each = plan.threads * task + plan.cache_bytes
-    assert limit / 2 < memory.PROCESS_BYTES * (1 + (workers or 0)) + driver + each * (workers or 1) <= limit
+    own = memory.PROCESS_BYTES * (1 + workers) if workers else memory.process_bytes()
+    assert limit / 2 < own + driver + each * (workers or 1) <= limit
 
 
 def test_a_limit_above_the_machines_memory_is_not_believed():

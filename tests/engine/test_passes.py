@@ -2,6 +2,8 @@ import functools
 import itertools
 import operator
 import re
+import threading
+import time
 
 import dask.array as da
 import numpy as np
@@ -15,7 +17,8 @@ from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache
-from distfrag._runtime.memory import PROCESS_BYTES, plan_memory
+from distfrag._runtime.job import Job, run_job
+from distfrag._runtime.memory import plan_memory, process_bytes
 from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import shares
@@ -165,10 +168,30 @@ def test_unusable_arrays_are_refused(X, message):
 
 
 def test_memory_sets_concurrency_and_refuses_with_both_figures():
-    with resources(threads=8, memory=PROCESS_BYTES + 350_000_000):
+    with resources(threads=8, memory=process_bytes() + 350_000_000):
         assert plan_memory("work", driver_bytes=50_000_000, task_bytes=100_000_000).threads == 3
     with resources(memory="1GB"), pytest.raises(InputError, match=r"needs 2\.\d+ GB .* 1 GB; .* lower -k"):
         plan_memory("work", driver_bytes=2_000_000_000, cure="lower -k")
+
+
+def test_a_pass_without_a_plan_inherits_that_of_its_job_and_is_not_refused():
+    class Small(Job):
+        def __init__(self, task_bytes):
+            self.task_bytes = task_bytes
+
+        def plan(self):
+            plan_memory("work", task_bytes=self.task_bytes)
+
+        def work(self, output):
+            return {"threads": len(set(gather_pass(Source(64, 1), thread_of, title="work")))}
+
+    def thread_of(_):
+        time.sleep(0.001)
+        return threading.get_ident()
+
+    for task_bytes in (1000, 10**9):
+        with resources(threads=8, memory=process_bytes() + task_bytes):
+            assert run_job(Small(task_bytes)) == {"threads": 1}
 
 
 def test_a_full_cache_gives_up_its_latest_entries_of_a_lower_rank():

@@ -9,16 +9,19 @@ import tracemalloc
 from pathlib import Path
 
 import dask.threaded
+import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import distfrag as package
+from benchmarks.memory import at_least_limit
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.fragments.kernels import merge_lists, variance
 from distfrag._runtime.kernels import jit, simd
 from distfrag._runtime.kernels.jit import _Entries
-from distfrag._runtime.memory import TooLittleMemoryError
+from distfrag._runtime.memory import PROCESS_BYTES, TooLittleMemoryError, process_bytes
 from distfrag._runtime.passes import run_pass
 from tests.jobs.harness import distfrag, distfrag_here, save_scene
 
@@ -91,11 +94,26 @@ def test_a_job_at_its_least_limit_is_not_refused_as_it_ends(tmp_path, monkeypatc
     monkeypatch.setattr("distfrag._runtime.job._CHECKSUMS_PER_TASK", 4)
     np.save(rows := tmp_path / "rows.npy", np.ones((40, 3), np.float32))
     with pytest.raises(TooLittleMemoryError) as refusal:
-        package.ingest(rows, tmp_path / "v.zarr", vectors=True, memory="231MB")
+        package.ingest(rows, tmp_path / "v.zarr", vectors=True, memory=process_bytes() + 10**6)
     assert (
         package.ingest(rows, tmp_path / "v.zarr", vectors=True, memory=refusal.value.needed)["n_patches"]
         == 40
     )
+
+
+@pytest.mark.slow
+def test_jobs_without_kernels_need_little_and_keep_within_their_least_limits(tmp_path):
+    Image.fromarray(np.zeros((2000, 2000, 4), np.uint8), "CMYK").save(tmp_path / "inks.jpg")
+    with h5py.File(tmp_path / "packed.h5", "w") as file:
+        file.create_dataset("heights", data=np.ones((64, 64), np.int16)).attrs["scale_factor"] = 0.1
+    for line in (
+        "ingest inks.jpg --images -o inks.zarr",
+        "ingest packed.h5 --size 8 -o patches.zarr",
+        "mean patches.zarr",
+    ):
+        limit, peak, error = at_least_limit(line, tmp_path)
+        assert not error
+        assert limit / 2 <= peak <= limit < PROCESS_BYTES, line
 
 
 def without_privilege():

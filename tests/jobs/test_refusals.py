@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from benchmarks.commands import CASES, contents
 from distfrag import InputError, jobs
 from distfrag._cli.app import app
-from distfrag._runtime.memory import COMPILER_BYTES, PROCESS_BYTES
+from distfrag._runtime.memory import BARE_BYTES
 from distfrag._runtime.stores.destination import claimed
 from distfrag._runtime.stores.folder import Folder, Room, folder_at
 from tests.jobs.harness import distfrag_here
@@ -46,9 +46,7 @@ def a_bad_setting(case, monkeypatch):
 
 
 def too_little_memory(case, monkeypatch):
-    assert "--memory" in refused(
-        InputError, case, f"--overwrite --memory {PROCESS_BYTES - COMPILER_BYTES + 1000}"
-    )
+    assert "--memory" in refused(InputError, case, f"--overwrite --memory {BARE_BYTES + 1000}")
 
 
 def a_missing_input(case, monkeypatch):

@@ -36,7 +36,7 @@ from distfrag._views.report.job import report_stage, require_report_or_nothing
 _OWN, _AGAINST, _REVIEW = "thumbnails.zarr", "against.zarr", "review.zarr"
 _MOST_ROUNDS = 6
 _LEAST_NORM = 50  # Fewer images are judged together with those that they are cleaned against.
-_BYTES_PER_CANDIDATE = 700
+_BYTES_PER_CANDIDATE, _BYTES_PER_PARCEL = 700, 128
 
 _log = logging.getLogger("distfrag")
 
@@ -71,11 +71,12 @@ def _cleaned(name: str) -> Collection | None:
     return found
 
 
-def _plan_review(n_images: int, n_candidates: int = 0) -> MemoryPlan:
+def _plan_review(n_images: int, n_pixels: int, n_candidates: int = 0) -> MemoryPlan:
+    """An image sends four thumbnails of `n_pixels` through a shuffle, or as many bytes of landmarks."""
     return plan_memory(
         "looking for copies",
         driver_bytes=BYTES_PER_IMAGE // 2 * n_images + _BYTES_PER_CANDIDATE * n_candidates,
-        task_bytes=8 * PIECE_BYTES,
+        task_bytes=8 * min(PIECE_BYTES, 4 * n_images * (n_pixels + _BYTES_PER_PARCEL)),
         cure="clean fewer files at a time",
     )
 
@@ -96,7 +97,7 @@ def _find_copies(gallery: Gallery, verdicts: Verdicts, is_wanted: np.ndarray, sc
     n_images, tried, has_led = gallery.n_images, np.empty(0, np.int64), np.zeros(gallery.n_images, bool)
     searched = np.zeros(n_images, bool)
     for number in range(_MOST_ROUNDS):
-        folder, memory = scratch / str(number), _plan_review(n_images, len(tried))
+        folder, memory = scratch / str(number), _plan_review(n_images, gallery.n_pixels, len(tried))
         candidates = [verdicts.challenges(has_led)] if number else []
         is_wanted = verdicts.heads() if number else is_wanted
         if not np.array_equal(is_wanted, searched):
@@ -105,7 +106,7 @@ def _find_copies(gallery: Gallery, verdicts: Verdicts, is_wanted: np.ndarray, sc
             break
         asked, tried = _untried(np.concatenate(candidates), tried, n_images)
         if len(asked):
-            pairs = Check(gallery, folder, _plan_review(n_images, len(tried))).run(asked)
+            pairs = Check(gallery, folder, _plan_review(n_images, gallery.n_pixels, len(tried))).run(asked)
             verdicts = Verdicts(
                 np.concatenate([verdicts.pairs, pairs]), verdicts.measures, verdicts.flaws, gallery.n_own
             )
@@ -221,12 +222,14 @@ class CleanChain(Chain):
 
     def plan(self) -> None:
         require_report_or_nothing(self.destination.place / "report.html")
-        n_images = sum(each.thumbnails.summary["n_images"] for each in self._cleaned)
-        for reader in self._readers.values():
-            if (summary := self.check_stage(reader)) is None:
+        shapes = [each.thumbnails["thumbnails"].shape for each in self._cleaned]
+        for name, reader in self._readers.items():
+            if self.check_stage(reader) is None:
                 plan_job(reader)
-            n_images += (summary or reader.outlook())["n_images"]
-        _plan_review(n_images)
+                shapes.append(reader.shape)
+            else:
+                shapes.append(open_store(self.destination.directory().path(name))["thumbnails"].shape)
+        _plan_review(sum(shape[0] for shape in shapes), max(shape[1] for shape in shapes))
 
     def work(self, output: Directory) -> Summary:
         read = [self.run_stage(output, reader) for reader in self._readers.values()]
@@ -249,7 +252,7 @@ class ExportJob(Job):
         )
 
     def plan(self) -> None:
-        plan_table()
+        plan_table(self.destination.suffix, compiles=False)
 
     def work(self, output: IO[bytes]) -> Summary:
         n_rows = write_table(review_table(self._store), output, self.destination.suffix)

@@ -180,10 +180,15 @@ class ThumbnailsJob(IngestJob):
     def _layout(self) -> Layout:
         return self._survey.lay_out()
 
-    def plan(self) -> Needs:
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of thumbnails, and the pixels of the largest."""
         layout = self._layout
-        self._n_pixels = max(math.prod(thumbnail_shape(*header.shape)) for header in layout.kinds)
-        row_bytes, n_images = self._n_pixels + _LANDMARK_BYTES, layout.n_images
+        return layout.n_images, max(math.prod(thumbnail_shape(*header.shape)) for header in layout.kinds)
+
+    def plan(self) -> Needs:
+        layout, (n_images, n_pixels) = self._layout, self.shape
+        row_bytes = n_pixels + _LANDMARK_BYTES
         n_blocks = max(1, min(_LEAST_BLOCKS, layout.n_chosen // _LEAST_BLOCK_PIXELS + n_images // 256))
         self._block_rows = min(BLOCK_BYTES // row_bytes, -(-n_images // n_blocks))
 
@@ -197,7 +202,9 @@ class ThumbnailsJob(IngestJob):
         self._plan = plan_memory(
             f"reading {printable(layout.entries[layout.kinds[worst].file].name)}",
             driver_bytes=BYTES_PER_IMAGE * n_images,
-            task_bytes=task_bytes(worst) + 2 * opening_bytes(layout.entries) + 4 * BLOCK_BYTES,
+            task_bytes=task_bytes(worst)
+            + 2 * opening_bytes(layout.entries)
+            + 4 * self._block_rows * row_bytes,
             cure="leave that file out, or clean fewer files at a time with `against`",
         )
         return Needs(
@@ -210,9 +217,9 @@ class ThumbnailsJob(IngestJob):
         }
 
     def _write(self, output: Output) -> Summary:
-        layout, n_images = self._layout, self._layout.n_images
+        layout, (n_images, n_pixels) = self._layout, self.shape
         shapes = {
-            "thumbnails": ((self._n_pixels,), "uint8", ["pixel"]),
+            "thumbnails": ((n_pixels,), "uint8", ["pixel"]),
             "landmarks": ((_LANDMARK_BYTES,), "uint8", ["byte"]),
             "measures": ((MEASURES.itemsize // 4,), "float32", ["measure"]),
             "failure": ((), TEXT, []),

@@ -69,7 +69,7 @@ class SubsetJob(Job):
         self.destination = FileDestination(options.output, SUFFIXES, overwrite=options.overwrite, reads=reads)
 
     def plan(self) -> None:
-        plan_table()
+        plan_table(self.destination.suffix, compiles=bool(self._tree) or self._search is not None)
 
     def _is_copy(self) -> Callable[[Block], np.ndarray] | None:
         if self._search is not None:

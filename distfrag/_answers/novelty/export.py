@@ -9,7 +9,6 @@ from distfrag._answers.novelty.method import NoveltyMethod, ranking
 from distfrag._data.images.sources import Sources
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
-from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.options import ExportOptions, Summary
 from distfrag._runtime.sources import Computed
 from distfrag._runtime.stores.arrays import StoredArray
@@ -18,7 +17,7 @@ from distfrag._runtime.stores.folder import folder_at
 from distfrag._runtime.stores.store import is_store, open_store
 from distfrag._runtime.tables import SUFFIXES, Columns, plan_table, write_table
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 10_000
 
 
 class ScoresJob(Job):
@@ -39,8 +38,7 @@ class ScoresJob(Job):
         )
 
     def plan(self) -> None:
-        plan_table()
-        plan_memory("ranking the images", driver_bytes=40 * self._store["score"].shape[0])
+        plan_table(self.destination.suffix, driver_bytes=40 * self._store["score"].shape[0], compiles=False)
 
     def work(self, output: IO[bytes]) -> Summary:
         scores = self._store["score"].read()

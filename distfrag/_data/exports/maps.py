@@ -25,7 +25,7 @@ from distfrag._data.images.tiling import Region, Tiling
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs
-from distfrag._runtime.memory import plan_memory
+from distfrag._runtime.memory import import_bytes, plan_memory
 from distfrag._runtime.options import Location, Summary
 from distfrag._runtime.parameters import one_of
 from distfrag._runtime.passes import run_pass
@@ -110,9 +110,13 @@ class MapsJob(Job):
         heights, widths = self._tiling.stack_shapes.T
         band = int((np.minimum(heights, BAND_ROWS) * widths).max()) * self._maps.dtype.itemsize
         is_png = self._format == "png"
+        writer_bytes = {
+            "tiff": GDAL_CACHE_BYTES + import_bytes("rasterio"),
+            "png": import_bytes("matplotlib"),
+        }
         self._plan = plan_memory(
             "writing maps",
-            driver_bytes=GDAL_CACHE_BYTES * (self._format == "tiff"),
+            driver_bytes=writer_bytes.get(self._format, 0),
             task_bytes=_BAND_COPIES * band
             + self._maps.task_bytes
             + is_png * 4 * int((heights * widths).max()),

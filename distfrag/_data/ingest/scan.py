@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
@@ -19,6 +20,7 @@ from distfrag._runtime.passes import gather_pass
 
 _MOST_FILES_PER_TASK = 4096
 _LEAST_TASKS = 64
+_BYTES_PER_LISTED = 600  # A member in the directory of a zip.
 _ROWS_PER_PARQUET_PAGE = 1024  # Arrow's writer looks at the size of a page only so often.
 
 
@@ -28,7 +30,8 @@ def opening_bytes(entries: Sequence[Entry]) -> int:
     held = [entry.size for entry in entries if entry.container == "zip" and entry.size <= HELD_MEMBER_BYTES]
     cells = [entry.size for entry in entries if entry.container == "parquet"]
     page = max(cells, default=0) * min(len(cells), _ROWS_PER_PARQUET_PAGE)
-    return max(page, min(SWEEP_BYTES, sum(swept)), *swept, *held)
+    listed = max(Counter(entry.path for entry in entries if entry.container == "zip").values(), default=0)
+    return max(page, min(SWEEP_BYTES, sum(swept)), *swept, *held) + _BYTES_PER_LISTED * listed
 
 
 def scan_headers(entries: Sequence[Entry], settings: Settings, max_pixels: int) -> list[Contents | Failure]:

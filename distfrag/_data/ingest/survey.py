@@ -29,7 +29,7 @@ from distfrag._data.ingest.transparency import settle
 from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
-from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory
+from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory, process_bytes
 from distfrag._runtime.stores.arrays import BLOCK_BYTES, rows_per_block
 
 IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height", "image_width")
@@ -171,7 +171,7 @@ class Survey:
         tasks = min(self.plan_memory().threads * max(1, workers), _count_blocks(layout))
         return {
             "files_to_write": self.files_to_write(layout),
-            "memory_bytes": PROCESS_BYTES * (1 + workers) + driver + tasks * task,
+            "memory_bytes": process_bytes() + PROCESS_BYTES * workers + driver + tasks * task,
         }
 
     def files_to_write(self, layout: Layout) -> int:

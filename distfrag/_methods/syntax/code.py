@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -95,9 +96,14 @@ def _parse(grammar: Grammar, sets: tuple[np.ndarray, np.ndarray]) -> Parse:
 
 def plan_parsing(n_rules: int, blocks: Source, origins: Store | None) -> MemoryPlan:
     """Allow for reading a block of a fragment code, and for its labels where a store has counted them."""
-    labels = blocks.block_rows * (0 if origins is None else origins.summary.get("labels_per_patch", 0))
+    labels, block_bytes = 0, BLOCK_BYTES
+    if origins is not None:
+        labels = blocks.block_rows * origins.summary.get("labels_per_patch", 0)
+        if shape := origins.notes.get("patch_shape"):
+            row_bytes = math.prod(shape) * np.dtype(origins.notes["dtype"]).itemsize + 8
+            block_bytes = min(BLOCK_BYTES, blocks.block_rows * row_bytes)
     tables = _BYTES_PER_RULE * n_rules
-    task_bytes = 8 * BLOCK_BYTES + int(_BYTES_PER_LABEL * labels) + tables
+    task_bytes = 8 * block_bytes + int(_BYTES_PER_LABEL * labels) + tables
     return plan_memory("applying the grammar", driver_bytes=3 * tables, task_bytes=task_bytes)
 
 

@@ -16,7 +16,7 @@ from dask.utils import parse_bytes
 from distfrag._runtime.clusters.pool import Pool
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import Limits, current_limits, limited_to
-from distfrag._runtime.memory import COMPILER_BYTES, PROCESS_BYTES, allowed_bytes, require_spare
+from distfrag._runtime.memory import BARE_BYTES, PROCESS_BYTES, allowed_bytes, require_memory
 from distfrag._runtime.parameters import one_of, whole_number
 
 
@@ -148,7 +148,7 @@ def resources(
     with contextlib.ExitStack() as stack:
         stack.enter_context(limited_to(dataclasses.replace(limits, device=device)))
         what = f"a driver with {workers} worker(s)" if workers else "the program itself"
-        require_spare(what, 0 if workers else -COMPILER_BYTES)  # A job's own plan says if it compiles.
+        require_memory(what, PROCESS_BYTES * (1 + workers) if workers else BARE_BYTES)
         if chosen:
             stack.enter_context(_using(_make_pool(scheduler, cluster)))
         elif threads:

@@ -14,7 +14,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.limits import active_client, single_threaded_blas
-from distfrag._runtime.memory import MemoryPlan, plan_memory
+from distfrag._runtime.memory import MemoryPlan, inherited_plan
 from distfrag._runtime.passes import tasks
 from distfrag._runtime.passes.runs import Run
 from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, grand_total
@@ -98,7 +98,7 @@ class PassGraph(Generic[T]):
         """Return the grand total. Workers merge their tasks' totals until `gathered` are left."""
         if not self._sizes:
             raise ValueError("a pass needs at least one block")
-        plan = plan or plan_memory(title, task_bytes=8 * BLOCK_BYTES)
+        plan = plan or inherited_plan(title, task_bytes=8 * BLOCK_BYTES)
         roots = self._finish_graph(gathered if self.slots else 1)
         with Progress(title, sum(self._sizes.values()), self._source.unit, minor=minor) as progress:
             if self.client is None:

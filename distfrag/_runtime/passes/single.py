@@ -17,7 +17,7 @@ T = TypeVar("T")
 class PassOptions(TypedDict):
     title: str  # This and `minor` are for `Progress`.
     minor: NotRequired[bool]
-    plan: NotRequired[MemoryPlan | None]  # By default a task is taken to need a few blocks.
+    plan: NotRequired[MemoryPlan | None]  # By default, that of its job, for tasks of a few blocks.
     beside: NotRequired[Source | None]  # A second source with the same blocks, such as weights.
     blocks: NotRequired[Sequence[int] | None]  # The blocks to visit, if not all.
     blocks_per_task: NotRequired[int]  # It decides the order of sums, so derive it from the data alone.

@@ -20,7 +20,8 @@ from distfrag._views.results import Results
 
 Bands = Sequence[int] | str | None
 
-PAGE_MEMORY = 120_000_000  # The page as data, as text and as bytes, and a batch that did not fit.
+RENDERING_MEMORY = 75_000_000  # A full page as data, as text of two bytes a letter, and twice as bytes.
+PAGE_MEMORY = 120_000_000  # With a batch of pictures that did not fit.
 LOSSLESS_SIDE = 64  # Larger pictures are JPEG.
 ERROR_RAMP = ((0, 0, 4), (81, 18, 124), (183, 55, 121), (252, 137, 97), (252, 253, 191))
 _ERROR_STEPS = 16

@@ -12,10 +12,11 @@ from distfrag._data.images.tiling import Region, Tiling
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.passes import gather_pass
-from distfrag._views.report.display import PAGE_MEMORY, Tone
+from distfrag._views.report.display import PAGE_MEMORY, RENDERING_MEMORY, Tone
 
 _SAMPLES_PER_CELL = 4  # Each way. More would not show.
 _BYTES_PER_PIXEL = 40  # Shrinking works in float64.
+_BYTES_PER_CELL = 24  # Of a batch of frames, as pieces, whole and as pictures.
 
 
 class Frame(NamedTuple):
@@ -129,8 +130,11 @@ def _pieces(wanted: dict[int, list[tuple[int, Frame, Region]]], shrink: Shrink, 
 
 
 def plan_frames(images: Images) -> MemoryPlan:
-    task_bytes = images.tiles().block_bytes + _BYTES_PER_PIXEL * images.tiling.most_pixels()
-    return plan_memory("the report", driver_bytes=PAGE_MEMORY, task_bytes=task_bytes)
+    piece = int(np.minimum(images.tiling.stack_shapes, images.tiling.side).prod(axis=1).max())
+    held = int(np.clip(_BYTES_PER_CELL * images.n_pixels, RENDERING_MEMORY, PAGE_MEMORY))
+    return plan_memory(
+        "the report", driver_bytes=held, task_bytes=images.tiles().block_bytes + _BYTES_PER_PIXEL * piece
+    )
 
 
 def read_frames(images: Images, frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray]:

@@ -154,7 +154,10 @@ def widen_to_bytes(values: np.ndarray, bits: int) -> np.ndarray:
 
 
 def cmyk_to_rgb(inks: np.ndarray, full_scale: float) -> np.ndarray:
-    """Convert (..., 4 or more) without a colour profile, keeping any further channels."""
-    light = (full_scale - inks[..., :3].astype(np.float32)) * ((full_scale - inks[..., 3:4]) / full_scale)
-    rgb = (light if inks.dtype.kind == "f" else np.rint(light)).astype(inks.dtype)
-    return np.concatenate([rgb, inks[..., 4:]], axis=-1)
+    """Convert (..., y, x, 4 or more) without a colour profile, keeping any further channels."""
+    result = np.delete(inks, 3, axis=-1)
+    for top in range(0, inks.shape[-3], 64):  # A whole page as floats would pass its memory plan.
+        some = inks[..., top : top + 64, :, :]
+        light = (full_scale - some[..., :3].astype(np.float32)) * ((full_scale - some[..., 3:4]) / full_scale)
+        result[..., top : top + 64, :, :3] = light if inks.dtype.kind == "f" else np.rint(light)
+    return result

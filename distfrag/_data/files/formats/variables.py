@@ -4,6 +4,7 @@ See https://cfconventions.org, sections 2.5.1 (missing data) and 8.1 (packing).
 """
 
 import functools
+import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -63,6 +64,8 @@ class Variable:
         self._offset = float([*_numbers(attrs.get("add_offset")), 0][0])
         self.is_packed = (self._scale, self._offset) != (1, 0)
         self.may_have_holes = bool(self._marks or self._lows or self._highs)
+        if self.is_packed or self.may_have_holes:
+            importlib.import_module("xarray")  # Now, so that the memory plan counts it.
 
         sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
         is_resigned = sign and self._stored.kind in "ui"

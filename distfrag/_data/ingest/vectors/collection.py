@@ -60,7 +60,6 @@ def _plan(entries: Sequence[Entry], task_bytes: int) -> MemoryPlan:
         driver_bytes=0 if has_workers() else library,
         task_bytes=task_bytes + 2 * opening_bytes(entries) + (library if has_workers() else 0),
         cure="save them in smaller chunks",
-        compiles=False,
     )
 
 
