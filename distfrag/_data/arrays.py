@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -56,3 +57,15 @@ def sample_indices(n_rows: int, size: int, rng: np.random.Generator) -> np.ndarr
     if size >= n_rows:
         return np.arange(n_rows)
     return np.sort(rng.choice(n_rows, size, replace=False, shuffle=False))
+
+
+def in_blocks(batches: Iterator[np.ndarray], sizes: Iterable[int]) -> Iterator[np.ndarray]:
+    """Give the rows of `batches` again, in blocks of these sizes."""
+    rest = np.empty(0)
+    for size in sizes:
+        parts = []
+        while size:
+            rest = rest if len(rest) else next(batches)
+            parts.append(rest[:size])
+            rest, size = rest[size:], size - len(parts[-1])
+        yield np.concatenate(parts)

@@ -14,14 +14,17 @@ def ingest_job(options: IngestOptions) -> Job:
         raise InputError("`column` and `id_column` are for vectors; add `vectors=True`")
     if options.vectors and options.images:
         raise InputError("a store holds either whole images or vectors; drop `images` or `vectors`")
+    from distfrag._data.ingest.job import DryRun, FilesJob
+
     if options.vectors:
         from distfrag._data.ingest.vectors.job import VectorsJob
 
-        return VectorsJob(options)
-    from distfrag._data.ingest.images import ImagesJob
-    from distfrag._data.ingest.patches import DryRun, IngestJob
+        job: FilesJob = VectorsJob(options)
+    else:
+        from distfrag._data.ingest.images import ImagesJob
+        from distfrag._data.ingest.patches import IngestJob
 
-    job = ImagesJob(options) if options.images else IngestJob(options)
+        job = ImagesJob(options) if options.images else IngestJob(options)
     return DryRun(job) if options.dry_run else job
 
 

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable, Iterator
 
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.ingest.patches import DryRun, IngestJob
+from distfrag._data.ingest.job import DryRun
+from distfrag._data.ingest.patches import IngestJob
 from distfrag._data.rows.arrays import Outline, Rows
 from distfrag._methods.fragments.coder import plan_coding
 from distfrag._methods.fragments.job import FragmentJob, job_settings

@@ -13,7 +13,7 @@ import zarr
 from distributed import Client
 
 from distfrag import InputError, StoreError, ingest, resources
-from distfrag._data.ingest import cutting, reading
+from distfrag._data.ingest import reading
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.store import open_store
@@ -167,7 +167,7 @@ def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp
         patch.setattr("distfrag._data.ingest.patch_passes._Writer.write_run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
-    monkeypatch.setattr(cutting.Cutter, "cut", None)
+    monkeypatch.setattr(reading.FileReader, "cut", None)
     with resources(threads=1):
         ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
     assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")

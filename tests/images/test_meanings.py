@@ -134,6 +134,35 @@ def test_a_changed_mask_is_a_changed_input(tmp_path):
         ingest(path, tmp_path / "p.zarr", size=16, nodata="drop")
 
 
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}])
+def test_each_page_has_its_own_mask_or_none(tmp_path, options):
+    masks = [None, RIGHT_HALF, RIGHT_HALF.T, None]
+    with tifffile.TiffWriter(tmp_path / "a.tif", **options) as tiff:
+        for mask in masks:
+            tiff.write(GREY, metadata=None)
+            if mask is not None:
+                tiff.write(mask.copy(), subfiletype=4, photometric="mask", metadata=None)
+    expected = [GREY if mask is None else np.where(mask, GREY, 7) for mask in masks]
+    assert_same(pages(tmp_path, nodata=7), expected)
+
+
+def test_a_mask_file_with_a_band_for_each(tmp_path):
+    path, valid = save(tmp_path / "a.png", COLOUR), noise(32, 32, 3, seed=1) > 50
+    tifffile.imwrite(f"{path}.msk", valid * np.uint8(255))
+    assert_same(pages(path, nodata=7), [np.where(valid, COLOUR, 7)])
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_large_mask_is_read_in_pieces_on_any_thread(tmp_path, monkeypatch, inside):
+    monkeypatch.setattr("distfrag._data.files.cells.CELL_PIXELS", 256)
+    monkeypatch.setattr("distfrag._data.files.cells._CELL_WIDTH", 16)
+    monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 2)
+    mask, tiles = noise(32, 32, seed=1) > 100, {"tiled": True, "blockxsize": 16, "blockysize": 16}
+    path = write_with_gdal(tmp_path / "a.tif", GREY, mask, inside=inside, **tiles)
+    expected = np.where(mask, GREY, 7).reshape(4, 8, 4, 8).swapaxes(1, 2).reshape(16, 8, 8)
+    assert_same(pages(path, size=8, nodata=7, threads=2), expected)
+
+
 def test_a_mask_among_the_sub_images(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(COLOUR, subifds=1, metadata=None)

@@ -145,7 +145,33 @@ def test_control_points_and_camera_models_reach_the_map(tmp_path):
             (p.row / 2, p.col / 2, p.x, p.y) for p in points
         ]
         assert made.gcps[1] == UTM
-    assert "(RPC) was not kept" in notes(run(path, resize=4))
+
+
+@pytest.mark.parametrize("orientation", [1, 2, 6, 7])
+def test_a_camera_model_follows_a_turned_and_resized_image(tmp_path, orientation):
+    def terms(*first):
+        return [*first, *[0.0] * (20 - len(first))]
+
+    numbers = {f"{a}_{b}": 1.0 for a in ("height", "lat", "long") for b in ("off", "scale")}
+    numbers |= {"line_off": 4, "line_scale": 3, "samp_off": 6, "samp_scale": 5}
+    lists = {"line_num_coeff": terms(0, 0.2, -1), "samp_num_coeff": terms(0, 1, 0.1)}
+    camera = rasterio.rpc.RPC(line_den_coeff=terms(1), samp_den_coeff=terms(1, 0.1), **lists, **numbers)
+    image, ground = np.zeros((8, 12), "u1"), (1.5, 0.7)
+    with rasterio.transform.RPCTransformer(camera) as model:
+        row, column = model.rowcol(*ground, op=float)
+    image[int(row), int(column)] = 255
+    with tifffile.TiffFile(write(tmp_path / "gdal.tif", rpcs=camera)) as tiff:
+        tags = [(274, "H", 1, orientation), (50844, "d", 92, tiff.pages[0].tags[50844].value)]
+    tifffile.imwrite(tmp_path / "a.tif", image, extratags=tags)
+    places = []
+    for resize in (None, (4, 3)):
+        result = run(tmp_path / "a.tif", resize=resize)
+        kept = rasterio.rpc.RPC.from_gdal(dict(json.loads(result["image_placement"][0])["rpcs"]))
+        with rasterio.transform.RPCTransformer(kept) as model:
+            places.append(np.divide(model.rowcol(*ground, op=float), result["patch_shape"]))
+        if not resize:
+            assert result["patches"][0][tuple((places[0] * result["patch_shape"]).astype(int))] == 255
+    np.testing.assert_allclose(*places)
 
 
 def cube(path, mapping, y=None, x=None, units="m"):

@@ -17,7 +17,7 @@ def reduced(path, side, **options):
     entries = find_inputs([str(path)]).entries
     settings = check_settings(**IngestOptions(path, **options).recorded())
     with Opener(entries) as opener:
-        return [(page, pixels) for page, _, pixels in read_reduced(opener, entries, 0, side, settings)]
+        return [(page, pixels) for page, _, pixels in read_reduced(opener, 0, side, settings)]
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])

@@ -168,7 +168,14 @@ def write_archive(path, format):
     shutil.make_archive(path.with_suffix(""), format, path.parent / "packed")
 
 
+def write_masked(path):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(IMAGES[0], metadata=None)
+        tiff.write(np.ones(IMAGES[0].shape, bool), subfiletype=4, photometric="mask", metadata=None)
+
+
 WRITERS = {
+    "masked.tif": write_masked,
     "a.tif": lambda path: tifffile.imwrite(path, IMAGES, imagej=True, compression="zlib"),
     "a.gif": lambda path: save(path, IMAGES[0]),
     "a.npz": lambda path: np.savez(path, IMAGES),
@@ -202,7 +209,7 @@ def test_no_library_turns_a_failed_request_into_a_bad_file(tmp_path, monkeypatch
         listing = find_inputs([url])
         assert not listing.bad
         try:
-            with Opener(listing.entries) as opener, open_reader(opener, listing.entries, 0, None) as reader:
+            with Opener(listing.entries) as opener, open_reader(opener, 0, None) as reader:
                 return reader.read(reader.inspect().headers[0], slice(0, 1), slice(0, 16), slice(0, 16))
         except Exception as error:
             pytest.fail(f"blamed on the file: {reason_for(error, url)}")

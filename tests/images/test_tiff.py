@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import tifffile
@@ -22,9 +24,11 @@ def path(tmp_path):
         {"rowsperstrip": 9, "compression": "lzw", "predictor": True, "metadata": None},
     ],
 )
-def test_encodings(path, dtype, options):
+def test_encodings(path, monkeypatch, dtype, options):
     pixels = noise(40, 50, 3, dtype=dtype)
     tifffile.imwrite(path, pixels, photometric="rgb", **options)
+    assert_same(pages(path)[0], pixels)
+    monkeypatch.setattr("distfrag._data.files.formats.tiff._PLAIN_CODECS", ())  # As a large file is read.
     assert_same(pages(path)[0], pixels)
     tifffile.imwrite(path, np.moveaxis(pixels, 2, 0), photometric="rgb", planarconfig="separate", **options)
     assert_same(pages(path)[0], pixels)
@@ -40,6 +44,30 @@ def test_large_pages_are_read_by_region(path, options):
     result = run(path, size=20, samples=40)
     for patch, page, y, x in zip(*(result[k] for k in ("patches", "page", "top", "left")), strict=True):
         assert_same(patch, pixels[page, y : y + 20, x : x + 20])
+
+
+def test_small_scenes_are_read_together_but_named_and_placed_singly(tmp_path, monkeypatch):
+    scenes = noise(5, 8, 8, dtype="f4")
+
+    def write(number, value):
+        scenes[number, 0, 0] = value
+        tags = [(33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, 100 * number, 50, 0))]
+        tifffile.imwrite(tmp_path / f"{number}.tif", scenes[number], extratags=tags, metadata=None)
+
+    for number in range(5):
+        write(number, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr("distfrag._data.ingest.reading.open_reader", None)
+        result = run(tmp_path)
+    assert_same(result["patches"], scenes)
+    assert [json.loads(text)["transform"][2] for text in result["image_placement"]] == [0, 100, 200, 300, 400]
+    for value, options in [(np.nan, {}), (-3.4e38, {}), (-5, {"log": True})]:
+        write(3, value)
+        with pytest.raises(InputError, match=r"3\.tif"):
+            run(tmp_path, **options)
+    write(3, -3.4e38)
+    (note,) = run(tmp_path, nodata=0)["notes"]
+    assert (note["files"], note["example"]) == (1, str(tmp_path / "3.tif"))
 
 
 def test_jpeg_compression_gives_rgb(path):

@@ -37,6 +37,7 @@ def chunks(store):
 def test_each_image_is_stored_whole(collection, tmp_path, monkeypatch, cell_pixels):
     monkeypatch.setattr("distfrag._data.files.cells.CELL_PIXELS", cell_pixels)
     monkeypatch.setattr("distfrag._data.files.cells._CELL_WIDTH", 16)
+    monkeypatch.setattr("distfrag._data.files.formats.tiff._PLAIN_CODECS", ())  # These stand for large files.
     folder, plain = collection
     summary = jobs.ingest(folder, tmp_path / "i.zarr", images=True, channels="rgb")
     assert (summary["n_images"], summary["n_pixels"]) == (len(plain), sum(each.size for each in plain) // 3)
@@ -57,6 +58,7 @@ def test_each_image_is_stored_whole(collection, tmp_path, monkeypatch, cell_pixe
 def test_a_tile_of_a_file_is_decoded_once(tmp_path, monkeypatch):
     monkeypatch.setattr("distfrag._data.files.cells.CELL_PIXELS", 64)
     monkeypatch.setattr("distfrag._data.files.cells._CELL_WIDTH", 16)
+    monkeypatch.setattr("distfrag._data.files.formats.tiff._PLAIN_CODECS", ())  # These stand for large files.
     tifffile.imwrite(tmp_path / "a.tif", noise(96, 96), tile=(32, 32))
     read, boxes = Pages._read_segments, []
     monkeypatch.setattr(Pages, "_read_segments", lambda *args: (boxes.append(args[2]), read(*args)))

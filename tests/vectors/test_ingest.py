@@ -184,3 +184,11 @@ def test_an_interrupted_ingest_resumes(tmp_path, monkeypatch):
     jobs.ingest(tmp_path / "a.parquet", tmp_path / "v.zarr", vectors=True, threads=1)
     np.testing.assert_array_equal(open_patches(tmp_path / "v.zarr"), vectors(700))
     assert len(written) == 11 + 1
+
+
+def test_a_changed_file_of_vectors_is_named(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((3, 4)))
+    jobs.ingest(tmp_path / "a.npy", tmp_path / "v.zarr", vectors=True)
+    np.save(tmp_path / "a.npy", np.ones((5, 4)))
+    with pytest.raises(InputError, match=r"a\.npy has changed"):
+        jobs.ingest(tmp_path / "a.npy", tmp_path / "v.zarr", vectors=True)

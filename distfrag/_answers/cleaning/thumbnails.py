@@ -12,7 +12,7 @@ from PIL import Image
 from distfrag._answers.cleaning.flaws import MEASURES, measure
 from distfrag._answers.cleaning.landmarks import LANDMARK, MOST_LANDMARKS, find_landmarks
 from distfrag._answers.cleaning.options import ThumbnailReading
-from distfrag._data.files.access import READ_AHEAD_FILES, Entry, Opener
+from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import BadFileError, printable, reason_for
 from distfrag._data.files.formats.header import Header
@@ -119,14 +119,12 @@ class _Reader:
     resumed: bool
 
     def _read(
-        self, opener: Opener, file: int, data: bytes | None, pages: list[int]
+        self, opener: Opener, file: int, pages: list[int]
     ) -> Iterator[tuple[np.ndarray, Header, float] | str]:
         """Yield each page with its header and JPEG step, or else why it cannot be read."""
         try:
-            for _, header, pixels in read_reduced(
-                opener, self.entries, file, SIDE, self.settings, data, pages
-            ):
-                yield pixels, header, jpeg_step(data or opener.read(file)) if header.format == "JPEG" else 0
+            for _, header, pixels in read_reduced(opener, file, SIDE, self.settings, pages):
+                yield pixels, header, jpeg_step(opener.read(file)) if header.format == "JPEG" else 0
         except Exception as error:  # Decoders raise many kinds.
             yield from itertools.repeat(str(reason_for(error, self.entries[file].name)))
         yield from itertools.repeat("it has changed since its header was read")
@@ -142,10 +140,8 @@ class _Reader:
             each.tolist() for each in np.unique(self.files[block.start : block.stop], return_index=True)
         )
         with Opener(self.entries) as opener:
-            for place, (start, stop) in enumerate(itertools.pairwise([*starts, len(block)])):
-                if place % READ_AHEAD_FILES == 0:
-                    contents = opener.read_ahead(files[place : place + READ_AHEAD_FILES])
-                found = self._read(opener, files[place], contents.get(files[place]), pages[start:stop])
+            for file, start, stop in zip(opener.ahead(files), starts, [*starts[1:], len(block)], strict=True):
+                found = self._read(opener, file, pages[start:stop])
                 for row, page in zip(range(start, stop), found, strict=False):
                     stop_if_abandoned()
                     if isinstance(page, str):

@@ -45,7 +45,7 @@ def _in_colour(store: Store, name: str, page: int, measures: np.void, room: int)
     with contextlib.suppress(Exception):  # Whatever has become of the file, its thumbnail will do.
         entries = [File(name, os.path.getsize(name), 0)]
         with Opener(entries) as opener:
-            ((_, header, pixels),) = read_reduced(opener, entries, 0, _SIDE * 5 // 8, settings, pages=[page])
+            ((_, header, pixels),) = read_reduced(opener, 0, _SIDE * 5 // 8, settings, pages=[page])
         is_same = np.float32(header.height * header.width) == measures["pixels"]
         return pixels if is_same and header.depth == "uint8" and pixels.dtype == np.uint8 else None
     return None

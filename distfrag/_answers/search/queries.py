@@ -30,7 +30,7 @@ def _are_vectors(names: list[str], rows: Rows) -> bool:
     if not rows.origins.has_images:
         return True
     try:
-        found = run_job(VectorsJob(IngestOptions(names, vectors=True, dry_run=True)))
+        found = VectorsJob(IngestOptions(names, vectors=True, dry_run=True)).foretell()
     except InputError:
         return False
     return len(rows.patch_shape) == 1 or found["patch_shape"] == [rows.n_values]

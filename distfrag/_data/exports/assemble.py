@@ -34,10 +34,9 @@ class Grid:
     source: int
     page: int
     start: int
-    corner: tuple[int, int]
     counts: tuple[int, int]
-    steps: tuple[int, int]
-    size: tuple[int, int]
+    steps: tuple[int, ...]
+    size: tuple[int, ...]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,7 +55,7 @@ def read_origins(origins: list[StoredArray], index: int) -> np.ndarray:
     return np.stack([array.read_chunk(index) for array in origins], axis=1).astype(np.int64)
 
 
-def grids_starting_in(block: Block, origins: list[StoredArray], size: tuple[int, int]) -> Iterator[Grid]:
+def grids_starting_in(block: Block, origins: list[StoredArray], size: tuple[int, ...]) -> Iterator[Grid]:
     """Give the grid of each page whose first patch is in `block`. It may run on through later blocks."""
     table = Chunks(functools.partial(read_origins, origins), origins[0].chunk_rows)
     before = table.row(block.start - 1)[None, :2] if block.start else np.full((1, 2), -1)
@@ -74,10 +73,10 @@ def grids_starting_in(block: Block, origins: list[StoredArray], size: tuple[int,
         yield _fit_grid(table, start, stop, size)
 
 
-def _fit_grid(table: Chunks, start: int, stop: int, size: tuple[int, int]) -> Grid:
+def _fit_grid(table: Chunks, start: int, stop: int, size: tuple[int, ...]) -> Grid:
     source, page, top, left = table.row(start).tolist()
     if stop - start == 1:
-        return Grid(source, page, start, (top, left), (1, 1), size, size)
+        return Grid(source, page, start, (1, 1), size, size)
     second, last = table.row(start + 1).tolist(), table.row(stop - 1).tolist()
     step_x = second[3] - left if second[2] == top else size[1]
     columns = max(0, last[3] - left) // max(1, step_x) + 1
@@ -91,7 +90,7 @@ def _fit_grid(table: Chunks, start: int, stop: int, size: tuple[int, int]) -> Gr
         if (piece[:, 2] != top + row * step_y).any() or (piece[:, 3] != left + column * step_x).any():
             raise NoGridError(source)
         done += len(piece)
-    return Grid(source, page, start, (top, left), (rows, columns), (step_y, step_x), size)
+    return Grid(source, page, start, (rows, columns), (step_y, step_x), size)
 
 
 def assemble_bands(grid: Grid, patches: Chunks, channels: int, dtype: np.dtype) -> Iterator[np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 import zarr
 
+from distfrag._data.exports.patches import write_plain_tiff
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.placement import METRES, Placement
 from distfrag._data.files.sidecars import DETAILS
@@ -80,6 +81,15 @@ def _resolution_tags(place: Placement) -> dict[str, float]:
 
 
 def write_tiff(files: Files, name: str, raster: Raster) -> None:
+    if raster.placement or len(raster.resolutions()) > 1:
+        return _write_geotiff(files, name, raster)
+    with files.folder.writing(name) as path:  # GDAL would take several times as long, and add nothing.
+        nodata = gdal.NODATA_TAG, "s", 0, str(nodata_value(raster.dtype))
+        options = {"extratags": [nodata], "compressionargs": {"level": 1}}
+        write_plain_tiff(path, (*raster.shape, 1), raster.dtype, raster.bands, **options)
+
+
+def _write_geotiff(files: Files, name: str, raster: Raster) -> None:
     import rasterio
 
     place, (height, width), n_resolutions = raster.placement, raster.shape, len(raster.resolutions())
@@ -90,14 +100,14 @@ def write_tiff(files: Files, name: str, raster: Raster) -> None:
         options["transform"] = rasterio.Affine(*place.transform)
     if place.control_points:
         options["gcps"] = [rasterio.control.GroundControlPoint(*point) for point in place.control_points]
-    crs, nodata = (
-        rasterio.CRS.from_wkt(place.crs) if place.crs else rasterio.CRS(),
-        nodata_value(raster.dtype),
-    )
+    options |= {
+        "crs": rasterio.CRS.from_wkt(place.crs) if place.crs else rasterio.CRS(),
+        "dtype": raster.dtype,
+    }
     with files.folder.writing(name) as path, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
         with gdal.quietly():
             file = rasterio.open(
-                path, "w", "GTiff", width, height, 1, crs, dtype=raster.dtype, nodata=nodata, **options
+                path, "w", "GTiff", width, height, 1, nodata=nodata_value(raster.dtype), **options
             )
         with file:
             file.update_tags(**_resolution_tags(place))

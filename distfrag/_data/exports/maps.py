@@ -53,13 +53,12 @@ class _Writer:
     maps: Maps
     sources: Sources
     tiling: Tiling
-    stems: list[tuple[str, bool]]
+    stems: list[str]
     low: float
     high: float
 
     def _name(self, file: int, page: int) -> str:
-        stem, has_pages = self.stems[file]
-        return (f"{stem}.page{page:05}" if has_pages else stem) + _SUFFIXES[self.format]
+        return self.stems[file].format(page) + _SUFFIXES[self.format]
 
     def __call__(self, group: Block) -> int:
         """Write a group's maps, and count those whose place the format cannot hold."""

@@ -1,19 +1,23 @@
 """Writing patches, or the images that they make up, as PNG or TIFF files."""
 
 import functools
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
 import tifffile
 
-from distfrag._data.exports.assemble import Chunks, Grid, NoGridError, assemble_bands, grids_starting_in
+from distfrag._data.arrays import in_blocks
+from distfrag._data.exports.assemble import Chunks, NoGridError, assemble_bands, grids_starting_in
 from distfrag._data.files.access import MEMBER_SEPARATOR
+from distfrag._data.images.sources import Sources
+from distfrag._data.images.tiling import Tiling
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.origins import PLACE, Origins
 from distfrag._runtime.blocks import Block, Source
@@ -112,8 +116,8 @@ def _check_format(rows: Rows, format: str) -> None:
         )
 
 
-def source_stems(store: Store | Mapping[str, ChunkedArray]) -> list[tuple[str, bool]]:
-    """Return for each source a name that is safe and unlike the others, and whether it has pages."""
+def source_stems(store: Store | Mapping[str, ChunkedArray]) -> list[str]:
+    """Return for each source a name that is safe and unlike the others, to be formatted with a page."""
     stems = []
     for name in store["files"].read():
         base = name.replace(MEMBER_SEPARATOR, "/").rpartition("/")[2].removesuffix(".gz")
@@ -125,23 +129,13 @@ def source_stems(store: Store | Mapping[str, ChunkedArray]) -> list[tuple[str, b
     uses = Counter(stem.casefold() for stem in stems)
     stems = [stem if uses[stem.casefold()] == 1 else f"{stem}.{index}" for index, stem in enumerate(stems)]
     pages = np.bincount(store["image_source"].read(), store["image_pages"].read(), len(stems))
-    return list(zip(stems, (pages > 1).tolist(), strict=True))
+    return [stem + ".page{:05}" * bool(count > 1) for stem, count in zip(stems, pages, strict=True)]
 
 
 def _measure(store: Store, rows: Rows) -> _Grids:
     """Check that every image's patches form a grid."""
-    origins = [store[name] for name in PLACE]
-    source, page, heights, widths = (
-        store[f"image_{name}"].read().astype(np.int64) for name in ("source", "first_page", "height", "width")
-    )
-    work = functools.partial(
-        _measure_block,
-        origins,
-        (rows.patch_shape[0], rows.patch_shape[1]),
-        source << 32 | page,
-        heights,
-        widths,
-    )
+    origins, sources = [store[name] for name in PLACE], Sources(store)
+    work = functools.partial(_measure_block, origins, rows.patch_shape[:2], sources, sources.tiling(_TILE))
     try:
         return run_pass(
             Source(rows.n_rows, origins[0].chunk_rows), work, _Grids.merged, title="finding grids", minor=True
@@ -155,21 +149,14 @@ def _measure(store: Store, rows: Rows) -> _Grids:
 
 
 def _measure_block(
-    origins: list[StoredArray],
-    size: tuple[int, int],
-    keys: np.ndarray,
-    heights: np.ndarray,
-    widths: np.ndarray,
-    block: Block,
+    origins: list[StoredArray], size: tuple[int, ...], sources: Sources, tiling: Tiling, block: Block
 ) -> _Grids:
-    total = _Grids()
-    for grid in grids_starting_in(block, origins, size):
-        stack = np.searchsorted(keys, grid.source << 32 | grid.page, side="right") - 1
-        height, width = grid.shape
-        total = total.merged(
-            _Grids(1, height * width, width, int((height, width) != (heights[stack], widths[stack])))
-        )
-    return total
+    grids = [(grid.source, grid.page, *grid.shape) for grid in grids_starting_in(block, origins, size)]
+    files, pages, heights, widths = np.array(grids, np.int64).reshape(-1, 4).T
+    is_cropped = tiling.shapes_of(sources.numbers(files, pages)).prod(axis=1) > heights * widths
+    return _Grids(
+        len(grids), int((heights * widths).max(initial=0)), int(widths.max(initial=0)), int(is_cropped.sum())
+    )
 
 
 @dataclass(frozen=True)
@@ -192,17 +179,10 @@ class _Writer:
             for index, name in missing:
                 self._write(name, (height, width), [patches[index]])
 
-    def write_assembled(
-        self, origins: list[StoredArray], names: list[tuple[str, bool]], block: Block
-    ) -> None:
-        def stem(grid: Grid) -> str:
-            name, has_pages = names[grid.source]
-            return f"{name}.page{grid.page:05}" if has_pages else name
-
-        height, width = self.rows.patch_shape[:2]
-        grids = list(grids_starting_in(block, origins, (height, width)))
+    def write_assembled(self, origins: list[StoredArray], names: list[str], block: Block) -> None:
+        grids = list(grids_starting_in(block, origins, self.rows.patch_shape[:2]))
         patches = Chunks(self.rows.read, self.rows.block_rows)
-        for index, name in self._missing(block, list(map(stem, grids))):
+        for index, name in self._missing(block, [names[each.source].format(each.page) for each in grids]):
             bands = assemble_bands(grids[index], patches, self.rows.n_channels, self.rows.dtype)
             self._write(name, grids[index].shape, bands)
 
@@ -217,41 +197,28 @@ class _Writer:
             if self.format == "png":
                 Path(path).write_bytes(imagecodecs.png_encode(np.concatenate(list(bands))))
             else:
-                _write_tiff(path, (*shape, self.rows.n_channels), self.rows.dtype, bands)
+                write_plain_tiff(path, (*shape, self.rows.n_channels), self.rows.dtype, bands)
 
 
-def _write_tiff(path: str, shape: tuple[int, int, int], dtype: np.dtype, bands: Iterable[np.ndarray]) -> None:
-    is_large = max(shape[:2]) > 4 * _TILE
+def write_plain_tiff(
+    path: str, shape: tuple[int, int, int], dtype: np.dtype, bands: Iterable[np.ndarray], **options: Any
+) -> None:
+    (height, width, channels), is_large = shape, max(shape[:2]) > 4 * _TILE
+    rows = in_blocks(iter(bands), (min(_TILE, height - top) for top in range(0, height, _TILE)))
+    tiles = (band[:, left : left + _TILE] for band in rows for left in range(0, width, _TILE))
+    stored = shape if channels > 1 else shape[:2]
     tifffile.imwrite(
         path,
-        _tiles(bands)
-        if is_large
-        else np.concatenate(list(bands)).reshape(shape if shape[2] > 1 else shape[:2]),
-        shape=shape if shape[2] > 1 else shape[:2],
+        tiles if is_large else np.concatenate(list(bands)).reshape(stored),
+        shape=stored,
         dtype=dtype,
         tile=(_TILE, _TILE) if is_large else None,
-        photometric="rgb" if shape[2] == 3 else "minisblack",
-        planarconfig="contig" if shape[2] > 1 else None,
-        extrasamples=["unspecified"] * (shape[2] - 1) if shape[2] not in (1, 3) else None,
+        photometric="rgb" if channels == 3 else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        extrasamples=["unspecified"] * (channels - 1) if channels not in (1, 3) else None,
         compression="zlib",
-        bigtiff=shape[0] * shape[1] * shape[2] * dtype.itemsize > _BIG_TIFF_BYTES,
+        bigtiff=math.prod(shape) * dtype.itemsize > _BIG_TIFF_BYTES,
         metadata=None,
         maxworkers=1,
+        **options,
     )
-
-
-def _tiles(bands: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    def across(rows: np.ndarray) -> Iterator[np.ndarray]:
-        return (rows[:, left : left + _TILE] for left in range(0, rows.shape[1], _TILE))
-
-    waiting: list[np.ndarray] = []
-    for band in bands:
-        waiting.append(band)
-        if sum(map(len, waiting)) >= _TILE:
-            rows = np.concatenate(waiting)
-            full = len(rows) - len(rows) % _TILE
-            for top in range(0, full, _TILE):
-                yield from across(rows[top : top + _TILE])
-            waiting = [rows[full:].copy()]
-    if sum(map(len, waiting)):
-        yield from across(np.concatenate(waiting))

@@ -11,7 +11,7 @@ import tarfile
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
     @property
     def version(self) -> int:
         """One 63-bit number that changes with `stamp`, `size` or what lies beside the file."""
-        beside = sum(each.stamp for each in self.beside)
+        beside = sum(each.stamp for each in self.beside) if self.beside else 0
         return (self.stamp * 1_000_003 + self.size + beside) % (2**63 - 25)
 
     @property
@@ -96,7 +96,7 @@ def open_zip_member(archive: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
     signature, *lengths = _ZIP_HEADER.unpack(archive.read(_ZIP_HEADER.size))
     if signature != b"PK\x03\x04":
         raise damaged("the archive is damaged")
-    data: Any = _Slice(archive, info.header_offset + _ZIP_HEADER.size + sum(lengths), info.compress_size)
+    data: Any = Slice(archive, info.header_offset + _ZIP_HEADER.size + sum(lengths), info.compress_size)
     try:
         return zipfile.ZipExtFile(data, "r", info)  # type: ignore[return-value]
     except NotImplementedError:
@@ -108,12 +108,13 @@ class Opener:
     """Opens `entries`, expecting them in order, and keeps their archive open in between."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self._entries = entries
+        self.entries = entries
         self._resources = ExitStack()
         self._archive_path = ""
         self._archive: Any = None
         self._directory: list[zipfile.ZipInfo] = []
         self._swept: dict[int, bytes] = {}
+        self.held: dict[int, bytes] = {}  # What was read ahead.
 
     def __enter__(self) -> "Opener":
         return self
@@ -122,26 +123,32 @@ class Opener:
         self._resources.close()
 
     def read(self, index: int) -> bytes:
+        if index in self.held:
+            return self.held[index]
         with self.open(index) as file:
             return file.read()
 
-    def read_ahead(self, indices: Iterable[int]) -> dict[int, bytes]:
-        """Read those of these entries that are small local files. One that fails is left out.
+    def ahead(self, indices: Sequence[int]) -> Iterator[int]:
+        """Give the indices in turn, and read those that are small local files many at a time."""
+        for start in range(0, len(indices), READ_AHEAD_FILES):
+            self._read_ahead(batch := indices[start : start + READ_AHEAD_FILES])
+            yield from batch
 
-        Threads that read cached files together spend longer passing the GIL around than reading,
-        so they take turns. On slow storage a thread gives up its turn at once, and all wait together.
+    def _read_ahead(self, indices: Sequence[int]) -> None:
+        """Threads that read cached files together spend longer passing the GIL around than reading.
+
+        So they take turns. On slow storage a thread gives up its turn at once, and all wait together.
         """
-        found: dict[int, bytes] = {}
-        has_turn = _reading_turn.acquire(timeout=_TURN_SECONDS)
+        self.held, has_turn = {}, _reading_turn.acquire(timeout=_TURN_SECONDS)
         try:
             deadline = time.perf_counter() + _TURN_SECONDS
             for index in indices:
-                entry = self._entries[index]
+                entry = self.entries[index]
                 if entry.size > _SMALL_FILE_BYTES or entry.container or is_url(entry.path):
                     continue
                 try:
-                    found[index] = _read_local(entry)
-                except OSError:
+                    self.held[index] = _read_local(entry)
+                except OSError:  # It fails again when it is opened.
                     continue
                 if has_turn and time.perf_counter() > deadline:
                     _reading_turn.release()
@@ -149,20 +156,18 @@ class Opener:
         finally:
             if has_turn:
                 _reading_turn.release()
-        return found
 
     def open(self, index: int) -> IO[bytes]:
-        return self._open(self._entries[index], index)
+        return io.BytesIO(self.held[index]) if index in self.held else self._open(self.entries[index], index)
 
     def open_beside(self, index: int) -> list[IO[bytes]]:
         """Open each of an entry's sidecars."""
-        return [self._open(sidecar, index) for sidecar in self._entries[index].beside]
+        return [self._open(sidecar, index) for sidecar in self.entries[index].beside]
 
     def _open(self, entry: Entry, index: int) -> IO[bytes]:
         if not entry.container:
-            if entry.size <= _SMALL_FILE_BYTES and not is_url(entry.path):
-                return io.BytesIO(_read_local(entry))
-            return open_path(entry.path, entry.size)
+            is_small = entry.size <= _SMALL_FILE_BYTES and not is_url(entry.path)
+            return io.BytesIO(_read_local(entry)) if is_small else open_path(entry.path, entry.size)
         if entry.path != self._archive_path:
             self._switch_archive(entry)
         if entry.container == "zip":
@@ -171,7 +176,7 @@ class Opener:
         if entry.container == "parquet":
             return io.BytesIO(self._archive.read(entry.member, entry.offset))
         if entry.container == "tar":
-            return io.BufferedReader(_Slice(self._archive, entry.offset, entry.size))
+            return io.BufferedReader(Slice(self._archive, entry.offset, entry.size))
         if entry.offset not in self._swept:
             self._sweep(index)
         return io.BytesIO(self._swept[entry.offset])
@@ -194,8 +199,8 @@ class Opener:
 
     def _sweep(self, index: int) -> None:
         """Read the next members in the archive's own order, since each step back restarts it."""
-        wanted, total = [self._entries[index]], self._entries[index].size
-        for entry in self._entries[index + 1 :]:
+        wanted, total = [self.entries[index]], self.entries[index].size
+        for entry in self.entries[index + 1 :]:
             total += entry.size
             if entry.path != self._archive_path or total > SWEEP_BYTES:
                 break
@@ -266,11 +271,20 @@ def _read_local(entry: Entry) -> bytes:
         os.close(descriptor)
 
 
-class _Slice(io.RawIOBase):
-    """A range of another file's bytes, as a file."""
+class Slice(io.RawIOBase):
+    """A range of another file's bytes, or all of them, as a file with a position of its own.
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+    It remembers a failed read, which a library may take for damage or pass over. `check` raises it again.
+    """
+
+    def __init__(self, file: IO[bytes], start: int = 0, size: int | None = None) -> None:
+        self._file, self._start, self._position = file, start, 0
+        self._size = file.seek(0, os.SEEK_END) if size is None else size
+        self._fault: OSError | None = None
+
+    def check(self) -> None:
+        if self._fault:
+            raise self._fault
 
     def readable(self) -> bool:
         return True
@@ -282,19 +296,22 @@ class _Slice(io.RawIOBase):
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, count: int | None = -1) -> bytes:
-        return self._take(self._size if count is None or count < 0 else count)
-
-    def readall(self) -> bytes:
-        return self._take(self._size)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _take(self, count: int) -> bytes:
-        self._file.seek(self._start + self._position)
-        data = self._file.read(max(0, min(count, self._size - self._position)))
+    def read(self, count: int = -1) -> bytes:
+        self.check()
+        left = max(0, self._size - self._position)
+        try:
+            self._file.seek(self._start + self._position)
+            data = self._file.read(left if count < 0 else min(count, left))
+        except OSError as error:
+            self._fault = error
+            raise
         self._position += len(data)
         return data
+
+    readall = read
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)

@@ -1,10 +1,11 @@
 """Reading a stack of pages in cells, each decoded once and kept while patches still need it."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from distfrag._data.files.failures import HOLES, UnreadableError
 from distfrag._data.files.formats.header import Header, Reader
 from distfrag._data.files.pixels import count_channels, prepare, stored_region, unmarked_fill, working_type
 from distfrag._data.files.settings import Settings
@@ -81,16 +82,24 @@ class Cells:
             bands.append(pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=2))
         return bands[0] if len(bands) == 1 else np.concatenate(bands, axis=1)
 
+    def bands(
+        self, page: int, top: int, left: int, bottom: int, right: int
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Give a region of one page a row of cells at a time, as its top and its (y, x, channel)."""
+        (group, slot), height = divmod(page, self.shape[0]), self.shape[1]
+        for edge in range(top - top % height, bottom, height):
+            yield (
+                max(top, edge),
+                self.region(group, max(top, edge), left, min(bottom, edge + height), right)[slot],
+            )
+
     def has_holes(self) -> bool:
         """Decode everything within the frame, keeping nothing, and say whether a pixel has no value."""
         (pages, height, width), (top, left, bottom, right) = self.shape, self._frame
-        found = False
-        for group in range(-(-self._header.n_pages // pages) if top < bottom and left < right else 0):
-            for row in range(top // height, -(-bottom // height)):
-                for column in range(left // width, -(-right // width)):
-                    cell = self._read(group, *self._extent(row, column))
-                    found = found or (cell.dtype.kind == "f" and bool(np.isnan(cell).any()))
-        return found
+        groups = range(-(-self._header.n_pages // pages) if top < bottom and left < right else 0)
+        spans = range(top // height, -(-bottom // height)), range(left // width, -(-right // width))
+        cells = (self._read(group, *self._extent(*at)) for group, *at in itertools.product(groups, *spans))
+        return sum(cell.dtype.kind == "f" and bool(np.isnan(cell).any()) for cell in cells) > 0
 
     def _extent(self, row: int, column: int) -> tuple[slice, slice]:
         (_, height, width), (top, left, bottom, right) = self.shape, self._frame
@@ -106,10 +115,6 @@ class Cells:
         stored = self._reader.read(
             header, pages, *(whole if header.resized else stored_region(header, rows, columns))
         )
-        self.fill = self.fill or unmarked_fill(stored, header)
-        if self.fill and self._settings.nodata == "fail":
-            raise UnreadableError(
-                HOLES._replace(reason=f"it has pixels of {self.fill:g}, which stands for no value")
-            )
+        self.fill = self.fill or unmarked_fill(stored, header, self._settings)
         pixels = prepare(stored, header, self._settings)
         return np.ascontiguousarray(pixels[:, rows, columns] if header.resized else pixels)

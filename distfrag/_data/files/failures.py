@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from distfrag._runtime.errors import InputError
@@ -80,8 +82,19 @@ def reason_for(error: Exception, name: str) -> Failure:
     return Failure("undecodable", f"it is truncated, damaged or of a kind that its decoder lacks ({text})")
 
 
-def bad_file(name: str, failure: Failure, others: int = 0) -> BadFileError:
+def bad_file(name: str, failure: Failure, others: int = 0, *, can_skip: bool = True) -> BadFileError:
     more = f" ({others:,} more cannot be read either; `dry_run=True` lists them)" if others else ""
     action = {"damaged": "repair or remove it", "undecodable": "replace or convert it"}.get(failure.kind)
-    cure = failure.cure or f"{action or 'leave it out'}, or pass `on_error='skip'`"
+    cure = failure.cure or (action or "leave it out") + (", or pass `on_error='skip'`" if can_skip else "")
     return BadFileError(f"cannot read {printable(name)}: {failure.reason}; {cure}{more}")
+
+
+@contextmanager
+def blaming(name: str, *, can_skip: bool = True) -> Iterator[None]:
+    """Name the file in an error of its decoder, which may be of any kind."""
+    try:
+        yield
+    except BadFileError:
+        raise
+    except Exception as error:
+        raise bad_file(name, reason_for(error, name), can_skip=can_skip) from None

@@ -12,7 +12,6 @@ from urllib.parse import unquote
 from distfrag._data.files.access import Entry, archive_members, open_path, read_path, split_member
 from distfrag._data.files.failures import (
     Failure,
-    UnreadableError,
     damaged,
     printable,
     reason_for,
@@ -36,20 +35,25 @@ from distfrag._data.files.tables import ImageColumn
 from distfrag._data.files.trees import Bucket, Disk, Node, Tree, Web
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web
-
-# In a folder of decoded images: what it holds, and the names that each task wrote.
-EXPORT_RECORDS = ".distfrag"
+from distfrag._runtime.stores.folder_destination import EXPORT_RECORDS
 
 
 class Wanted(NamedTuple):
     """The files that a search is for: those with one of `suffixes`, or whose content has one of `formats`."""
 
+    name: str
     suffixes: frozenset[str]
     formats: frozenset[str]
+    cure: str  # If there are none.
 
 
-IMAGES = Wanted(IMAGE_SUFFIXES, IMAGE_FORMATS)
-VECTORS = Wanted(VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}))
+_GIVE_IMAGES = (
+    "give pictures (such as PNG, JPEG or TIFF) or arrays (NumPy, Zarr, HDF5), or folders of them, "
+    "or pass `vectors=True` for embeddings"
+)
+_GIVE_VECTORS = "give NumPy, Parquet, HDF5, Zarr or .pt files"
+IMAGES = Wanted("images", IMAGE_SUFFIXES, IMAGE_FORMATS, _GIVE_IMAGES)
+VECTORS = Wanted("vectors", VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}), _GIVE_VECTORS)
 
 
 def find_inputs(
@@ -189,7 +193,9 @@ class _Finder(Collector):
             node = tree.node(path)
         except OSError as error:
             return self._add_broken(path, error, named=False)
-        if node.kind != "folder":
+        if node.kind == "file" and not self._part and suffix_of(base) in self._wanted.suffixes:
+            self.keep(Entry(path, node.size, node.stamp), node.real)  # As below, but there may be millions.
+        elif node.kind != "folder":
             self._add_file(node, base, named=False)
         elif node.is_link:
             self._linked_folders.append((self.rank, node))
@@ -204,9 +210,8 @@ class _Finder(Collector):
         kind = self._classify(entry, base, lambda: open_path(entry.path, entry.size), named=named)
         if kind == "wanted":
             return self.keep(entry._replace(member=self._part) if self._part else entry, file.real)
-        if kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(ARCHIVE_SUFFIXES)):
-            return self._add_archive(entry, file.real, kind)
-        if kind == "Parquet" and self._add_table(entry, file.real):
+        is_archive = kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(ARCHIVE_SUFFIXES))
+        if (is_archive or kind == "Parquet") and self._add_members(entry, file.real, str(kind)):
             return
         is_list = kind == "Parquet" or (
             kind == "text" and (suffix_of(base) in LIST_SUFFIXES or "." not in base)
@@ -247,7 +252,7 @@ class _Finder(Collector):
             self.fail(entry.name, error)
             return None
         if failure := why_unread(kind, is_member=bool(entry.container)):
-            self.leave_unread(entry.name, failure)
+            self.unread[entry.name] = failure
             return None
         return "wanted" if kind in self._wanted.formats else kind
 
@@ -256,20 +261,27 @@ class _Finder(Collector):
         for name, line, pages in read_path_list(path, is_parquet=is_parquet):
             self.add_named(name, f"line {line} of {path}", pages)
 
-    def _add_table(self, table: Entry, real: str) -> bool:
-        """Add the rows of a Parquet file, and say whether it has images."""
-        one_cell = re.fullmatch(r"(.+?)(/\d+)+", self._part)
-        column = one_cell[1] if one_cell else self._part
+    def _add_members(self, holder: Entry, real: str, container: str) -> bool:
+        """Add the images in an archive or in a Parquet file, and say whether it could be listed."""
+        column, wanted = "", self._part
+        if container == "Parquet":  # Its part is a column, or one cell of a column.
+            one_cell = re.fullmatch(r"(.+?)(/\d+)+", wanted)
+            column, wanted = (one_cell[1], wanted) if one_cell else (wanted, "")
         try:
-            if (table.path, column) not in self._members:
-                self._members[table.path, column] = self._table_members(table, column)
+            if (key := (holder.path, column)) not in self._members and container == "Parquet":
+                self._members[key] = self._table_members(holder, column)
+            elif key not in self._members:
+                self._members[key] = self._archive_members(holder, container)
         except Exception as error:
-            if isinstance(error, UnreadableError) and error.failure.kind == "no_image":
-                self.leave_unread(table.name, error.failure)
-            else:
-                self.fail(table.name, error)
+            failure = reason_for(error, holder.name)
+            (self.unread if failure.kind == "no_image" else self.listing.bad)[holder.name] = failure
             return False
-        self._keep_members(table, real, self._members[table.path, column], self._part if one_cell else "")
+        members = self._members[key]
+        if wanted and printable(wanted) not in members:
+            self.listing.bad[holder._replace(member=wanted).name] = Failure("missing", "no such image in it")
+        else:
+            for entry in [members[printable(wanted)]] if wanted else members.values():
+                self.keep(entry, real)
         return True
 
     def _table_members(self, table: Entry, wanted: str) -> dict[str, Entry]:
@@ -285,14 +297,6 @@ class _Finder(Collector):
             for member, row, size in members
         }
 
-    def _add_archive(self, archive: Entry, real: str, container: str) -> None:
-        try:
-            if (archive.path, "") not in self._members:
-                self._members[archive.path, ""] = self._archive_members(archive, container)
-        except Exception as error:
-            return self.fail(archive.path, error)
-        self._keep_members(archive, real, self._members[archive.path, ""], self._part)
-
     def _archive_members(self, archive: Entry, container: str) -> dict[str, Entry]:
         found = {}
         with archive_members(archive.path, container, archive.stamp) as members:
@@ -307,13 +311,6 @@ class _Finder(Collector):
                 elif entry.name not in self.listing.bad:
                     self.pass_over(base)
         return found
-
-    def _keep_members(self, holder: Entry, real: str, members: dict[str, Entry], wanted: str) -> None:
-        if wanted and printable(wanted) not in members:
-            self.listing.bad[holder._replace(member=wanted).name] = Failure("missing", "no such image in it")
-            return
-        for entry in [members[printable(wanted)]] if wanted else members.values():
-            self.keep(entry, real)
 
 
 def _is_result(store: str) -> bool:

@@ -20,6 +20,11 @@ class Listing:
     lists: list[str] = field(default_factory=list)  # Those that named some of the inputs.
     pages: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of a file, if a list wants only these.
 
+    def others(self) -> str:
+        """Name the commonest kinds of file that were passed over."""
+        visible = [each for each in self.passed_over.most_common() if each[0] != "hidden file"]
+        return ", ".join(f"{kind} ({count:,})" for kind, count in visible[:6])
+
 
 def _order(found: tuple[int, Entry]) -> tuple[int | str, ...]:
     rank, entry = found
@@ -36,7 +41,9 @@ class Collector:
         self.pages: tuple[int, ...] = ()  # Those wanted of the next file, or none for all.
         self.sidecars: dict[str, Entry] = {}  # By their names in lower case.
         self._found: dict[tuple[str, str], tuple[int, Entry]] = {}
-        self._unread: dict[str, Failure] = {}
+        self.unread: dict[
+            str, Failure
+        ] = {}  # Sound files of other formats: the reason, if there is no image.
 
     def keep(self, entry: Entry, real: str) -> None:
         """`real` is the path without links."""
@@ -51,10 +58,6 @@ class Collector:
         kind = "hidden file" if is_hidden(base) else f".{suffix_of(base)}" if "." in base else "no suffix"
         self.listing.passed_over[kind] += 1
 
-    def leave_unread(self, name: str, failure: Failure) -> None:
-        """Record a sound file that was passed over. If there is no image at all, it is the reason."""
-        self._unread[name] = failure
-
     def fail(self, name: str, error: Exception) -> None:
         self.listing.bad[name] = reason_for(error, name)
 
@@ -67,10 +70,10 @@ class Collector:
         used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
         listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
         for path in listing.lists:
-            self._unread.pop(path, None)
+            self.unread.pop(path, None)
         if not listing.entries:
-            listing.bad |= self._unread
-        for name, failure in sorted(self._unread.items()):
+            listing.bad |= self.unread
+        for name, failure in sorted(self.unread.items()):
             if failure.kind != "no_image":
                 listing.notes[f"passed over: {failure}"].append(name)
         return listing

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.failures import reason_for, unsupported
+from distfrag._data.files.access import Opener
+from distfrag._data.files.failures import blaming, unsupported
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header, is_value
-from distfrag._runtime.errors import InputError
 
 _BAND_PIXELS = 1 << 24
 
@@ -50,12 +49,12 @@ def _one_channel(pixels: np.ndarray, header: Header) -> np.ma.MaskedArray:
     return np.ma.masked_array(values[..., 0], missing | np.isnan(values[..., 0]))
 
 
-def _bands(opener: Opener, entries: list[Entry], index: int) -> Iterator[Band]:
-    name = entries[index].name
+def _bands(opener: Opener, index: int) -> Iterator[Band]:
+    name = opener.entries[index].name
     if (indices := _palette_indices(opener, index)) is not None:
         yield Band(name, 0, indices.shape, 0, np.ma.masked_array(indices))
         return
-    with open_reader(opener, entries, index, None) as reader:
+    with open_reader(opener, index, None) as reader:
         for header in reader.inspect().headers:
             if header.format == "JPEG":
                 raise unsupported("JPEG alters the values", "save it as PNG or TIFF")
@@ -73,10 +72,5 @@ def read_marks(location: str | os.PathLike[str]) -> Iterator[Band]:
     entries = list(find_inputs([os.fspath(location)]).entries)
     with Opener(entries) as opener:
         for index, entry in enumerate(entries):
-            try:
-                yield from _bands(opener, entries, index)
-            except Exception as error:  # Decoders raise many kinds.
-                failure = reason_for(error, entry.name)
-                raise InputError(
-                    f"cannot read {entry.name}: {failure.reason}; {failure.cure or 'repair it'}"
-                ) from None
+            with blaming(entry.name, can_skip=False):
+                yield from _bands(opener, index)

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from distfrag._data.files.alpha import grounds
-from distfrag._data.files.failures import needs_option
+from distfrag._data.files.failures import HOLES, UnreadableError, needs_option
 from distfrag._data.files.formats.header import Header, are_fills, full_scale, is_value, undeclared_fill
 from distfrag._data.files.settings import Settings
 
@@ -94,13 +94,15 @@ def as_set(header: Header, settings: Settings) -> Header:
     return header._replace(alpha=None) if settings.transparency == "band" else header
 
 
-def unmarked_fill(stored: np.ndarray, header: Header) -> float | None:
-    """Return a value near the largest float that the file does not itself call nodata."""
+def unmarked_fill(stored: np.ndarray, header: Header, settings: Settings) -> float | None:
+    """Return a value near the largest float that the file does not itself call nodata, or stop at it."""
     if undeclared_fill(np.ma.getdata(stored)) is None:
         return None
     if header.nodata is not None and undeclared_fill(np.array([header.nodata])):
         return None  # It does, if in few digits.
-    return undeclared_fill(np.ma.compressed(stored))
+    if (fill := undeclared_fill(np.ma.compressed(stored))) and settings.nodata == "fail":
+        raise UnreadableError(HOLES._replace(reason=f"it has pixels of {fill:g}, which stands for no value"))
+    return fill
 
 
 def prepare(stored: np.ndarray, header: Header, settings: Settings) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from distfrag._data.files.access import Entry, Opener
+from distfrag._data.files.access import Opener
 from distfrag._data.files.cells import Cells
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
@@ -15,21 +15,14 @@ from distfrag._data.files.settings import Settings
 
 
 def read_reduced(
-    opener: Opener,
-    entries: Sequence[Entry],
-    index: int,
-    side: int,
-    settings: Settings,
-    data: bytes | None = None,
-    pages: Sequence[int] | None = None,
+    opener: Opener, index: int, side: int, settings: Settings, pages: Sequence[int] | None = None
 ) -> Iterator[tuple[int, Header, np.ndarray]]:
     """Give the number, the header and the upright pixels (y, x, channel) of each page of a file.
 
     A page is shrunk by a whole factor, as far as leaves its shorter side at least `side` long. The header
-    describes it at full size. `data` is the file's content, if that has been read already. `pages`
-    are those to give, in order, if not all.
+    describes it at full size. `pages` are those to give, in order, if not all.
     """
-    with open_reader(opener, entries, index, settings.axes, data) as reader:
+    with open_reader(opener, index, settings.axes) as reader:
         for header in reader.inspect().headers:
             header = as_set(header, settings)
             if isinstance(reader, JpegReader) and (header.format, header.bits) == ("JPEG", 8):
@@ -47,13 +40,9 @@ def read_reduced(
 
 def _shrink_page(cells: Cells, page: int, shape: tuple[int, int], factor: int) -> np.ndarray:
     """Shrink each row of cells across as it is read, so that a tiled page is never held whole."""
-    (group, slot), (height, width), step = divmod(page, cells.shape[0]), shape, cells.shape[1]
-    if step >= height:
-        return _shrink(cells.region(group, 0, 0, height, width)[slot], factor)
-    bands = [
-        _shrink(cells.region(group, top, 0, min(top + step, height), width)[slot], factor, down=1)
-        for top in range(0, height, step)
-    ]
+    if cells.shape[1] >= shape[0]:
+        return _shrink(next(cells.bands(page, 0, 0, *shape))[1], factor)
+    bands = [_shrink(band, factor, down=1) for _, band in cells.bands(page, 0, 0, *shape)]
     return _shrink(np.concatenate(bands), 1, down=factor)
 
 

@@ -15,7 +15,7 @@ from distfrag._data.images.store import CACHE_BYTES, KIND
 from distfrag._data.images.tiling import Tiling
 from distfrag._data.ingest.layout import Layout
 from distfrag._data.ingest.patches import IngestJob
-from distfrag._data.ingest.reading import RegionReader, span_bytes
+from distfrag._data.ingest.reading import FileReader, span_bytes
 from distfrag._data.ingest.scan import opening_bytes
 from distfrag._data.ingest.tile_pass import tiling_of, write_tiles
 from distfrag._runtime.errors import InputError
@@ -126,8 +126,9 @@ class ImagesJob(IngestJob):
         )
 
     def _read_first_tile(self, index: int) -> np.ndarray:
-        with RegionReader(self._layout, self._tiling.side) as reader:
-            return np.nan_to_num(reader.read(self._tiling.regions(index)[0])).astype(self._layout.dtype)
+        region = self._tiling.regions(index)[0]
+        with FileReader(self._layout) as reader:
+            return np.nan_to_num(reader.tile(region, self._tiling.side)).astype(self._layout.dtype)
 
     def _write(self, output: Output) -> Summary:
         output.note(channels=self._layout.settings.channels)
@@ -142,8 +143,6 @@ class _Outline(Images):
         self._layout, self.cache_bytes = layout, CACHE_BYTES
 
     def name(self, image: int) -> str:
-        for run in self._layout.runs:
-            if image < run.n_pages:
-                return printable(self._layout.entries[run.file + image // run.header.n_pages].name)
-            image -= run.n_pages
-        raise IndexError(image)
+        number = self._layout.runs_of([image])[0]
+        run, image = self._layout.runs[number], image - self._layout.first_images[number]
+        return printable(self._layout.entries[run.file + image // len(run.pages)].name)

@@ -20,7 +20,7 @@ _HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's.
 
 
 class Run(NamedTuple):
-    """Consecutive `pages` of one stack of one file, or consecutive small files that are alike."""
+    """Consecutive `pages` of one stack of one file, or small files that differ only in place."""
 
     file: int
     n_files: int
@@ -37,8 +37,12 @@ class Run(NamedTuple):
 
 
 def is_small_picture(header: Header) -> bool:
-    is_plain = header.format in ("PNG", "JPEG") and not header.masked and header.nodata is None
+    is_plain = (header.format in ("PNG", "JPEG") or header.is_plain) and not header.masked
     return is_plain and header.height * header.width <= CELL_PIXELS // 4
+
+
+def _are_alike(first: Header, other: Header) -> bool:
+    return first == other or first._replace(placement=other.placement) == other
 
 
 def _spans_of(header: Header, wanted: Sequence[int] | None) -> list[range]:
@@ -59,7 +63,7 @@ def group_runs(
         headers, stop, wanted = contents[start].headers, start + 1, pages.get(entries[start].name)
         if is_small_picture(headers[0]):
             wanted = None
-            while stop < len(contents) and contents[stop].headers == headers:
+            while stop < len(contents) and _are_alike(headers[0], contents[stop].headers[0]):
                 stop += 1
         runs += [Run(start, stop - start, each, span) for each in headers for span in _spans_of(each, wanted)]
         start = stop

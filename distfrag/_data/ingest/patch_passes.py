@@ -3,15 +3,13 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from distfrag._data.images.windows import Kept
-from distfrag._data.ingest.cutting import Cutter, Patches, join
 from distfrag._data.ingest.layout import Layout
-from distfrag._data.ingest.reading import Fills
+from distfrag._data.ingest.reading import FileReader, Fills, Patches, join
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.limits import active_client
@@ -52,18 +50,26 @@ def _runs_of_blocks(n_rows: int, rows: int, plan: MemoryPlan) -> Source:
     return Source(n_rows, rows * blocks_per_task(-(-n_rows // rows), plan))
 
 
+def count_blocks(layout: Layout) -> int:
+    return -(-layout.n_chosen // block_rows(layout))
+
+
+def cut_block(reader: FileReader, index: int) -> Patches:
+    """Cut one block of the chosen windows. It has fewer rows if some are dropped."""
+    rows = block_rows(reader.layout)
+    return reader.cut(index * rows, min((index + 1) * rows, reader.layout.n_chosen))
+
+
 def count_kept(layout: Layout, plan: MemoryPlan) -> np.ndarray:
     """Return, for each block of chosen windows, how many have no hole."""
-    source = _runs_of_blocks(layout.n_chosen, block_rows(layout), plan)
-    work = functools.partial(_count_run, layout)
+    source, work = _runs_of_blocks(count_blocks(layout), 1, plan), functools.partial(_count_run, layout)
+    source.unit = "blocks"
     return np.concatenate(gather_pass(source, work, title="finding nodata", plan=plan, blocks_per_task=1))
 
 
-def _count_run(layout: Layout, run: Block) -> np.ndarray:
-    rows = block_rows(layout)
-    with Cutter(layout) as cutter:
-        starts = range(run.start, run.stop, rows)
-        return np.array([len(cutter.cut(start, min(start + rows, run.stop)).source) for start in starts])
+def _count_run(layout: Layout, run: Block) -> list[int]:
+    with FileReader(layout) as reader:
+        return [len(cut_block(reader, index).source) for index in range(run.start, run.stop)]
 
 
 @dataclass(frozen=True)
@@ -79,36 +85,29 @@ class _Writer:
         blocks = range(part.start // patches.chunk_rows, (part.stop - 1) // patches.chunk_rows + 1)
         if all(map(self._is_written, blocks)) or self._has_part(part.index):
             return {}
-        with Cutter(self.layout) as cutter:
-            record = self._cut_rows(cutter.cut, part.start, part.stop)._asdict()
+        with FileReader(self.layout) as reader:
+            record = reader.cut(part.start, part.stop)._asdict()
         patches.folder.write(self._part_name(part.index), seal(pack_record(record)))
-        return cutter.fills
+        return reader.fills
 
     def write_run(self, run: Block) -> Fills:
         rows = self.arrays["patches"].chunk_rows
-        with Cutter(self.layout) as cutter:
-            cut = cutter.cut if self.kept is None else functools.lru_cache(1)(cutter.cut)
+        with FileReader(self.layout) as reader:
+            cut = functools.lru_cache(1)(functools.partial(cut_block, reader))
             for start in range(run.start, run.stop, rows):
                 index, stop = start // rows, min(start + rows, run.stop)
-                if not self._is_written(index):
-                    block = (
-                        self._join_parts(start, stop) if self.part_rows else self._cut_rows(cut, start, stop)
-                    )
-                    for name, values in block._asdict().items():
-                        self.arrays[name].write_chunk(index, values)
-        return cutter.fills
+                if self._is_written(index):
+                    continue
+                if self.kept:
+                    block = join([cut(each).pick(piece) for each, piece in self.kept.pieces(start, stop)])
+                else:
+                    block = self._join_parts(start, stop) if self.part_rows else reader.cut(start, stop)
+                for name, values in block._asdict().items():
+                    self.arrays[name].write_chunk(index, values)
+        return reader.fills
 
     def _is_written(self, index: int) -> bool:
         return self.resumed and all(array.has_chunk(index) for array in self.arrays.values())
-
-    def _cut_rows(self, cut: Callable[[int, int], Patches], start: int, stop: int) -> Patches:
-        if self.kept is None:
-            return cut(start, stop)
-        rows, n_chosen = block_rows(self.layout), self.layout.n_chosen
-        pieces = self.kept.pieces(start, stop)
-        return join(
-            [cut(block * rows, min((block + 1) * rows, n_chosen)).pick(piece) for block, piece in pieces]
-        )
 
     def _part_name(self, index: int) -> str:
         return f"{_PARTS}/{self.part_rows}.{index}"
@@ -137,33 +136,14 @@ def _part_rows(layout: Layout, patches: StoredArray, plan: MemoryPlan) -> int | 
 
 
 def write_patches(
-    layout: Layout,
-    arrays: dict[str, StoredArray],
-    kept: np.ndarray | None,
-    plan: MemoryPlan,
-    *,
-    resumed: bool,
+    layout: Layout, arrays: dict[str, StoredArray], kept: np.ndarray | None, plan: MemoryPlan, resumed: bool
 ) -> Fills:
-    patches = arrays["patches"]
+    patches, title, fills = arrays["patches"], "cutting patches", {}
     part_rows = _part_rows(layout, patches, plan) if kept is None else None
     writer = _Writer(layout, arrays, None if kept is None else Kept(kept), resumed, part_rows)
-    fills: Fills = {}
+    run = functools.partial(run_pass, merge=operator.or_, plan=plan, blocks_per_task=1)
     if part_rows:
-        fills = run_pass(
-            Source(patches.shape[0], part_rows),
-            writer.cut_part,
-            operator.or_,
-            title="cutting patches",
-            plan=plan,
-        )
+        fills = run(Source(patches.shape[0], part_rows), writer.cut_part, title=title)
+        title = "writing patches"
     source = _runs_of_blocks(patches.shape[0], patches.chunk_rows, plan)
-    title = "writing patches" if part_rows else "cutting patches"
-    return fills | run_pass(
-        source,
-        writer.write_run,
-        operator.or_,
-        title=title,
-        plan=plan,
-        blocks_per_task=1,
-        minor=bool(part_rows),
-    )
+    return fills | run(source, writer.write_run, title=title, minor=bool(part_rows))

@@ -1,24 +1,47 @@
-"""Reading the pixels of a layout out of its files, each part of a file decoded about once."""
+"""Reading windows and tiles out of a layout's files, each part of a file decoded about once."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from typing import Self, TypeAlias
+from contextlib import ExitStack, suppress
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from distfrag._data.files.access import READ_AHEAD_FILES, Opener
-from distfrag._data.files.cells import Cells, cell_shape, reading_bytes
-from distfrag._data.files.failures import BadFileError, bad_file, reason_for
+from distfrag._data.files.cells import CELL_PIXELS, Cells, cell_shape, framed, reading_bytes
+from distfrag._data.files.failures import HOLES, bad_file, blaming
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import decode_page
-from distfrag._data.files.pixels import prepare
+from distfrag._data.files.pixels import may_have_holes, prepare, unmarked_fill
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.tiling import Region
+from distfrag._data.images.windows import Places, copy_windows
 from distfrag._data.ingest.layout import Layout, Run, is_small_picture
 
 Fills: TypeAlias = dict[int, float]  # The undeclared fill value of each file that was seen to have one.
+_Box: TypeAlias = tuple[int, int, int, int]  # Top, left, bottom and right.
+
+_SPARSE = 4  # Windows whose bounding box is this many times their own area are read in halves.
+
+
+class Patches(NamedTuple):
+    """Rows of a patch store, by the names of its arrays."""
+
+    patches: np.ndarray
+    source: np.ndarray
+    page: np.ndarray
+    top: np.ndarray
+    left: np.ndarray
+
+    def pick(self, rows: slice | np.ndarray) -> "Patches":
+        return Patches(*(array[rows] for array in self))
+
+
+def join(parts: list[Patches]) -> Patches:
+    return parts[0] if len(parts) == 1 else Patches(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def span_shape(header: Header, side: int) -> tuple[int, int]:
@@ -34,15 +57,33 @@ def span_bytes(header: Header, settings: Settings, side: int) -> int:
     )
 
 
+def _stretches(labels: np.ndarray) -> Iterator[slice]:
+    """Give the stretches of equal values in a sorted array."""
+    changes = np.flatnonzero(np.diff(labels)) + 1 if labels[0] != labels[-1] else ()
+    return itertools.starmap(slice, itertools.pairwise([0, *changes, len(labels)]))
+
+
+def _close_boxes(places: Places, part: slice, size: Sequence[int]) -> Iterator[tuple[slice, _Box]]:
+    """Cover some windows of a page with boxes that hold little else."""
+    at = places[part]
+    box = int(at.top[0]), int(at.left.min()), int(at.top[-1]) + size[0], int(at.left.max()) + size[1]
+    if (box[2] - box[0]) * (box[3] - box[1]) > _SPARSE * len(at) * math.prod(size):
+        middle = (part.start + part.stop) // 2
+        yield from _close_boxes(places, slice(part.start, middle), size)
+        yield from _close_boxes(places, slice(middle, part.stop), size)
+    else:
+        yield part, box
+
+
 class FileReader:
     """One task's reader. It keeps the file in hand open, so ask for pixels in their order."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._settings = layout, layout.settings
+        self.layout, self._settings = layout, layout.settings
         self._opener, self._open_file = Opener(layout.entries), ExitStack()
         self._file = -1
         self._held: dict[tuple, Cells] = {}  # Those last asked for.
-        self._fills: Fills = {}
+        self.fills: Fills = {}
 
     def __enter__(self) -> Self:
         return self
@@ -51,73 +92,102 @@ class FileReader:
         with self._opener:
             self._open_file.close()
 
-    @property
-    def fills(self) -> Fills:
-        return self._fills | {key[0]: cells.fill for key, cells in self._held.items() if cells.fill}
-
-    def _blame(self, file: int, error: Exception) -> Exception:
-        """Name the file in an error of its decoder, which may be of any kind."""
-        name = self._layout.entries[file].name
-        return error if isinstance(error, BadFileError) else bad_file(name, reason_for(error, name))
-
-    def _small_pictures(self, header: Header, files: Sequence[int]) -> np.ndarray:
-        """Decode small files one by one, and do all else for many at a time."""
-        stored = np.empty((len(files), header.height, header.width, header.channels), header.dtype)
-        contents = self._opener.read_ahead(files)
-        for slot, file in enumerate(files):
-            try:
-                stored[slot] = decode_page(header, contents.get(file) or self._opener.read(file))
-            except Exception as error:
-                raise self._blame(file, error) from None
-        return prepare(stored, header, self._settings)
-
-    def _cells(self, run: Run, frame: tuple[int, ...] | None) -> Cells:
-        if (key := (run.file, run.header, frame)) not in self._held:
-            self._fills = self.fills
-            self._held.clear()  # Let go of the last pixels before decoding the next.
-            if self._file != run.file:
-                self._open_file.close()
-                opened = open_reader(self._opener, self._layout.entries, run.file, self._settings.axes)
-                self._reader, self._file = self._open_file.enter_context(opened), run.file
-            self._held[key] = Cells(
-                self._reader, run.header, dataclasses.replace(self._settings, frame=frame)
+    def cut(self, start: int, stop: int) -> Patches:
+        """Return the chosen windows from `start` to `stop`, less those that the nodata rule drops."""
+        layout, places = self.layout, self.layout.locate(start, stop)
+        patches = np.empty((len(places), *layout.size, layout.n_channels), layout.dtype)
+        runs, keep = layout.runs_of(places.image), np.ones(len(places), bool)
+        source, page = np.empty_like(runs), np.empty_like(runs)
+        for span in _stretches(runs):
+            run, at = (
+                layout.runs[runs[span.start]],
+                places[span].counted_from(layout.first_images[runs[span.start]]),
             )
-        return self._held[key]
+            files, pages = np.divmod(at.image, len(run.pages))
+            source[span], page[span] = run.file + files, run.first_page + pages
+            for part, values in self._windows(run, at):
+                if may_have_holes(run.header, self._settings):
+                    keep[span][part] = whole = ~np.isnan(values).any(axis=(1, 2, 3))
+                    if not whole.all() and self._settings.nodata == "fail":
+                        raise bad_file(layout.entries[source[span][part][whole.argmin()]].name, HOLES)
+                    values[~whole] = 0
+                patches[span][part] = values
+        result = Patches(patches.reshape(-1, *layout.patch_shape), source, page, places.top, places.left)
+        return result if keep.all() else result.pick(keep)
 
-
-class RegionReader(FileReader):
-    """Reads the tiles of whole images, which have this `side`."""
-
-    def __init__(self, layout: Layout, side: int) -> None:
-        super().__init__(layout)
-        self._side = side
-
-    def read(self, region: Region) -> np.ndarray:
-        """Return upright pixels (image, y, x, channel), which are NaN where there is no data."""
-        first, last = self._layout.runs_of([region.first_image, region.images.stop - 1])
-        parts: list[np.ndarray] = []
+    def tile(self, region: Region, side: int) -> np.ndarray:
+        """Return a tile of whole images as (image, y, x, channel), which is NaN where there is no data."""
+        first, last = self.layout.runs_of([region.first_image, region.images.stop - 1])
+        box, parts = (region.top, region.left, region.bottom, region.right), []
         for number in range(first, last + 1):
-            run, start = self._layout.runs[number], int(self._layout.first_images[number])
-            images = slice(max(0, region.first_image - start), region.images.stop - start)
-            try:
-                parts += (self._read_files if is_small_picture(run.header) else self._read_stack)(
-                    run, images, region
-                )
-            except Exception as error:
-                raise self._blame(run.file, error) from None
+            run, start = self.layout.runs[number], int(self.layout.first_images[number])
+            images = np.arange(
+                max(0, region.first_image - start), min(run.n_pages, region.images.stop - start)
+            )
+            height, width = span_shape(run.header, side)
+            top, left = region.top // height * height, region.left // width * width
+            groups = self._groups(run, images, box, (top, left, top + height, left + width))
+            parts += [pixels[slots[0] : slots[-1] + 1] for _, pixels, slots in groups]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _read_files(self, run: Run, images: slice, region: Region) -> Iterator[np.ndarray]:
-        files = range(run.file, run.file + run.n_files)[images]
-        for first in range(0, len(files), READ_AHEAD_FILES):
-            pixels = self._small_pictures(run.header, files[first : first + READ_AHEAD_FILES])
-            yield pixels[:, region.rows, region.columns]
+    def _windows(self, run: Run, places: Places) -> Iterator[tuple[slice, np.ndarray]]:
+        size, frame = self.layout.size, framed(run.header, self._settings)
+        boxes = [(slice(0, len(places)), frame)]
+        if cell_shape(run.header)[1:] != run.header.shape:  # It is read by tile.
+            boxes = [each for page in _stretches(places.image) for each in _close_boxes(places, page, size)]
+        for part, box in boxes:
+            for span, pixels, slots in self._groups(run, places.image[part], box, frame):
+                rows = slice(part.start + span.start, part.start + span.stop)
+                at = Places(slots, places.top[rows] - box[0], places.left[rows] - box[1])
+                yield rows, copy_windows(pixels, at, size)
 
-    def _read_stack(self, run: Run, images: slice, region: Region) -> Iterator[np.ndarray]:
-        height, width = span_shape(run.header, self._side)
-        top, left = region.top // height * height, region.left // width * width
-        cells, pages = self._cells(run, (top, left, top + height, left + width)), run.pages[images]
-        size = cells.shape[0]
-        for group in range(pages.start // size, -(-pages.stop // size)):
-            pixels = cells.region(group, region.top, region.left, region.bottom, region.right)
-            yield pixels[max(0, pages.start - group * size) : pages.stop - group * size]
+    def _groups(
+        self, run: Run, images: np.ndarray, box: _Box, frame: _Box
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Read a box of a run's images, in the groups that decode together. Nothing past `frame` is kept.
+
+        Give a stretch of the sorted `images`, its group's pixels, and where each of them lies in those.
+        """
+        header, slots = run.header, run.pages.start + images
+        if is_small := is_small_picture(header):
+            files, slots = np.unique(run.file + images, return_inverse=True)
+            fitting = CELL_PIXELS // max(header.height * header.width, math.prod(header.shape))
+        size = min(READ_AHEAD_FILES, max(1, fitting)) if is_small else cell_shape(header)[0]
+        for span in _stretches(slots // size):
+            group = int(slots[span.start]) // size
+            if is_small:
+                pixels = self._small_pictures(header, files[group * size : (group + 1) * size].tolist())
+                pixels = pixels[:, box[0] : box[2], box[1] : box[3]]
+            else:
+                pixels = self._region(run, group, box, frame)
+            yield span, pixels, slots[span] - group * size
+
+    def _small_pictures(self, header: Header, files: list[int]) -> np.ndarray:
+        """Decode small files one by one, and do all else for many at a time."""
+        stored = np.empty((len(files), header.height, header.width, header.channels), header.dtype)
+        with suppress(Exception):
+            for slot, file in enumerate(self._opener.ahead(files)):
+                stored[slot] = decode_page(header, self._opener.read(file))
+            if not unmarked_fill(stored, header, self._settings):
+                return prepare(stored, header, self._settings)
+        # Some file must be named, for its fill value or its fault, so they are read singly.
+        whole = 0, 0, *header.shape
+        return np.concatenate(
+            [self._region(Run(file, 1, header, range(1)), 0, whole, whole) for file in files]
+        )
+
+    def _region(self, run: Run, group: int, box: _Box, frame: _Box) -> np.ndarray:
+        with blaming(self.layout.entries[run.file].name):
+            if (key := (run.file, run.header, frame)) not in self._held:
+                self._held.clear()  # Let go of the last pixels before decoding the next.
+                if self._file != run.file:
+                    self._open_file.close()
+                    opened = open_reader(self._opener, run.file, self._settings.axes)
+                    self._reader, self._file = self._open_file.enter_context(opened), run.file
+                self._held[key] = Cells(
+                    self._reader, run.header, dataclasses.replace(self._settings, frame=frame)
+                )
+            pixels = self._held[key].region(group, *box)
+        if fill := self._held[key].fill:
+            self.fills[run.file] = fill
+        return pixels

@@ -10,7 +10,7 @@ import numpy as np
 from distfrag._data.files.access import Entry, Opener, split_member
 from distfrag._data.files.alpha import with_ground
 from distfrag._data.files.cells import Cells, reading_bytes
-from distfrag._data.files.failures import printable, reason_for
+from distfrag._data.files.failures import blaming
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Reader
@@ -24,12 +24,11 @@ from distfrag._runtime.errors import InputError
 class SourcePage:
     """An open image, with the pixels that its patches have. Those without a value are NaN, unless filled."""
 
-    def __init__(self, opener: Opener, entry: Entry, reader: Reader, page: int, settings: Settings) -> None:
+    def __init__(self, opener: Opener, reader: Reader, page: int, settings: Settings) -> None:
         header = [each for each in reader.inspect().headers if each.first_page <= page][-1]
         self._header = header = with_ground(reader, as_read(header, settings))
-        self._opener, self._entry, self._settings = opener, entry, settings
+        self._opener, self._page, self._settings = opener, page - header.first_page, settings
         self._cells = Cells(reader, header, settings)
-        self._group, self._slot = divmod(page - header.first_page, self._cells.shape[0])
         self.is_tiled = self._cells.shape[1:] != header.shape  # Then a part is read without the rest.
         self.reading_bytes = reading_bytes(header, dataclasses.replace(settings, size=(1, 1)))
 
@@ -42,14 +41,9 @@ class SourcePage:
         top, left, height, width = box or (0, 0, *header.shape)
         if step > 1 and header.format == "JPEG" and (height, width) == header.shape and not header.resized:
             side = -(-min(height, width) // step)
-            return next(read_reduced(self._opener, [self._entry], 0, side, self._settings))[2]
-        bands, bottom, rows = [], top + height, self._cells.shape[1]
-        for band in range(top - top % rows, bottom, rows):
-            first, last = max(top, band + (top - band) % step), min(bottom, band + rows)
-            if first < last:
-                region = self._cells.region(self._group, first, left, last, left + width)
-                bands.append(region[self._slot, ::step, ::step].copy())
-        return np.concatenate(bands)
+            return next(read_reduced(self._opener, 0, side, self._settings))[2]
+        bands = self._cells.bands(self._page, top, left, top + height, left + width)
+        return np.concatenate([band[(top - first) % step :: step, ::step].copy() for first, band in bands])
 
 
 class SourceFiles:
@@ -75,10 +69,9 @@ class SourceFiles:
     def open(self, source: int, page: int = 0) -> Iterator[SourcePage]:
         if (entry := self._entries.get(self._ingested[source])) is None:
             raise InputError(f"{self._ingested[source][0]} has gone or changed since it was ingested")
-        try:
-            with Opener([entry]) as opener, open_reader(opener, [entry], 0, self._settings.axes) as reader:
-                yield SourcePage(opener, entry, reader, page, self._settings)
-        except Exception as error:  # Decoders raise many kinds.
-            raise InputError(
-                f"cannot read {printable(entry.name)}: {reason_for(error, entry.name)}"
-            ) from None
+        with (
+            blaming(entry.name, can_skip=False),
+            Opener([entry]) as opener,
+            open_reader(opener, 0, self._settings.axes) as reader,
+        ):
+            yield SourcePage(opener, reader, page, self._settings)

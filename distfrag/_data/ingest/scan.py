@@ -1,13 +1,16 @@
 """The passes over files that come before any row is numbered: headers, and trial decoding."""
 
+import copy
 import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
-from distfrag._data.files.access import READ_AHEAD_FILES, SWEEP_BYTES, Entry, Opener
+from distfrag._data.files.access import SWEEP_BYTES, Entry, Opener
 from distfrag._data.files.cells import Cells
-from distfrag._data.files.failures import HOLES, Failure, reason_for
+from distfrag._data.files.failures import HOLES, Failure, UnreadableError, not_an_image, reason_for
 from distfrag._data.files.formats import HELD_MEMBER_BYTES, open_reader
 from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.formats.pictures import decode_page, has_header, header_prefix
@@ -22,6 +25,8 @@ _MOST_FILES_PER_TASK = 4096
 _LEAST_TASKS = 64
 _BYTES_PER_LISTED = 600  # A member in the directory of a zip.
 _ROWS_PER_PARQUET_PAGE = 1024  # Arrow's writer looks at the size of a page only so often.
+_Seen = TypeVar("_Seen")
+_Look: TypeAlias = Callable[[Opener, int], _Seen]
 
 
 def opening_bytes(entries: Sequence[Entry]) -> int:
@@ -34,22 +39,10 @@ def opening_bytes(entries: Sequence[Entry]) -> int:
     return max(page, min(SWEEP_BYTES, sum(swept)), *swept, *held) + _BYTES_PER_LISTED * listed
 
 
-def scan_headers(entries: Sequence[Entry], settings: Settings, max_pixels: int) -> list[Contents | Failure]:
-    """Return what each file holds, or why it cannot be read."""
-    plan = plan_memory("reading headers", task_bytes=2 * opening_bytes(entries))
-    work = functools.partial(_inspect_block, entries, settings, max_pixels)
-    return over_files(entries, work, "reading headers", plan)
-
-
-def try_decoding(
-    entries: Sequence[Entry], contents: Sequence[Contents], settings: Settings, plan: MemoryPlan
-) -> list[Failure | None]:
-    """Return why each file's pixels cannot be used, or None if they can."""
-    work = functools.partial(_decode_block, entries, contents, settings)
-    return over_files(entries, work, "checking files", plan)
-
-
-def over_files(entries: Sequence[Entry], work: Callable[[Block], list], title: str, plan: MemoryPlan) -> list:
+def over_files(
+    entries: Sequence[Entry], look: _Look[_Seen], title: str, plan: MemoryPlan
+) -> list[_Seen | Failure]:
+    """Return what `look` sees in each file, or why it cannot be read. Each task has its own copy of it."""
     if not entries:
         return []
     batch = min(_MOST_FILES_PER_TASK, -(-len(entries) // _LEAST_TASKS))
@@ -58,56 +51,59 @@ def over_files(entries: Sequence[Entry], work: Callable[[Block], list], title: s
         batch = max(batch, len(swept) // len(set(swept)) // 2)
     if any(entry.container == "parquet" for entry in entries):  # A task reads from the start of a row group.
         batch = max(batch, _ROWS_PER_PARQUET_PAGE)
-    source = Source(len(entries), batch)
+    source, work = Source(len(entries), batch), functools.partial(_look_at_block, entries, look)
     return [item for part in gather_pass(source, work, title=title, plan=plan, minor=True) for item in part]
 
 
-def _inspect_block(
-    entries: Sequence[Entry], settings: Settings, max_pixels: int, block: Block
-) -> list[Contents | Failure]:
-    entries = entries[block.start : block.stop]
-    results: list[Contents | Failure] = []
-    checked: dict[Contents, Contents | Failure] = {}  # Files that are alike share one object.
-    prefix, read = b"", {}
+def _look_at_block(entries: Sequence[Entry], look: _Look[_Seen], block: Block) -> list[_Seen | Failure]:
+    seen: list[_Seen | Failure] = []
+    look = copy.copy(look)
     with Opener(entries) as opener:
-        for index, entry in enumerate(entries):
-            if index % READ_AHEAD_FILES == 0:
-                read = opener.read_ahead(range(index, min(len(entries), index + READ_AHEAD_FILES)))
-            data = None if entry.beside or entry.member else read.get(index)
-            if data and has_header(prefix, data):
-                results.append(results[-1])
-                continue
+        for index in opener.ahead(range(block.start, block.stop)):
             try:
-                with open_reader(opener, entries, index, settings.axes, data) as reader:
-                    contents = reader.inspect()
+                seen.append(look(opener, index))
             except Exception as error:  # Decoders raise many kinds.
-                results.append(reason_for(error, entry.name))
-                prefix = b""
-                continue
-            if is_new := contents not in checked:
-                checked[contents] = _accept(contents, settings, max_pixels)
-            results.append(checked[contents])
-            prefix = header_prefix(contents.headers[0], data) if data and not is_new else b""
-    return results
+                seen.append(reason_for(error, entries[index].name))
+    return seen
 
 
-def _accept(contents: Contents, settings: Settings, max_pixels: int) -> Contents | Failure:
+def scan_headers(entries: Sequence[Entry], settings: Settings, max_pixels: int) -> list[Contents | Failure]:
+    plan = plan_memory("reading headers", task_bytes=2 * opening_bytes(entries))
+    return over_files(entries, _Inspector(settings, max_pixels), "reading headers", plan)
+
+
+@dataclass
+class _Inspector:
+    """Files that are alike share one answer, and one that begins as the last did is not parsed."""
+
+    settings: Settings
+    max_pixels: int
+    prefix: bytes = b""
+    last: Contents | None = None
+
+    def __call__(self, opener: Opener, index: int) -> Contents:
+        entry = opener.entries[index]
+        data = None if entry.beside or entry.member else opener.held.get(index)
+        if not (self.last and data and has_header(self.prefix, data)):
+            with open_reader(opener, index, self.settings.axes) as reader:
+                contents = _accept(reader.inspect(), self.settings, self.max_pixels)
+            self.prefix = header_prefix(contents.headers[0], data) if data and contents is self.last else b""
+            self.last = contents
+        return self.last
+
+
+@functools.lru_cache(maxsize=1024)
+def _accept(contents: Contents, settings: Settings, max_pixels: int) -> Contents:
     headers = tuple(as_read(header, settings) for header in contents.headers)
     for header in headers:
         if not header.height * header.width * header.channels * header.n_pages:
-            return Failure("no_image", "it has no pixels")
+            raise not_an_image("it has no pixels")
         page = header.height * header.width if header.resized else 0
         if (pixels := max(page, math.prod(header.unit_shape))) > max_pixels:
-            return Failure(
-                "too_large",
-                f"{pixels:,} pixels of this {header.height}x{header.width} image must be decoded at once, "
-                f"and the limit is {max_pixels:,}",
-                "raise `max_pixels`, or " + ("leave out `resize`" if page else "save it as a tiled TIFF"),
-            )
-    notes = contents.notes
-    if contents.headers[0].placement.rpcs and not headers[0].placement.rpcs:
-        notes += ("its camera model (RPC) was not kept, since the image was turned or resized",)
-    return Contents(headers, notes)
+            reason = f"{pixels:,} pixels of this {header.height}x{header.width} image must be decoded at once"
+            cure = "raise `max_pixels`, or " + ("leave out `resize`" if page else "save it as a tiled TIFF")
+            raise UnreadableError(Failure("too_large", f"{reason}, and the limit is {max_pixels:,}", cure))
+    return Contents(headers, contents.notes)
 
 
 def as_read(header: Header, settings: Settings) -> Header:
@@ -120,20 +116,13 @@ def as_read(header: Header, settings: Settings) -> Header:
     return header._replace(placement=header.placement.regridded(to_stored(header)))
 
 
-def _decode_block(
-    entries: Sequence[Entry], contents: Sequence[Contents], settings: Settings, block: Block
-) -> list[Failure | None]:
-    entries, results = entries[block.start : block.stop], []
-    with Opener(entries) as opener:
-        for index, entry in enumerate(entries):
-            try:
-                headers, holes = contents[block.start + index].headers, []
-                if is_small_picture(headers[0]):
-                    decode_page(headers[0], opener.read(index))
-                else:
-                    with open_reader(opener, entries, index, settings.axes) as reader:
-                        holes = [Cells(reader, header, settings).has_holes() for header in headers]
-                results.append(HOLES if any(holes) and settings.nodata == "fail" else None)
-            except Exception as error:
-                results.append(reason_for(error, entry.name))
-    return results
+def try_decoding(contents: Sequence[Contents], settings: Settings, opener: Opener, index: int) -> None:
+    """Raise if a file's pixels cannot be used."""
+    headers = contents[index].headers
+    if is_small_picture(headers[0]) and headers[0].format != "TIFF" and headers[0].nodata is None:
+        decode_page(headers[0], opener.read(index))
+        return
+    with open_reader(opener, index, settings.axes) as reader:
+        holes = [Cells(reader, header, settings).has_holes() for header in headers]
+    if any(holes) and settings.nodata == "fail":
+        raise UnreadableError(HOLES)

@@ -1,14 +1,16 @@
 """What a collection holds and what ingesting it takes, known before anything is written."""
 
+import functools
 import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+from distfrag._data.files.access import Entry
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
 from distfrag._data.files.formats.header import Contents, Header
@@ -24,7 +26,8 @@ from distfrag._data.files.pixels import (
 )
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import Layout, group_runs
-from distfrag._data.ingest.scan import opening_bytes, scan_headers, try_decoding
+from distfrag._data.ingest.patch_passes import count_blocks
+from distfrag._data.ingest.scan import opening_bytes, over_files, scan_headers, try_decoding
 from distfrag._data.ingest.transparency import settle
 from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
@@ -50,31 +53,29 @@ class Survey:
         self._is_settled = False
         self.bad = dict(listing.bad)
         self.entries = listing.entries
-        scanned = scan_headers(self.entries, settings, max_pixels)
-        self.contents: list[Any] = scanned
-        self.reject(
-            {e.name: why for e, why in zip(self.entries, scanned, strict=True) if isinstance(why, Failure)}
-        )
+        self.contents = cast(list[Contents], scan_headers(self.entries, settings, max_pixels))
+        self._reject_among(self.contents)
         for name in [name for name, why in self.bad.items() if self.entries and _is_other_data(name, why)]:
             del self.bad[name]
             self._passed_over[f".{suffix_of(name)}"] += 1
         for note, names in listing.notes.items():
             if self.entries and note.startswith("passed over"):
                 _log.warning("%s (files: %d, such as %s)", note, len(names), printable(names[0]))
-        self.reject(self._lacking_pages())
+        if self._pages:
+            self._reject_among(list(map(self._lacking_page, self.entries, self.contents)))
 
-    def _lacking_pages(self) -> dict[str, Failure]:
-        lacking = {}
-        for entry, contents in zip(self.entries, self.contents, strict=True) if self._pages else ():
-            last, count = (
-                max(self._pages.get(entry.name, [0])),
-                sum(each.n_pages for each in contents.headers),
-            )
-            if last >= count:
-                lacking[entry.name] = Failure(
-                    "missing", f"a list asks for its page {last}, of 0 to {count - 1}"
-                )
-        return lacking
+    def _lacking_page(self, entry: Entry, contents: Contents) -> Failure | None:
+        last, count = max(self._pages.get(entry.name, [0])), sum(each.n_pages for each in contents.headers)
+        return (
+            Failure("missing", f"a list asks for its page {last}, of 0 to {count - 1}")
+            if last >= count
+            else None
+        )
+
+    def _reject_among(self, verdicts: Sequence[object]) -> None:
+        """Reject the files whose verdict is a failure."""
+        pairs = zip(self.entries, verdicts, strict=True)
+        self.reject({entry.name: why for entry, why in pairs if isinstance(why, Failure)})
 
     def reject(self, reasons: Mapping[str, Failure]) -> None:
         self.bad.update(reasons)
@@ -82,33 +83,20 @@ class Survey:
             good = [index for index, entry in enumerate(self.entries) if entry.name not in reasons]
             self.entries, self.contents = [self.entries[i] for i in good], [self.contents[i] for i in good]
 
-    def smaller_than(self, side: int) -> dict[str, Failure]:
-        """Return the files that have an image with a shorter side."""
-        shapes = {
-            each: min((header.shape for header in each.headers), key=min) for each in set(self.contents)
-        }
-        reason = "it has an image of {}x{}, smaller than a window of {side}x{side}"
-        return {
-            entry.name: Failure("too_small", reason.format(*shapes[contents], side=side))
-            for entry, contents in zip(self.entries, self.contents, strict=True)
-            if min(shapes[contents]) < side
-        }
-
-    def bad_table(self) -> np.ndarray:
-        """Return the bad files as text, for a checkpoint. `reject_table` takes it back."""
-        return np.array([(name, *failure) for name, failure in self.bad.items()], str)
-
-    def reject_table(self, table: np.ndarray) -> None:
-        self.reject({name: Failure(*failure) for name, *failure in table.tolist()})
+    def reject_unusable(self, side: int) -> None:
+        """Reject the files that have an image with a shorter side, and those that cannot be decoded."""
+        reason, too_small = "it has an image of {}x{}, smaller than a window of {side}x{side}", {}
+        for contents in set(self.contents):
+            if min(shape := min((header.shape for header in contents.headers), key=min)) < side:
+                too_small[contents] = Failure("too_small", reason.format(*shape, side=side))
+        self._reject_among(list(map(too_small.get, self.contents)))
+        work = functools.partial(try_decoding, self.contents, self.settings)
+        self._reject_among(over_files(self.entries, work, "checking files", self.plan_memory()))
 
     def fail_on_bad_files(self) -> None:
         if self.bad:
             name = min(self.bad)
             raise bad_file(name, self.bad[name], len(self.bad) - 1)
-
-    def find_undecodable(self) -> dict[str, Failure]:
-        reasons = try_decoding(self.entries, self.contents, self.settings, self.plan_memory())
-        return {entry.name: why for entry, why in zip(self.entries, reasons, strict=True) if why}
 
     def settle_transparency(self, *, masks_drawings: bool = False) -> None:
         """`masks_drawings` is for a user who asks for a rule for nodata, and so for alpha as a mask."""
@@ -133,7 +121,8 @@ class Survey:
             raise InputError(
                 f"no image can be read ({printable(name)}: {reason}); {cure or 'check the files'}"
             )
-        return Layout(self.entries, group_runs(self.entries, self.contents, self._pages), self.settings)
+        self._runs = group_runs(self.entries, self.contents, self._pages)
+        return Layout(self.entries, self._runs, self.settings)
 
     def _needs(self) -> tuple[int, int, str]:
         """Return the bytes of the driver and of one task, and the file that needs most."""
@@ -168,31 +157,32 @@ class Survey:
         """Return the files that the store will have and the peak memory of the local job."""
         driver, task, _ = self._needs()
         workers = current_limits().local_workers
-        tasks = min(self.plan_memory().threads * max(1, workers), _count_blocks(layout))
+        tasks = min(self.plan_memory().threads * max(1, workers), count_blocks(layout))
         return {
             "files_to_write": self.files_to_write(layout),
             "memory_bytes": process_bytes() + PROCESS_BYTES * workers + driver + tasks * task,
         }
 
     def files_to_write(self, layout: Layout) -> int:
-        blocks = _count_blocks(layout)
-        n_stacks = sum(len(contents.headers) for contents in self.contents)
-        tables = [len(self.entries)] * 2 + [n_stacks] * len(self.image_table())
+        blocks = count_blocks(layout)
+        tables = [len(self.entries)] * 2 + list(map(len, self.image_table.values()))
         chunks = (1 + len(PLACE)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
         return chunks + _OTHER_FILES_PER_ARRAY * (1 + len(PLACE) + len(tables)) + 1
 
+    @functools.cached_property
     def image_table(self) -> dict[str, np.ndarray]:
-        """Return a row for each stack of pages of one size, so that a stack of millions takes one."""
-        runs = group_runs(self.entries, self.contents, self._pages)
+        """A row for each stack of pages of one size, so that a stack of millions takes one."""
+        runs = self._runs
         rows = [(run.file, run.first_page, len(run.pages), *run.header.shape) for run in runs]
         repeats = np.array([run.n_files for run in runs])
         table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
         table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         columns = dict(zip(IMAGE_TABLE, table.T, strict=True))
-        places = [run.header.placement for run in runs]
-        if any(places):
+        if any(header.placement for contents in set(self.contents) for header in contents.headers):
+            stacks = zip(table[:, 0], np.repeat([run.header.part for run in runs], repeats), strict=True)
+            places = (self.contents[file].headers[part].placement for file, part in stacks)
             texts = [json.dumps(place._asdict()) if place else "" for place in places]
-            columns["image_placement"] = np.repeat(np.array(texts, object), repeats)
+            columns["image_placement"] = np.array(texts, object)
         return columns
 
     def summary(self, layout: Layout, n_patches: int) -> dict[str, Any]:
@@ -275,10 +265,6 @@ class Survey:
             yield "floats were taken to run from 0 to 1, to match the images that hold integers"
         if settings.axes and (header.unit is None or header.format == "PNM"):
             yield "`axes` applies only to arrays and TIFF"
-
-
-def _count_blocks(layout: Layout) -> int:
-    return -(-layout.n_chosen // rows_per_block(layout.patch_shape, layout.dtype))
 
 
 def _is_other_data(name: str, failure: Failure) -> bool:

@@ -12,7 +12,7 @@ from distfrag._data.images.store import TiledArray
 from distfrag._data.images.tiling import Tiling, tile_side
 from distfrag._data.ingest.layout import Layout, Run
 from distfrag._data.ingest.patch_passes import blocks_per_task
-from distfrag._data.ingest.reading import Fills, RegionReader, span_shape
+from distfrag._data.ingest.reading import FileReader, Fills, span_shape
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
@@ -58,15 +58,15 @@ class _Writer:
     def __call__(self, task: Block) -> tuple[int, Fills]:
         """Write a run of blocks. Return how many of their pixels have no data, and the fills among them."""
         blocks = sorted(range(*self.edges[task.index : task.index + 2]), key=self.spans.first_block)
-        with RegionReader(self.layout, self.tiling.side) as reader:
+        with FileReader(self.layout) as reader:
             return sum(self._write_block(reader, index) for index in blocks), reader.fills
 
-    def _write_block(self, reader: RegionReader, index: int) -> int:
+    def _write_block(self, reader: FileReader, index: int) -> int:
         regions = self.tiling.regions(index)
         if self.resumed and all(array.has_block(index) for array in (self.pixels, self.valid) if array):
             masks = self.valid.read(index, regions) if self.valid else []
         else:
-            tiles, masks = [reader.read(region) for region in regions], []
+            tiles, masks = [reader.tile(region, self.tiling.side) for region in regions], []
             if self.valid:
                 masks = [~np.isnan(tile).any(axis=3) for tile in tiles]
                 tiles = [

@@ -8,13 +8,12 @@ from typing import TypeVar
 from distfrag._data.files import alpha
 from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.cells import reading_bytes
-from distfrag._data.files.failures import reason_for
+from distfrag._data.files.failures import Failure
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Contents, Reader
 from distfrag._data.files.pixels import as_set
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.scan import opening_bytes, over_files
-from distfrag._runtime.blocks import Block
 from distfrag._runtime.memory import plan_memory
 
 _FILES_TO_JUDGE = 16
@@ -70,21 +69,19 @@ def _look_at(
     entries, window = [entry for entry, _ in files], replace(settings, size=None, frame=(0, 0, 1024, 1024))
     most = max((reading_bytes(header, window) for _, each in files for header in each.headers), default=0)
     plan = plan_memory("looking at alpha", task_bytes=most + _JUDGING_BYTES + 2 * opening_bytes(entries))
-    return over_files(
-        entries, functools.partial(_look_at_block, files, settings, look), "looking at alpha", plan
-    )
+    work = functools.partial(_look_at_file, look, [each for _, each in files], settings.axes)
+    return [
+        None if isinstance(each, Failure) else each
+        for each in over_files(entries, work, "looking at alpha", plan)
+    ]
 
 
-def _look_at_block(
-    files: _Files, settings: Settings, look: Callable[[Reader, Contents], _Seen], block: Block
-) -> list[_Seen | None]:
-    entries, contents = zip(*files[block.start : block.stop], strict=True)
-    seen: list[_Seen | None] = [None] * len(entries)
-    with Opener(entries) as opener:
-        for index, entry in enumerate(entries):
-            try:
-                with open_reader(opener, entries, index, settings.axes) as reader:
-                    seen[index] = look(reader, contents[index])
-            except Exception as error:
-                reason_for(error, entry.name)  # It raises a fault of the machine or the network.
-    return seen
+def _look_at_file(
+    look: Callable[[Reader, Contents], _Seen],
+    contents: list[Contents],
+    axes: str | None,
+    opener: Opener,
+    index: int,
+) -> _Seen:
+    with open_reader(opener, index, axes) as reader:
+        return look(reader, contents[index])

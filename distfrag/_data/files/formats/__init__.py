@@ -28,17 +28,13 @@ _RAW_ARRAYS = {"NPY": open_npy, "zip": open_npz, "IDX": open_idx, "MRC": open_mr
 
 
 @contextmanager
-def open_reader(
-    opener: Opener, entries: Sequence[Entry], index: int, axes: str | None, data: bytes | None = None
-) -> Iterator[Reader]:
-    """Give the reader of an entry, whose content may have been read already as `data`."""
-    entry = entries[index]
+def open_reader(opener: Opener, index: int, axes: str | None) -> Iterator[Reader]:
+    entry = opener.entries[index]
     if entry.container == "zarr":
         yield open_zarr(entry.path, axes, entry.member)
         return
     with ExitStack() as held:
-        file = held.enter_context(opener.open(index)) if data is None else io.BytesIO(data)
-        kind, file, size = _content(file, entry)
+        kind, file, size = _content(held.enter_context(opener.open(index)), entry)
         roles = [role_of(sidecar.name) or "" for sidecar in entry.beside]
         sidecars = dict(zip(roles, map(held.enter_context, opener.open_beside(index)), strict=True))
         mask, part = sidecars.pop(MASK, None), "" if entry.container else entry.member
@@ -52,18 +48,16 @@ def open_reader(
             reader = _picture_reader(kind, file, size)
         if kind == "JPEG2000" or (sidecars and kind != "TIFF"):
             reader = Described(reader, file, read_sidecars(sidecars))
-        yield Masked(reader, held.enter_context(open_tiff(mask, None))) if mask else reader
+        yield Masked(reader, mask) if mask else reader
 
 
 @contextmanager
-def open_arrays(
-    opener: Opener, entries: Sequence[Entry], index: int, named: Sequence[str] = ()
-) -> Iterator[Mapping[str, Variable]]:
+def open_arrays(opener: Opener, index: int, named: Sequence[str] = ()) -> Iterator[Mapping[str, Variable]]:
     """Give the arrays of an entry by their names. A file's only array is named "".
 
     Those that are `named` are found even behind a link, or on a server that gives no listing.
     """
-    entry = entries[index]
+    entry = opener.entries[index]
     if entry.container == "zarr":
         yield zarr_variables(entry.path, named)
         return

@@ -1,5 +1,6 @@
 """Following an image's sidecars: its mask, and what GDAL makes of the others."""
 
+import io
 from typing import IO
 from xml.etree import ElementTree
 
@@ -9,7 +10,8 @@ from distfrag._data.files.failures import Failure, UnreadableError, damaged
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import Contents, Header, Reader, as_pixels, with_holes
 from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
-from distfrag._data.files.sidecars import DETAILS
+from distfrag._data.files.formats.tiff import open_tiff
+from distfrag._data.files.sidecars import DETAILS, MASK
 
 _WITH_PALETTES = ("PNG", "GIF", "BMP")
 
@@ -56,23 +58,31 @@ class Described:
 
 
 class Masked:
-    """`mask` reads a .msk file, which is 0 where the image has no value, in one band or in one for each."""
+    """An image with a .msk file. GDAL finds that beside a blank raster of the image's size."""
 
-    def __init__(self, reader: Reader, mask: Reader) -> None:
-        self._reader, self._mask, self._mask_header = reader, mask, mask.inspect().headers[0]
-
-    def inspect(self) -> Contents:
-        (first, *others), notes = self._reader.inspect()
-        height, width = self._mask_header.height, self._mask_header.width
+    def __init__(self, reader: Reader, file: IO[bytes]) -> None:
+        self._reader, self._contents = reader, reader.inspect()
+        first = self._contents.headers[0]
+        with open_tiff(file, None) as mask:  # GDAL would take a file of any format and size.
+            own = mask.inspect().headers[0]
+        height, width = own.shape
         if (height, width) != (first.height, first.width):
             raise damaged(f"its .msk file is {height}x{width}, which is not its own size")
-        return Contents(
-            (first._replace(masked=True), *others), (*notes, "its .msk file marks pixels as nodata")
-        )
+        bands = "<VRTRasterBand/>" * first.channels
+        blank = f'<VRTDataset rasterXSize="{width}" rasterYSize="{height}">{bands}</VRTDataset>'
+        # GDAL's own files say whether one band serves all (2) or each has its own (0). Other writers' do not.
+        flag = '<MDI key="INTERNAL_MASK_FLAGS_{}">{}</MDI>'
+        flags = "".join(flag.format(band + 1, 2 * (own.channels == 1)) for band in range(own.channels))
+        texts = {"": blank, MASK + DETAILS: f"<PAMDataset><Metadata>{flags}</Metadata></PAMDataset>"}
+        self._mask = gdal.Mask("VRT", {MASK: file} | {key: io.BytesIO(texts[key].encode()) for key in texts})
+
+    def inspect(self) -> Contents:
+        (first, *others), notes = self._contents
+        note = "its .msk file marks pixels as nodata"
+        return Contents((first._replace(masked=True), *others), (*notes, note))
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
         pixels = self._reader.read(header, pages, rows, columns)
         if header.part or pages.start:  # As in GDAL, the mask is the first page's.
             return pixels
-        empty = self._mask.read(self._mask_header, slice(0, 1), rows, columns) == 0
-        return with_holes(pixels, empty & (np.arange(len(pixels)) == 0)[:, None, None, None])
+        return np.ma.concatenate([self._mask.apply(pixels[:1], rows, columns), pixels[1:]])

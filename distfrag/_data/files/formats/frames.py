@@ -96,17 +96,11 @@ class FrameReader:
         return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 
-class _Decoded:
-    """The reader of pages that had to be decoded to be described."""
-
-    def __init__(self, header: Header, pages: np.ndarray, notes: tuple[str, ...] = ()) -> None:
-        self._contents, self._pages = Contents((header,), notes), pages
-
-    def inspect(self) -> Contents:
-        return self._contents
-
-    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
-        return self._pages[pages, rows, columns]
+def _decoded(header: Header, pages: np.ndarray) -> Reader:
+    """Return the reader of pages that had to be decoded to be described."""
+    reader = StackReader()
+    reader.add(Stack(pages, "NYXC", pages.shape), header)
+    return reader
 
 
 def open_avif(file: IO[bytes]) -> Reader:
@@ -120,7 +114,7 @@ def open_avif(file: IO[bytes]) -> Reader:
     pages = imagecodecs.avif_decode(data).reshape(header.n_pages, header.height, header.width, -1)
     bits = 12 if flags[1][0] & 0x20 else 10
     page = single_page("AVIF", header.height, header.width, pages.shape[-1], bits, header.orientation, ())
-    return _Decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
+    return _decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
 
 
 def open_pnm(file: IO[bytes], size: int | None) -> Reader:
@@ -130,7 +124,7 @@ def open_pnm(file: IO[bytes], size: int | None) -> Reader:
         return FrameReader(file, "PNM")
     shape = (image.height, image.width, len(image.getbands()))
     if image.mode == "F":
-        return _Decoded(Header("PNM", *shape, "float32", 32), np.asarray(image).reshape(1, *shape))
+        return _decoded(Header("PNM", *shape, "float32", 32), np.asarray(image).reshape(1, *shape))
     decoder, _, start, arguments = image.tile[0]
     white = int(arguments[-1]) if decoder != "raw" else 65535 if image.mode == "I" else 255  # type: ignore[index]
     stored = np.dtype(">u2" if white > 255 else "u1")

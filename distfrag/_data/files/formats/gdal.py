@@ -1,9 +1,9 @@
 """Asking GDAL, through rasterio, what a raster's values mean and where it lies.
 
-GDAL never sees the user's files. It is shown a copy in memory of what describes an image: a TIFF of one pixel
-with the image's GeoTIFF and GDAL tags, and the image's sidecars. So URLs and members of archives need no
-route of their own, and no file can send GDAL to another file or host: the driver is fixed, and GDAL is never
-asked for overviews, which a file may keep anywhere.
+GDAL is never given a path. For a meaning or a place it is shown a copy in memory of what describes an image:
+a TIFF of one pixel with the image's GeoTIFF and GDAL tags, and its sidecars. A mask it reads through our own
+open files. So URLs and members of archives need no route of their own, and no file can send GDAL to another
+file or host: the driver is fixed, and GDAL never looks for overviews, which a file may keep anywhere.
 
 rasterio is slow to load, and is imported only when a file has something to ask about.
 """
@@ -16,12 +16,14 @@ import threading
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import tifffile
 
+from distfrag._data.files.access import Slice
+from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats.header import (
     Finish,
     Header,
@@ -40,7 +42,8 @@ if TYPE_CHECKING:
 Beside: TypeAlias = tuple[tuple[str, bytes], ...]  # The ending and the content of each sidecar.
 Tags: TypeAlias = tuple[tuple[int, int, int, bytes, bool], ...]  # As tifffile's `extratags`.
 
-_VALUE_TAGS = (42112, 42113)  # GDAL's metadata and nodata.
+NODATA_TAG = 42113
+_VALUE_TAGS = (42112, NODATA_TAG)  # The first holds GDAL's other metadata.
 _PLACE_TAGS = (33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844)
 TAGS = _PLACE_TAGS + _VALUE_TAGS
 _PIXEL_SCALE, _TIE_POINT = 33550, 33922
@@ -210,10 +213,50 @@ def placed(transform: tuple[float, ...], crs: "CRS | None") -> Placement:
     return on_grid(transform, unit, sys.intern(crs.to_wkt()))  # Many files then share one copy of the text.
 
 
-def jpeg_holes(content: bytes) -> np.ndarray:
-    """Return (y, x, 1), true where the mask that GDAL put at the end of a JPEG file hides the picture."""
-    with _opened(content, "JPEG") as dataset:
-        return dataset.read_masks(1)[..., None] == 0
+class _Shown(Slice):
+    """A file as GDAL reads it. An exception cannot pass through GDAL, so it waits for `check`."""
+
+    head = b""  # Shown in place of the file's first bytes.
+
+    def read(self, count: int = -1) -> bytes:
+        head, data = self.head[self.tell() :], b""
+        with suppress(OSError):
+            data = super().read(count)
+        return head[: len(data)] + data[len(head) :] if head else data
+
+
+class Mask(NamedTuple):
+    """The mask that GDAL finds in an image's file, or in the .msk file beside it."""
+
+    driver: str
+    files: Mapping[str, IO[bytes]]  # By the endings of their names. The image's own has none.
+    head: bytes = b""
+
+    def apply(self, pixels: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+        """Mask the pixels of this region."""
+        import rasterio
+
+        held = ExitStack()
+
+        def show(name: str, mode: str = "rb") -> _Shown:
+            if not (file := self.files.get(name.removeprefix("image"))):
+                raise FileNotFoundError(name)
+            shown = _Shown(file)
+            shown.head = self.head
+            held.callback(shown.check)
+            return shown
+
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True), held:
+            with quietly():
+                dataset = held.enter_context(rasterio.open("image", driver=self.driver, opener=show))
+            if dataset.tags(ns="OVERVIEWS"):  # GDAL would open them in its search for a mask.
+                raise unsupported("it has a mask, and overviews elsewhere", "copy it with gdal_translate")
+            flags = {flag.name for flag in dataset.mask_flag_enums[0]}
+            if flags - {"per_dataset"}:
+                raise damaged("GDAL cannot read its mask")
+            window = rasterio.windows.Window.from_slices(rows, columns)
+            valid = dataset.read_masks([1] if flags else None, window=window)
+        return with_holes(pixels, np.moveaxis(valid, 0, -1) == 0)
 
 
 def palette_indices(content: bytes, driver: str) -> np.ndarray | None:

@@ -56,31 +56,22 @@ def open_hdf5(file: str | IO[bytes], named: Sequence[str]) -> Iterator[Arrays]:
     with _open(file) as root:
         if not named and ("keras_version" in root.attrs or {"layers", "vars"} <= root.keys()):
             raise not_an_image("it holds the weights of a model")
-        notes: list[str] = []
-        datasets = dict(_datasets(root, set(), notes))
+        links: dict[str, object] = {}
+        root.visititems_links(links.__setitem__)
+        is_linked = any(isinstance(link, h5py.ExternalLink) for link in links.values())
+        notes = ["links to other files were not followed (FILE::NAME follows one)"] if is_linked else []
+        nodes: dict[str, h5py.HLObject] = {}
+        root.visititems(nodes.__setitem__)  # Each once, whatever links lead to it.
+        datasets = {
+            name: nodes[name]
+            for name in sorted(nodes, key=lambda name: list(map(natural_key, name.split("/"))))
+            if isinstance(nodes[name], h5py.Dataset) and nodes[name].shape is not None
+        }
         datasets |= {name: root[name] for name in named if isinstance(root.get(name), h5py.Dataset)}
         variables = {name: _variable(name, each, isinstance(file, str)) for name, each in datasets.items()}
         yield Arrays(
             "NetCDF" if "_NCProperties" in root.attrs else "HDF5", variables, _attributes(root), notes
         )
-
-
-def _datasets(
-    group: "h5py.Group", seen: set["h5py.HLObject"], notes: list[str]
-) -> Iterator[tuple[str, "h5py.Dataset"]]:
-    """Give each array once, in the order of the names."""
-    import h5py
-
-    for name in sorted(group, key=natural_key):
-        link = group.get(name, getlink=True)
-        if isinstance(link, h5py.ExternalLink):
-            notes.append("links to other files were not followed (FILE::NAME follows one)")
-        elif isinstance(link, h5py.HardLink) and (node := group[name]) not in seen:
-            seen.add(node)
-            if isinstance(node, h5py.Group):
-                yield from ((f"{name}/{inner}", each) for inner, each in _datasets(node, seen, notes))
-            elif isinstance(node, h5py.Dataset) and node.shape is not None:
-                yield name, node
 
 
 def _attributes(node: "h5py.HLObject") -> dict[str, object]:
@@ -137,11 +128,13 @@ def _check_readable(dataset: "h5py.Dataset", *, has_path: bool) -> None:
         paths = [os.path.join(folder, name), os.path.join(folder, os.path.basename(name))]
         if name != "." and not any(map(os.path.exists, paths)):
             raise damaged(f"its array lies partly in {name}, which is not there")
-        try:
+        try:  # On the terms that HDF5 will open it on.
+            path, terms = os.fsencode(next(filter(os.path.exists, paths))), dataset.file.id.get_access_plist()
+            is_own = name == "."
             opened = (
                 nullcontext(dataset.file)
-                if name == "."
-                else _open_alike(next(filter(os.path.exists, paths)), dataset.file)
+                if is_own
+                else h5py.File(h5py.h5f.open(path, h5py.h5f.ACC_RDONLY, terms))
             )
         except OSError:
             raise damaged(f"its array lies partly in {name}, which is damaged or in use") from None
@@ -149,10 +142,3 @@ def _check_readable(dataset: "h5py.Dataset", *, has_path: bool) -> None:
             if inner not in source:
                 raise damaged(f"its array lies partly in {name}::{inner}, which is not there")
             _check_readable(source[inner], has_path=has_path)
-
-
-def _open_alike(path: str, other: "h5py.File") -> "h5py.File":
-    """Open a source of a virtual array on the terms that HDF5 will."""
-    import h5py
-
-    return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, other.id.get_access_plist()))

@@ -39,6 +39,7 @@ class Header(NamedTuple):
     part: int = 0  # Which array or series of the file it is.
     unit: tuple[int, int, int] | None = None  # Pages, rows and columns that decode together; None: a page.
     masked: bool = False  # Whether `read` may return a masked array, whose masked values are nodata.
+    is_plain: bool = False  # Whether it is a TIFF file's only page, whose pixels are what libtiff gives.
     placement: Placement = Placement()
     ground: float | None = None  # The tone to lay a page on, if it is too large to be judged whole.
     resized: tuple[int, int] | None = None  # The size to which each upright page is brought.

@@ -18,7 +18,7 @@ from PIL import Image, JpegImagePlugin
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.frames import FrameReader, exif_orientation, single_page
-from distfrag._data.files.formats.header import Contents, Header, cmyk_to_rgb, with_holes
+from distfrag._data.files.formats.header import Contents, Header, cmyk_to_rgb
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_TAIL_BYTES = 2**16 + 64
@@ -125,11 +125,10 @@ class JpegReader:
         return self._file.read(3) == _JPEG_END + _ZLIB_START
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
-        has_mask = header.masked and self._has_mask()
         self._file.seek(0)
-        data = self._file.read()
-        pixels = decode_page(header, data)
-        return (with_holes(pixels, gdal.jpeg_holes(data)) if has_mask else pixels)[None, rows, columns]
+        pixels = decode_page(header, self._file.read())[None, rows, columns]
+        has_mask = header.masked and self._has_mask()
+        return gdal.Mask("JPEG", {"": self._file}).apply(pixels, rows, columns) if has_mask else pixels
 
     def read_reduced(self, header: Header, side: int) -> np.ndarray:
         """Return (y, x, channel) at a half, a quarter or an eighth of the size, if that leaves `side`.
@@ -212,8 +211,10 @@ def has_header(prefix: bytes, data: bytes) -> bool:
 
 
 def decode_page(header: Header, data: bytes) -> np.ndarray:
-    """Decode a PNG or JPEG file to (y, x, channel)."""
-    if header.format == "PNG":
+    """Decode a PNG or JPEG file, or a plain TIFF, to (y, x, channel)."""
+    if header.format == "TIFF":
+        pixels = imagecodecs.tiff_decode(data)
+    elif header.format == "PNG":
         _png_log.filters.append(_is_no_png_warning)  # Unlike addFilter, once for each thread that is here.
         try:
             pixels = imagecodecs.png_decode(data)

@@ -42,10 +42,7 @@ class Placement(NamedTuple):
         return bool(self.transform or self.control_points or self.rpcs)
 
     def regridded(self, to_old: np.ndarray) -> "Placement":
-        """Describe the same ground in other pixels, whose (column, row, 1) `to_old` takes to these.
-
-        A camera model holds only for the original pixels, and is dropped.
-        """
+        """Describe the same ground in other pixels, whose (column, row, 1) `to_old` takes to these."""
         size, transform, points = self.pixel_size, self.transform, []
         if size:
             across, down = (size[::-1] @ np.abs(to_old[:2, :2])).tolist()
@@ -55,7 +52,20 @@ class Placement(NamedTuple):
         for row, column, *ground in self.control_points:
             column, row, _ = np.linalg.solve(to_old, [column, row, 1]).tolist()
             points.append((row, column, *ground))
-        return Placement(size, self.unit, transform, self.crs, tuple(points))
+        return Placement(
+            size, self.unit, transform, self.crs, tuple(points), _regridded_camera(self.rpcs, to_old)
+        )
+
+
+def _regridded_camera(rpcs: tuple[tuple[str, str], ...], to_old: np.ndarray) -> tuple[tuple[str, str], ...]:
+    """Each new axis takes the polynomial of the old one that it runs along. Pixels' middles are whole."""
+    old, new, axes = dict(rpcs), dict(rpcs), ("SAMP", "LINE")
+    for axis, (*steps, shift) in zip(axes, np.linalg.inv(to_old), strict=False) if rpcs else ():
+        source, step = axes[np.argmax(np.abs(steps))], sum(steps)
+        offset, scale = (float(old[f"{source}_{key}"].split()[0]) for key in ("OFF", "SCALE"))
+        new |= {f"{axis}_{key}": old[f"{source}_{key}"] for key in ("NUM_COEFF", "DEN_COEFF")}
+        new |= {f"{axis}_OFF": str((offset + 0.5) * step + shift - 0.5), f"{axis}_SCALE": str(scale * step)}
+    return tuple(new.items())
 
 
 def unit_named(spelling: object) -> str | None:

@@ -5,7 +5,7 @@ Y and X are the picture; C and S are its channels; every other letter counts pag
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -104,36 +104,24 @@ class Stack:
         return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
 
 
-class _Part(NamedTuple):
-    stack: Stack
-    finish: Finish
-    masks: Sequence[Stack]  # Each is 0 where there is no value. One of a single page serves all pages.
-
-
 class StackReader:
     """The reader of a file that holds one or more stacks."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._headers: list[Header] = []
-        self._parts: list[_Part] = []
+        self._parts: list[tuple[Stack, Finish]] = []
 
     @property
     def next_page(self) -> int:
         return self._headers[-1].first_page + self._headers[-1].n_pages if self._headers else 0
 
     def add(
-        self,
-        stack: Stack,
-        header: Header,
-        finish: Finish = as_pixels,
-        first_page: int | None = None,
-        masks: Sequence[Stack] = (),
+        self, stack: Stack, header: Header, finish: Finish = as_pixels, first_page: int | None = None
     ) -> None:
         first_page = self.next_page if first_page is None else first_page
-        masked = header.masked or bool(masks)
-        self._headers.append(header._replace(part=len(self._parts), first_page=first_page, masked=masked))
-        self._parts.append(_Part(stack, finish, masks))
+        self._headers.append(header._replace(part=len(self._parts), first_page=first_page))
+        self._parts.append((stack, finish))
 
     def inspect(self) -> Contents:
         if not self._headers:
@@ -141,17 +129,9 @@ class StackReader:
         return Contents(tuple(self._headers), tuple(dict.fromkeys(self.notes)))
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
-        stack, finish, masks = self._parts[header.part]
+        stack, finish = self._parts[header.part]
         stored = stack.read(pages, rows, columns)
-        pixels = finish(np.ma.getdata(stored))
-        if np.ma.is_masked(stored):
-            holes: np.ndarray | np.bool = np.ma.getmaskarray(stored)
-            if (
-                header.format != "TIFF" and header.needs_all_bands_empty
-            ):  # In TIFF these are gaps, not values.
-                holes = holes.all(axis=-1, keepdims=True)
-            pixels = with_holes(pixels, holes)
-        for mask in masks:
-            holes = mask.read(pages if mask.n_pages > 1 else slice(0, 1), rows, columns) == 0
-            pixels = with_holes(pixels, holes)
-        return pixels
+        holes: np.ndarray | np.bool = np.ma.getmask(stored)
+        if holes.ndim and header.needs_all_bands_empty and header.format != "TIFF":  # TIFF's are gaps.
+            holes = holes.all(axis=-1, keepdims=True)
+        return with_holes(finish(np.ma.getdata(stored)), holes)

@@ -1,6 +1,5 @@
 """TIFF and its dialects (BigTIFF, OME, ImageJ, GeoTIFF), read tile by tile or strip by strip."""
 
-import io
 import itertools
 import logging
 import math
@@ -11,8 +10,9 @@ from typing import IO, Any, cast
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
+from distfrag._data.files.access import Slice
 from distfrag._data.files.failures import damaged, needs_option
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import (
@@ -31,6 +31,9 @@ from distfrag._data.files.formats.tiff_pages import Pages
 
 _ORIENTATION, _COLOUR_PROFILE = 274, 34675
 _REDUCED = "reduced-resolution copies were left out"
+_PLAIN_CODECS = {
+    COMPRESSION[name] for name in ("NONE", "LZW", "PACKBITS", "DEFLATE", "ADOBE_DEFLATE", "ZSTD")
+}
 
 _tiff_log = logging.getLogger("tifffile")
 
@@ -39,44 +42,15 @@ def _drop_record(record: logging.LogRecord) -> bool:
     return False
 
 
-class _Watched(io.RawIOBase):
-    """A file that remembers a failed read, which tifffile may take for a damaged tag and pass over."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._fault: OSError | None = None
-
-    def check(self) -> None:
-        if self._fault:
-            raise self._fault
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return self._file.seek(offset, whence)
-
-    def read(self, size: int = -1) -> bytes:
-        self.check()
-        try:
-            return self._file.read(size)
-        except OSError as error:
-            self._fault = error
-            raise
-
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        data = self.read(len(target))
-        target[: len(data)] = data
-        return len(data)
-
-
 @contextmanager
 def open_tiff(file: IO[bytes], axes: str | None, beside: gdal.Beside = ()) -> Iterator[StackReader]:
-    watched: Any = _Watched(file)
+    watched: Any = Slice(file)
     # tifffile logs damage and reads on. It is checked for here, and reported once, with the file's name.
     _tiff_log.filters.append(_drop_record)  # Unlike addFilter, once for each file that is open.
     try:
         with tifffile.TiffFile(watched, name="image.tif", _multifile=False) as tiff:
             _check_page_chain(tiff)
-            reader = _TiffReader(tiff, axes, beside)
+            reader = _TiffReader(tiff, watched, axes, beside)
             watched.check()
             yield reader
     finally:
@@ -96,10 +70,11 @@ def _check_page_chain(tiff: TiffFile) -> None:
 
 
 class _TiffReader(StackReader):
-    def __init__(self, tiff: TiffFile, axes: str | None, beside: gdal.Beside) -> None:
+    def __init__(self, tiff: TiffFile, file: IO[bytes], axes: str | None, beside: gdal.Beside) -> None:
         super().__init__()
         self._tiff, self._axes, self._beside, self._metadata = tiff, axes, beside, Metadata(tiff)
         self._descriptions: list[gdal.Description] = []  # Of each stack.
+        self._file, self._masks = file, dict[int, gdal.Mask]()
         if not self._add_series():
             self._add_pages()
 
@@ -109,6 +84,10 @@ class _TiffReader(StackReader):
         places = (each.place() for each in self._descriptions)
         placed = (header._replace(placement=next(places) or header.placement) for header in headers)
         return Contents(tuple(placed), notes)
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        pixels, mask = super().read(header, pages, rows, columns), self._masks.get(header.part)
+        return mask.apply(pixels, rows, columns) if mask else pixels
 
     def _add_series(self) -> bool:
         """Add the stacks that the file's metadata describes, if it has any and they are all here."""
@@ -127,30 +106,29 @@ class _TiffReader(StackReader):
             if len(series.levels) > 1:
                 self.notes.append(_REDUCED)
             shape, names = _series_axes(series)
-            masks = _masks_of(keyframes, index) if series.size == page.size else []
+            is_masked = series.size == page.size and _has_mask(keyframes, index)
             pages = cast("Sequence[TiffPage]", series)  # None of them is missing.
-            self._add_stack(Pages(pages, page, shape, series.dataoffset), names, None, masks)
+            self._add_stack(Pages(pages, page, shape, series.dataoffset), names, None, is_masked)
         return True
 
     def _add_pages(self) -> None:
         """Add plain pages in the file's order, numbered as the file numbers them."""
         self._check_imagej_count(len(self._tiff.pages))
         pages = [page.aspage() for page in self._tiff.pages]
-        masks = {number: _masks_of(pages, number) for number in self._main_pictures(pages)}
+        masked = {number: _has_mask(pages, number) for number in self._main_pictures(pages)}
 
         def kind(item: tuple[int, int]) -> tuple:
             position, number = item  # Their difference is the same for pages that follow one another.
-            return number - position, _page_kind(pages[number]), [mask.offset for mask in masks[number]]
+            return number - position, _page_kind(pages[number]), masked[number] and [number]
 
-        for _, group in itertools.groupby(enumerate(masks), key=kind if len(pages) > 1 else None):
+        for _, group in itertools.groupby(enumerate(masked), key=kind if len(pages) > 1 else None):
             numbers = [number for _, number in group]
             run, first = [pages[number] for number in numbers], numbers[0]
-            if len(run[0].subifds or ()) > len(masks[first]):
+            if len(run[0].subifds or ()) > masked[first]:
                 self.notes.append("sub-images (SubIFDs) were left out")
             shape = (len(run),) if len(run) > 1 else ()
-            self._add_stack(
-                Pages(run, run[0], shape, None), "I" * len(shape) + run[0].axes, first, masks[first]
-            )
+            axes = "I" * len(shape) + run[0].axes
+            self._add_stack(Pages(run, run[0], shape, None), axes, first, masked[first])
 
     def _check_imagej_count(self, n_pages: int) -> None:
         if self._tiff.is_imagej and (self._tiff.imagej_metadata or {}).get("images", 1) > n_pages:
@@ -172,7 +150,7 @@ class _TiffReader(StackReader):
             self.notes += notes
         return kept or list(range(len(pages)))
 
-    def _add_stack(self, pages: Pages, own_axes: str, first: int | None, mask_pages: list[TiffPage]) -> None:
+    def _add_stack(self, pages: Pages, own_axes: str, first: int | None, is_masked: bool) -> None:
         page, axes = pages.keyframe, self._axes
         if axes and len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
             axes = axes[-len(own_axes) :]  # TIFF does not keep leading axes of length one.
@@ -182,20 +160,27 @@ class _TiffReader(StackReader):
         description = self._describe(page)
         self._descriptions.append(description)
         header, finish = self._interpret(page, stack, description.meaning(), is_as_stored)
-        masks = [Stack(Pages([mask], mask, (), None), mask.axes, mask.shape) for mask in mask_pages]
-        if masks:
+        if is_masked:  # GDAL finds a mask only for a file's first page, so this page is shown as that.
+            form = self._tiff.tiff
+            self._file.seek(0)
+            head = self._file.read(form.offsetsize) + struct.pack(form.offsetformat, page.offset)
+            self._masks[len(self._parts)] = gdal.Mask("GTiff", {"": self._file}, head)
             self.notes.append("its mask marks pixels as nodata")
         if pages.has_gaps:
             fate = "are nodata" if pages.masks_gaps else "were read as 0, as GDAL reads them"
             self.notes.append(f"tiles that were never written {fate}")
         if _COLOUR_PROFILE in page.tags:
             self.notes.append("its colour profile was not applied")
+        is_whole = (
+            axes in ("YX", "YXS") and is_as_stored and len(self._tiff.pages) == 1 and not pages.has_gaps
+        )
         header = header._replace(
-            masked=header.masked or pages.masks_gaps,
+            masked=header.masked or pages.masks_gaps or is_masked,
+            is_plain=is_whole and finish is as_pixels and _is_plain(page, header),
             orientation=valid_orientation(page.tags.valueof(_ORIENTATION)),
             placement=self._metadata.pixel_size(page),
         )
-        self.add(stack, header, finish, first, masks)
+        self.add(stack, header, finish, first)
 
     def _describe(self, page: TiffPage) -> gdal.Description:
         """Writers often give GDAL's tags and sidecars once, for all pages of the first one's size."""
@@ -226,15 +211,20 @@ class _TiffReader(StackReader):
         return meaning.apply(header, finish, self.notes)
 
 
-def _masks_of(pages: Sequence[TiffPage], index: int) -> list[TiffPage]:
-    """Return the masks of a page: among its sub-images, or after it and before the next picture."""
+def _is_plain(page: TiffPage, header: Header) -> bool:
+    is_native = page.bitspersample == 8 * np.dtype(header.dtype).itemsize
+    return is_native and page.compression in _PLAIN_CODECS and page.photometric != PHOTOMETRIC.YCBCR
+
+
+def _has_mask(pages: Sequence[TiffPage], index: int) -> bool:
+    """Say whether to ask GDAL: a mask lies among the page's sub-images, or before the next picture."""
     page = pages[index]
     later = (pages[position] for position in range(index + 1, len(pages)))
     near = [*itertools.takewhile(lambda other: other.is_reduced or is_mask(other), later)]
     if page.subifds:
         near += [other.aspage() for other in page.pages or ()]
     size = (page.imagelength, page.imagewidth)
-    return [other for other in near if is_mask(other) and (other.imagelength, other.imagewidth) == size]
+    return any(other.is_mask and (other.imagelength, other.imagewidth) == size for other in near)
 
 
 def _lacks_pages(series: TiffPageSeries) -> bool:

@@ -11,6 +11,7 @@ import tifffile
 from tifffile import COMPRESSION, TiffFrame, TiffPage
 
 from distfrag._data.files.failures import damaged, unsupported
+from distfrag._data.files.formats.gdal import NODATA_TAG
 
 JPEG_2000 = frozenset(
     {
@@ -20,7 +21,6 @@ JPEG_2000 = frozenset(
         COMPRESSION.JPEG2000,
     }
 )
-_GDAL_NODATA = 42113
 _RECOMPRESS = "convert it with libtiff (tiffcp -c zip IN OUT.tif)"
 
 
@@ -91,7 +91,7 @@ class Pages:
             all(page.dataoffsets) and all(page.databytecounts) for page in pages
         )
         # GDAL reads them as 0 in a GeoTIFF that has no nodata value.
-        self.masks_gaps = self.has_gaps and not (keyframe.is_geotiff and _GDAL_NODATA not in keyframe.tags)
+        self.masks_gaps = self.has_gaps and not (keyframe.is_geotiff and NODATA_TAG not in keyframe.tags)
         self._is_plain = keyframe.is_final and not self.has_gaps
         if keyframe.is_tiled:
             self._segment = (keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth)

@@ -86,7 +86,7 @@ class Variable:
         decoded = self._decode(packed)
         holes = np.isnan(decoded) & ~np.isnan(packed)
         with np.errstate(over="ignore"):
-            # xarray leaves the valid range to its caller. Some writers give it unpacked, and then as floats.
+            # xarray does not apply the valid range (pydata/xarray#8359). As floats it is meant unpacked.
             for limits, is_outside in ((self._lows, np.less), (self._highs, np.greater)):
                 if limits and self._packed.kind != "f" and isinstance(limits[0], float):
                     holes |= is_outside(decoded, limits[0])

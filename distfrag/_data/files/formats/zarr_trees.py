@@ -31,7 +31,7 @@ def _open(path: str) -> zarr.Array | zarr.Group:
 
 def _members(group: zarr.Group, path: str) -> dict[str, zarr.Array | zarr.Group]:
     """Return what a group of the store at `path` holds, as far as a server lets that be known."""
-    if not is_url(path) or group.metadata.consolidated_metadata is not None:
+    if group.metadata.consolidated_metadata is not None:
         return dict(sorted(group.members(), key=lambda member: natural_key(member[0])))
     names = sorted(child_names(f"{path}/{group.path}".rstrip("/")) or _stated_members(group), key=natural_key)
     found = {name: group.get(name) for name in names if name not in ZARR_MARKERS and name[0] != "."}

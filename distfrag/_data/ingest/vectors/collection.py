@@ -5,13 +5,14 @@ import functools
 import logging
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from distfrag._data.arrays import in_blocks
 from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.failures import damaged, printable
-from distfrag._data.ingest.scan import opening_bytes
+from distfrag._data.files.failures import Failure, bad_file, blaming, damaged, printable
+from distfrag._data.ingest.scan import opening_bytes, over_files
 from distfrag._data.ingest.vectors.files import checked_rows, is_tensor_file, open_table
 from distfrag._data.ingest.vectors.tables import Columns, Role, TableHeader
 from distfrag._data.ingest.vectors.tensors import TORCH_BYTES, held_bytes
@@ -20,10 +21,9 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers, stop_if_abandoned
 from distfrag._runtime.memory import MemoryPlan, plan_memory
-from distfrag._runtime.passes import gather_pass, run_pass
+from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import BLOCK_BYTES, TEXT, StoredArray
 
-_FILES_PER_TASK = 16
 _LEAST_BLOCKS_PER_TASK, _MOST_TASKS = 8, 4096
 _BLOCK_COPIES = 6  # As a block is gathered, checked, padded and encoded.
 _ID_COPIES = 4  # Of a chunk of text: packed, unpacked, as Python's strings and as NumPy's.
@@ -40,17 +40,13 @@ class _File(NamedTuple):
     id_bytes: int
 
 
-def _inspect(entries: Sequence[Entry], columns: Columns, block: Block) -> list[_File]:
-    files = []
-    with Opener(entries := entries[block.start : block.stop]) as opener:
-        for index in range(len(entries)):
-            types, length = set(), 0
-            with open_table(opener, entries, index, columns) as table:
-                for ids in checked_rows(table, "ids", 0) if columns.ids and table.header.n_rows else ():
-                    types.add(TEXT if ids.dtype == object else ids.dtype.name)
-                    length = max(length, len("".join(ids).encode()) // len(ids) if ids.dtype == object else 0)
-                files.append(_File(table.header, frozenset(types), length))
-    return files
+def _inspect(columns: Columns, opener: Opener, index: int) -> _File:
+    types, length = set(), 0
+    with open_table(opener, index, columns) as table:
+        for ids in checked_rows(table, "ids", 0) if columns.ids and table.header.n_rows else ():
+            types.add(TEXT if ids.dtype == object else ids.dtype.name)
+            length = max(length, len("".join(ids).encode()) // len(ids) if ids.dtype == object else 0)
+        return _File(table.header, frozenset(types), length)
 
 
 def _plan(entries: Sequence[Entry], task_bytes: int) -> MemoryPlan:
@@ -63,16 +59,10 @@ def _plan(entries: Sequence[Entry], task_bytes: int) -> MemoryPlan:
     )
 
 
-def _in_blocks(batches: Iterator[np.ndarray], sizes: Sequence[int], dtype: np.dtype) -> Iterator[np.ndarray]:
-    rest = np.empty(0)
-    for size in sizes:
-        parts = []
-        while size:
-            rest = rest if len(rest) else next(batches)
-            part, rest = rest[:size], rest[size:]
-            parts.append(part.astype(str) if dtype.hasobject and part.dtype != object else part)
-            size -= len(part)
-        yield np.concatenate(parts, dtype=dtype)
+def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (values.astype(str) if dtype.hasobject and values.dtype != object else values).astype(
+        dtype, copy=False
+    )
 
 
 @dataclass(frozen=True)
@@ -85,9 +75,11 @@ class Collection:
     def survey(cls, entries: list[Entry], columns: Columns) -> "Collection":
         """Read every header and id, and refuse files that do not go together."""
         plan = _plan(entries, max(map(held_bytes, filter(is_tensor_file, entries)), default=0))
-        work, source = functools.partial(_inspect, entries, columns), Source(len(entries), _FILES_PER_TASK)
-        parts = gather_pass(source, work, title="reading headers", plan=plan, minor=True)
-        collection = cls(entries, columns, [file for part in parts for file in part])
+        files = over_files(entries, functools.partial(_inspect, columns), "reading headers", plan)
+        for entry, file in zip(entries, files, strict=True):
+            if isinstance(file, Failure):
+                raise bad_file(entry.name, file, can_skip=False)
+        collection = cls(entries, columns, cast(list[_File], files))
         if not collection._filled:
             name = printable(entries[0].name)
             raise InputError(f"there are no rows in {name} or any other input; give some vectors")
@@ -157,20 +149,19 @@ class Collection:
 
     def _read_from(self, role: Role, start: int) -> Generator[np.ndarray, None, None]:
         """Yield a column's rows from `start` on, in batches as the files give them."""
+        first = int(np.searchsorted(self._offsets, start, side="right")) - 1
         with Opener(self.entries) as opener:
-            for source in range(
-                int(np.searchsorted(self._offsets, start, side="right")) - 1, len(self.files)
-            ):
-                if self.files[source].header.n_rows:
-                    with open_table(opener, self.entries, source, self.columns) as table:
-                        if table.header != self.files[source].header:
-                            raise damaged("it changed while it was being read")
-                        yield from checked_rows(table, role, max(0, start - int(self._offsets[source])))
+            for source in (each for each in range(first, len(self.files)) if self.files[each].header.n_rows):
+                name = self.entries[source].name
+                with blaming(name, can_skip=False), open_table(opener, source, self.columns) as table:
+                    if table.header != self.files[source].header:
+                        raise damaged("it changed while it was being read")
+                    yield from checked_rows(table, role, max(0, start - int(self._offsets[source])))
 
     def _copy_run(self, arrays: Mapping[str, StoredArray], starts: list[int], task: Block) -> None:
-        run, (n_rows, _), size = (
+        run, n_rows, size = (
             range(*starts[task.index : task.index + 2]),
-            self.shape,
+            self.shape[0],
             arrays["id"].chunk_rows,
         )
         first = next((i for i in run if not all(array.has_chunk(i) for array in arrays.values())), run.stop)
@@ -179,7 +170,7 @@ class Collection:
 
             def blocks(role: Role, array: str) -> Iterator[np.ndarray]:
                 batches = stack.enter_context(contextlib.closing(self._read_from(role, first * size)))
-                return _in_blocks(batches, sizes, arrays[array].numpy_dtype)
+                return in_blocks((_as_type(each, arrays[array].numpy_dtype) for each in batches), sizes)
 
             vectors, ids, coords = blocks("vectors", "patches"), blocks("ids", "id"), blocks("coords", "page")
             for index, count in enumerate(sizes, first):

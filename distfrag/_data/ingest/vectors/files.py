@@ -1,13 +1,13 @@
 """Opening a file of vectors, and checking what it gives."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.failures import BadFileError, Failure, printable, reason_for, unsupported
+from distfrag._data.files.access import DECOMPRESSORS, Entry, Opener
+from distfrag._data.files.failures import unsupported
 from distfrag._data.files.formats import open_arrays
 from distfrag._data.files.formats.header import are_fills, undeclared_fill
 from distfrag._data.files.formats.signatures import signature
@@ -16,12 +16,6 @@ from distfrag._data.ingest.vectors.tables import ArrayTable, Columns, Role, Tabl
 from distfrag._data.ingest.vectors.tensors import tensor_table
 
 _EXACT_FLOATS = 2**53
-
-
-def bad_vectors(name: str, failure: Failure) -> BadFileError:
-    return BadFileError(
-        f"cannot read {printable(name)}: {failure.reason}; {failure.cure or 'repair or remove it'}"
-    )
 
 
 def _suffix(entry: Entry) -> str:
@@ -40,30 +34,22 @@ def _is_parquet(opener: Opener, entry: Entry, index: int) -> bool:
 
 
 @contextlib.contextmanager
-def open_table(opener: Opener, entries: Sequence[Entry], index: int, columns: Columns) -> Iterator[Table]:
-    """Give an entry's table. Whatever is wrong with its content, now or when it is read, names the file."""
-    entry = entries[index]
+def open_table(opener: Opener, index: int, columns: Columns) -> Iterator[Table]:
+    entry = opener.entries[index]
     if entry.member and entry.container in ("", "zarr"):  # It was named as FILE::NAME.
         columns = replace(columns, vectors=entry.member)
-    try:
-        if is_tensor_file(entry):
-            yield tensor_table(opener, entry, index, columns)
-        elif _is_parquet(opener, entry, index):
-            from distfrag._data.ingest.vectors.parquet import ParquetTable  # pyarrow is slow to import.
+    if is_tensor_file(entry):
+        yield tensor_table(opener, entry, index, columns)
+    elif _is_parquet(opener, entry, index):
+        from distfrag._data.ingest.vectors.parquet import ParquetTable  # pyarrow is slow to import.
 
-            with opener.open(index) as file:
-                yield ParquetTable(file, columns)
-        else:
-            names = [name and name.lstrip("/") for name in (columns.vectors, columns.ids)]
-            is_stream = _suffix(entry) in ("npz", "gz", "bz2", "xz") or entry.container not in (
-                "",
-                "zarr",
-                "tar",
-            )
-            with open_arrays(opener, entries, index, list(filter(None, names))) as arrays:
-                yield ArrayTable(arrays, Columns(*names), is_stream=is_stream)
-    except Exception as error:  # Decoders raise many kinds.
-        raise bad_vectors(entry.name, reason_for(error, entry.name)) from None
+        with opener.open(index) as file:
+            yield ParquetTable(file, columns)
+    else:
+        names = [name and name.lstrip("/") for name in (columns.vectors, columns.ids)]
+        is_stream = _suffix(entry) in ("npz", *DECOMPRESSORS) or entry.container not in ("", "zarr", "tar")
+        with open_arrays(opener, index, list(filter(None, names))) as arrays:
+            yield ArrayTable(arrays, Columns(*names), is_stream=is_stream)
 
 
 def _checked_numbers(values: np.ndarray, first_row: int) -> np.ndarray:

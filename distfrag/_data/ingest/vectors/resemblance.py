@@ -10,7 +10,6 @@ from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.names import suffix_of
 from distfrag._data.ingest.vectors.files import open_table
 from distfrag._data.ingest.vectors.tables import Columns
-from distfrag._runtime.errors import InputError
 
 NOTE = "this looks like a table of vectors, not a picture; pass `vectors=True` to read each row as one"
 
@@ -27,7 +26,7 @@ def _is_rough(values: np.ndarray) -> bool:
 
 
 def _holds_vectors(entry: Entry) -> bool:
-    with Opener([entry]) as opener, open_table(opener, [entry], 0, Columns()) as table:
+    with Opener([entry]) as opener, open_table(opener, 0, Columns()) as table:
         header = table.header
         if header.dtype is None or not (header.dtype.kind == "f" or header.dtype == np.int8):
             return False
@@ -46,7 +45,7 @@ def first_with_vectors(entries: Iterable[Entry]) -> str | None:
     """Return which of the first few arrays among these seems to hold vectors, if any does."""
     arrays = (each for each in entries if each.container == "zarr" or suffix_of(each.path) in _ARRAYS)
     for entry in itertools.islice(arrays, _MOST_FILES):
-        with contextlib.suppress(InputError, OSError):  # The reader of images says what is wrong with it.
+        with contextlib.suppress(Exception):  # The reader of images says what is wrong with it.
             if _holds_vectors(entry):
                 return entry.name
     return None
