@@ -14,8 +14,7 @@ from distfrag._runtime.cache import JobCache
 _ROWS, _STATE, _LABELS = range(3)  # What a fit caches of a block, from the least precious.
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """A block's rows and labels. `before` holds its labels at the previous step, if they are known."""
 
     rows: FullRows
@@ -33,11 +32,13 @@ class _Labelled(NamedTuple):
     route: RouteType
 
 
-class _Searched(NamedTuple):
-    stamp: bytes
+@dataclass(slots=True)
+class _Searched:
     tracked: Tracked
     factors: np.ndarray
     squares: np.ndarray
+    size: int  # In the cache.
+    stamp: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -56,35 +57,29 @@ class BlockSearch:
                 self.cache.put((_ROWS, block.index), rows, rows.nbytes, _ROWS)
         return rows
 
-    def _keep(self, block: Block, route: RouteType, searched: _Searched | None) -> bool:
-        """Keep a state or, with None, reserve its room."""
-        k, d = self.search.centers.shape
-        return self.cache.put((_STATE, block.index), searched, len(block) * route.state_bytes(d, k), _STATE)
-
-    def _track(self, block: Block, rows: FullRows, last: _Labelled | None) -> Tracked:
-        route = self.search.quickest_route(rows, kept=True) if last is None else last.route
-        kept = self._keep(block, route, None)
+    def _track(self, block: Block, rows: FullRows, last: _Labelled | None) -> _Searched:
+        (k, d), search = self.search.centers.shape, self.search
+        route = search.quickest_route(rows, kept=True) if last is None else last.route
+        size = len(block) * route.state_bytes(d, k)
+        kept = self.cache.put((_STATE, block.index), None, size, _STATE)  # It reserves the room.
         if last is None and not kept:
-            route = self.search.quickest_route(rows, kept=False)
-        tracked = self.search.track(rows, route, kept=kept)
+            route = search.quickest_route(rows, kept=False)
+        tracked = search.track(rows, route, kept=kept)
         if last is not None:
             tracked.state.labels[:] = last.labels
-        return tracked
+        return _Searched(tracked, rows.factors, rows.squares, len(block) * route.state_bytes(d, k))
 
     def find(self, block: Block) -> Found:
-        search, values = self.search, self._read(block)
-        last, searched = self.cache.get((_LABELS, block.index)), self.cache.take((_STATE, block.index))
+        search, values, cache = self.search, self._read(block), self.cache
+        last, searched = cache.get((_LABELS, block.index)), cache.take((_STATE, block.index))
         if searched is None or last is None:
-            rows = full_rows(values, search.cosine)
-            tracked, since = self._track(block, rows, last), None
-        else:
-            rows = FullRows(values, searched.factors, searched.squares)
-            tracked, since = searched.tracked, searched.stamp
-        search.advance(rows, tracked, since)
-        labels = tracked.state.labels.copy()
+            searched = self._track(block, full_rows(values, search.cosine), last)
+        rows, tracked = FullRows(values, searched.factors, searched.squares), searched.tracked
+        search.advance(rows, tracked, searched.stamp)
+        labels, searched.stamp = tracked.state.labels.copy(), search.stamp
         labelled = _Labelled(search.stamp, labels, tracked.route)
-        is_kept = self.cache.put((_LABELS, block.index), labelled, labels.nbytes, _LABELS)
-        self._keep(block, tracked.route, _Searched(search.stamp, tracked, rows.factors, rows.squares))
+        is_kept = cache.put((_LABELS, block.index), labelled, labels.nbytes, _LABELS)
+        cache.put((_STATE, block.index), searched, searched.size, _STATE)
         before = last.labels if last is not None and last.stamp == search.previous_stamp else None
         return Found(rows, labels, before, is_kept)
 

@@ -9,8 +9,9 @@ from distfrag._neighbours.kernels.distances import FIXED_POINT, RoughCenters, na
 from distfrag._neighbours.kernels.fine import LANES, FineCenters
 from distfrag._neighbours.kernels.projection import EPS
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, in_lanes, squared_table
-from distfrag._neighbours.reading import for_kernels, round_up, unit_rows
+from distfrag._neighbours.reading import as_stored, round_up, unit_rows
 from distfrag._runtime.kernels.buffers import aligned_empty
+from distfrag._runtime.passes.threads import in_stretches
 
 _PIECE_VALUES = 1 << 16  # Of rows and their distances at a time, which should stay in cache.
 NO_FINE_CENTERS = FineCenters(np.empty((0, 0, 3, LANES), np.int16), np.empty(0, np.uint64))
@@ -28,7 +29,8 @@ def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float, cosine
             return RoughCenters(values, squares, scale, 1e-12, error * scale)
     if row_dtype != np.float64 and 1e-8 < scale < 1e12:
         values = aligned_empty((k, d), np.float32)
-        if (length := math.sqrt(narrow_centers(centers, values))) < 1e15:
+        greatest = in_stretches(lambda some: narrow_centers(centers[some], values[some]), k, k * d)
+        if (length := math.sqrt(max(greatest))) < 1e15:
             # Rounding moves a centre by EPS of its length at most, and a row that is scaled by twice that.
             error = EPS * (length + 2 * cosine) + 1e-19 * math.sqrt(d)
             return RoughCenters(values, np.empty(0), scale, (d / 32 + 48) * EPS, 1.01 * error * scale)
@@ -54,6 +56,7 @@ class AllDistances:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         table, step = np.empty((len(rows), self._k)), max(32, _PIECE_VALUES // (self._k + rows.shape[1]))
         for first in range(0, len(rows), step):
-            part = (unit_rows if self._cosine else for_kernels)(rows[first : first + step])
+            part = rows[first : first + step]
+            part = as_stored(unit_rows(part) if self._cosine else part)
             np.sqrt(squared_table(self._packed, part)[:, : self._k], out=table[first : first + step])
         return table

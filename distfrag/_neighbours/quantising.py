@@ -18,6 +18,7 @@ from distfrag._neighbours.kernels.quantised import (
 from distfrag._neighbours.kernels.scan import QuantisedCenters
 from distfrag._neighbours.reading import NO_FACTORS, read_only, round_up
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
+from distfrag._runtime.passes.threads import in_stretches
 
 
 class Quantiser:
@@ -50,11 +51,15 @@ class Quantiser:
         k, padded = len(centers), round_up(len(centers), WORD)
         out = Quantised(aligned_empty((padded, self.width), np.uint8), aligned_zeros((padded, 4), np.float32))
         out.values[k:], out.facts[k:, SQUARE] = ZERO_BYTE, 1e37
-        quantise(
-            read_only(centers), NO_FACTORS, self.frame, True, out, aligned_zeros((self.width,), np.float32)
-        )
         panels = aligned_empty((padded // panel, n_quads, panel), np.int32)
-        lay_out(out, self._origin_bytes, panels)
+
+        def pack(words: slice) -> None:
+            some = slice(words.start * WORD, words.stop * WORD)
+            own, line = Quantised(out.values[some], out.facts[some]), aligned_zeros((self.width,), np.float32)
+            quantise(read_only(centers[some]), NO_FACTORS, self.frame, True, own, line)
+            lay_out(own, self._origin_bytes, panels[some.start // panel :])
+
+        in_stretches(pack, padded // WORD, 2 * centers.size)
         out.facts[:, STEP] *= -2
         in_use = np.packbits(np.arange(padded) < k, bitorder="little").view("<u8")
         return QuantisedCenters(out.values.view(np.int8), out.facts, out.facts.T.copy(), panels, in_use)

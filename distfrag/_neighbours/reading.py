@@ -12,6 +12,7 @@ from distfrag._data.rows.store import ZeroVectorError
 from distfrag._neighbours.kernels.distances import FullRows, first_zero_row, measure, square_rows, widen
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.simd import HALF
+from distfrag._runtime.passes.threads import in_stretches
 
 T = TypeVar("T")
 
@@ -74,8 +75,22 @@ def squared_distances(
     return squared
 
 
+def squared_shifts(centers: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Return each centre's squared distance from the one of the same number."""
+    own = np.arange(len(centers), dtype=np.int32)
+    parts = in_stretches(
+        lambda some: squared_distances(centers[some], previous, own[some]), len(own), centers.size
+    )
+    return np.concatenate(parts)
+
+
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
     return squared_distances(rows, np.zeros((1, rows.shape[1])), np.zeros(len(rows), np.int32))
+
+
+def rounding_of(centers: np.ndarray) -> np.ndarray:
+    """Return the squared distance from each centre that rounding alone could explain."""
+    return 1e-26 * squared_lengths(centers)
 
 
 def with_directions(rows: np.ndarray, start: int = 0, *, name: str) -> np.ndarray:

@@ -3,8 +3,10 @@
 The answer is defined by `exact_squared`: float64, in one fixed order, ties to the smallest number.
 """
 
+import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,12 +15,13 @@ from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.kernels import amx
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.queries import Neighbours, Queries
-from distfrag._neighbours.reading import full_rows, kernel_dtype, spread_rows, squared_distances
+from distfrag._neighbours.reading import full_rows, kernel_dtype, spread_rows, squared_distances, squared_shifts
 from distfrag._neighbours.routes.direct import DirectRoute
 from distfrag._neighbours.routes.matrix_unit import MatrixUnitRoute
 from distfrag._neighbours.routes.quantised import QuantisedRoute
 from distfrag._neighbours.routes.route import CenterSet, Route, RowState
 from distfrag._neighbours.routes.sketches import SketchRoute
+from distfrag._runtime.passes.threads import map_on_threads
 
 RouteType: TypeAlias = type[Route]
 
@@ -59,9 +62,11 @@ class Search:
         self._forget()
 
     def _forget(self) -> None:
-        self._lock = threading.Lock()
+        self._locks: dict[RouteType, threading.Lock] = {}
+        self._chosen: RouteType | None = None
         self._routes: dict[tuple[RouteType, np.dtype], Route] = {}
         self._hints: dict[tuple[RouteType, np.dtype], object] = {}
+        self._advanced: set[tuple[RouteType, np.dtype]] = set()  # The routes that were not only tried.
 
     def __getstate__(self) -> dict[str, object]:
         return {name: vars(self)[name] for name in ("_set", "stamp", "previous_stamp", "_drift")}
@@ -86,9 +91,11 @@ class Search:
         """Return the search for these centres in new places. `shifts` are their squared moves, if known."""
         following = type(self)(centers, self._set.basis, cosine=self.cosine)
         if shifts is None:
-            shifts = squared_distances(centers, self.centers, np.arange(len(centers), dtype=np.int32))
+            shifts = squared_shifts(centers, self.centers)
         following._drift = np.sqrt(shifts) * (self._set.basis.scale * (1 + 1e-6))
         following._hints = {key: route.hint for key, route in self._routes.items()}
+        for kind, dtype in self._advanced:  # Now, while all threads can help and none has to wait.
+            following._prepared(kind, dtype)
         following.previous_stamp = self.stamp
         return following
 
@@ -105,17 +112,25 @@ class Search:
         labels = self._labels(full := full_rows(rows, self.cosine))
         return labels, squared_distances(full.values, self.centers, labels, full.factors)
 
+    def assigner(self, like: np.ndarray) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """Return `assign` for many small parts of some rows, which then need no trial of their own."""
+        self._chosen = self.quickest_route(full_rows(like, self.cosine), kept=False)
+        return self.assign
+
     def _labels(self, rows: FullRows) -> np.ndarray:
-        tracked = self.track(rows, self.quickest_route(rows, kept=False), kept=False)
+        tracked = self.track(rows, self._chosen or self.quickest_route(rows, kept=False), kept=False)
         self.advance(rows, tracked, since=None)
         return tracked.state.labels
 
+    def _prepared(self, kind: RouteType, dtype: np.dtype) -> Route:
+        if (key := (kind, dtype)) not in self._routes:
+            with self._locks.setdefault(kind, threading.Lock()):
+                if key not in self._routes:
+                    self._routes[key] = kind(self._set, dtype, self._hints.get(key))
+        return self._routes[key]
+
     def _route(self, kind: RouteType, rows: FullRows) -> Route:
-        key = kind, kernel_dtype(rows.values.dtype)
-        with self._lock:
-            if key not in self._routes:
-                self._routes[key] = kind(self._set, key[1], self._hints.get(key))
-            return self._routes[key]
+        return self._prepared(kind, kernel_dtype(rows.values.dtype))
 
     def _trial(self, kind: RouteType, rows: FullRows, kept: bool) -> float:
         route = self._route(kind, rows)
@@ -131,7 +146,8 @@ class Search:
         kinds: list[RouteType] = [DirectRoute, *filtering_routes()]
         for most in _TRIAL_ROWS:
             few = spread_rows(rows, most)
-            cycles = {kind: self._trial(kind, few, kept) for kind in kinds}
+            tried = map_on_threads(functools.partial(self._trial, rows=few, kept=kept), kinds)
+            cycles = dict(zip(kinds, tried, strict=True))
             first, second, *_ = sorted(cycles, key=cycles.__getitem__)
             if len(few.values) < most or cycles[second] > 2 * cycles[first]:
                 break
@@ -145,4 +161,5 @@ class Search:
         """Bring rows up to these centres, from the search whose stamp is `since`, if any."""
         if since != self.stamp:
             drift = self._drift if since == self.previous_stamp else None
-            self._route(tracked.route, rows).update(rows, tracked.state, drift)
+            self._advanced.add(key := (tracked.route, kernel_dtype(rows.values.dtype)))
+            self._prepared(*key).update(rows, tracked.state, drift)

@@ -1,6 +1,7 @@
 """Rows in numbered blocks: what a pass runs over."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dask.task_spec import TaskRef
@@ -23,6 +24,18 @@ class Source:
     def n_blocks(self) -> int:
         return -(-self.n_rows // self.block_rows)
 
+    def start_of(self, index: int) -> int:
+        """Return the first row of a block or, past the last block, the number of rows."""
+        return min(index * self.block_rows, self.n_rows)
+
+    def extent(self) -> "Source":
+        """Return the same blocks with nothing in them."""
+        return Source(self.n_rows, self.block_rows)
+
+    def parts(self, index: int) -> list[tuple[int, "Source"]]:
+        """Return the blocks of stored rows that a block is made of, each with its source."""
+        return [(index, self)]
+
     def read(self, index: int) -> Any:
         return None
 
@@ -34,11 +47,9 @@ class Source:
 class Block:
     """Rows `start` to `stop` of a source. `data` is read on first use, so a task may skip it."""
 
-    def __init__(self, index: int, extent: Source, readers: list[Callable[[], Any]]) -> None:
-        self.index = index
-        self.start = index * extent.block_rows
-        self.stop = min(self.start + extent.block_rows, extent.n_rows)
-        self._readers = readers
+    def __init__(self, index: int, extent: Source, readers: Sequence[Callable[[int], Any]]) -> None:
+        self.index, self.start, self.stop = index, extent.start_of(index), extent.start_of(index + 1)
+        self._extent, self._readers = extent, readers
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -47,10 +58,20 @@ class Block:
     @property
     def data(self) -> Any:
         if "_data" not in vars(self):
-            self._data = self._readers[0]()
+            self._data = self._readers[0](self.index)
         return self._data
 
     @property
     def beside(self) -> Any:
         """The same rows of the pass's second source, or None if it has none."""
-        return self._readers[1]() if len(self._readers) > 1 else None
+        return self._readers[1](self.index) if len(self._readers) > 1 else None
+
+    def parts(self) -> list["Block"]:
+        """Return the blocks of which this one is a span, or else itself."""
+        return [
+            Block(index, extent, [functools.partial(self._data_of, extent)])
+            for index, extent in self._extent.parts(self.index)
+        ]
+
+    def _data_of(self, extent: Source, index: int) -> Any:
+        return self.data[extent.start_of(index) - self.start : extent.start_of(index + 1) - self.start]

@@ -129,7 +129,7 @@ def take(
     wanted, places = np.unique(np.asarray(indices, np.int64), return_inverse=True)
     blocks, work = np.unique(wanted // source.block_rows).tolist(), functools.partial(_pick_in, pick, wanted)
     if source.in_memory:
-        parts = [work(Block(index, source, [functools.partial(source.read, index)])) for index in blocks]
+        parts = [work(Block(index, source, [source.read])) for index in blocks]
     else:
         parts = gather_pass(source, work, blocks=blocks, title="reading a sample", minor=True)
     return join(parts) if np.array_equal(wanted, indices) else pick(join(parts), places)

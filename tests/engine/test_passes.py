@@ -99,7 +99,7 @@ def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs):
     def tree(n_tasks):
         parts = [
             joined((Subtotal(run, 1, run) for run in range(n_runs)[share]), lambda *pair: pair)
-            for share in shares(n_runs, n_tasks)
+            for share in shares(range(n_runs + 1), n_tasks)
         ]
         return grand_total(itertools.chain(*parts), lambda *pair: pair)
 

@@ -17,6 +17,7 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import active_client
 from distfrag._runtime.passes import RepeatedPass
+from distfrag._runtime.passes.threads import map_on_threads
 from distfrag._runtime.sources import Graph, Mapped, as_dask, gather, take
 from distfrag._runtime.stores.arrays import ChunkedArray, rows_per_block
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import zarr
 
 ROW_ARRAYS = {"patches": "patches", "features": "features"}  # The kinds of store that hold rows, and where.
+_TAKEN_VALUES = 1 << 19  # At a time, by one thread.
 
 
 def _is_finite(block: np.ndarray) -> bool:
@@ -134,8 +136,13 @@ class Rows(Source):
         if not len(indices):
             return np.empty((0, self.n_values), self.dtype)
         if isinstance(self._array, np.ndarray):
-            rows = np.ascontiguousarray(self._array[indices], self.dtype).reshape(len(indices), -1)
-            if self.dtype.kind != "f" or np.isfinite(rows).all():
+            rows, step = np.empty((len(indices), self.n_values), self.dtype), -(-_TAKEN_VALUES // self.n_values)
+
+            def fill(some: slice) -> bool:
+                rows[some] = self._array[indices[some]].reshape(-1, self.n_values)
+                return self.dtype.kind != "f" or _is_finite(rows[some])
+
+            if all(map_on_threads(fill, [slice(first, first + step) for first in range(0, len(rows), step)])):
                 return rows
         return take(self, indices)
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.held_out import RunnerUp
+from distfrag._methods.kmeans.kernels.cluster_sums import extrapolated
 from distfrag._neighbours.basis import OVERFLOW
-from distfrag._runtime.blocks import Block
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.stores.output import Output
@@ -39,6 +40,7 @@ class Labelling(NamedTuple):
     assign: Assigner
     runner_up: RunnerUp
     nearest_share: float | None = None  # None if all are.
+    spans: tuple[Source, Source | None] | None = None  # See `Descent`.
 
 
 class Descent(ABC):
@@ -54,6 +56,7 @@ class Descent(ABC):
     scale: float | None = None
     least_gain: float | None = None
     carried: Mapping[str, np.ndarray] = {}
+    spans: tuple[Source, Source | None] | None = None  # Of rows and weights, if its `assigner` takes those.
 
     @abstractmethod
     def seed(self, rng: np.random.Generator) -> np.ndarray:
@@ -127,13 +130,13 @@ class Run:
         """
         step = None
         if self.streak > 1:  # The first step only corrects the start, so its direction is no guide.
-            ahead = self.velocity * min(_MOST_MOMENTUM, 1 - 1 / self.streak)
-            ahead += self.centers
+            ahead = extrapolated(self.centers, self.velocity, min(_MOST_MOMENTUM, 1 - 1 / self.streak))
             step = descent.step(descent.allowed(ahead, self.centers))
         if step is not None and (step.has_empty or not step.criterion <= self.history[-1]):
             step, self.streak = None, 0
         step = step or descent.step(self.centers)
-        self.velocity, self.streak = step.centers - self.centers, 0 if step.has_empty else self.streak + 1
+        self.velocity = extrapolated(step.centers, self.centers, -1.0)
+        self.streak = 0 if step.has_empty else self.streak + 1
         self._take(step)
         if descent.least_gain and len(self.history) > _STALL_STEPS:
             gain = self.history[-1 - _STALL_STEPS] - step.criterion

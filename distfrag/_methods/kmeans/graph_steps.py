@@ -13,14 +13,14 @@ import numpy as np
 
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, Labelling, Step
-from distfrag._methods.kmeans.kernels.cluster_sums import Recentering, add_rows, recenter
-from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Chunk, Members, Sums, add_members
+from distfrag._methods.kmeans.kernels.cluster_sums import add_rows, recenter
+from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Sums, add_members
 from distfrag._methods.kmeans.lloyd import Workspace, on_sphere, spread_numbers
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.graph import GraphSearch, find_links
 from distfrag._neighbours.kernels.walk import Links
 from distfrag._neighbours.queries import nearest_rows
-from distfrag._neighbours.reading import full_rows, read_only, squared_distances, unit_rows
+from distfrag._neighbours.reading import full_rows, read_only, squared_shifts, unit_rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
@@ -88,8 +88,8 @@ def _add_block(
     if width is not None:  # The cap keeps the weights from vanishing, however far a cluster's rows are.
         exponents = -np.minimum(risks / width, NEGLIGIBLE)
         pulls, risks = weights * portable_math.exp(exponents), -width * portable_math.expm1(exponents)
-    members = Members(np.arange(len(block), dtype=np.int32), touched.slots_of(labels, most), pulls)
-    add_members(full_rows(block.data, walk.search.cosine), members, touched.sums, Chunk.empty())
+    slots = touched.slots_of(labels, most)
+    add_members(full_rows(block.data, walk.search.cosine), slots, pulls, touched.sums)
     touched.labels.append(labels)
     touched.weight, touched.risk = touched.weight + weights.sum(), touched.risk + (weights * risks).sum()
     return total
@@ -152,10 +152,9 @@ class GraphDescent(Descent):
                 portable_math.log1p(-criterion / width) if is_small else portable_math.log(pull / weight)
             )
             criterion = -width * float(logarithm)
-        means, shifts = moved = Recentering(sums, np.empty(k))
-        recenter(sums, 1.0, totals, centers, self._space.basis.origin, moved)
+        means, shifts, _ = recenter(sums, 1.0, totals, centers, self._space.basis.origin, sums)
         if self._space.cosine:
-            shifts = squared_distances(on_sphere(means, centers), centers, np.arange(k, dtype=np.int32))
+            shifts = squared_shifts(on_sphere(means, centers), centers)
         gain = math.fsum(totals * shifts) / pull
         # A wild row swamps the criterion of the first step, after which it takes a centre for itself.
         return Step(means, float(criterion), bool(age and gain <= self._least_gain * criterion))

@@ -6,11 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner
 from distfrag._methods.kmeans.held_out import HeldOut, Pulls
 from distfrag._methods.kmeans.weights import weights_of
-from distfrag._runtime.blocks import Block
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.passes import RepeatedPass
 
@@ -63,7 +62,10 @@ class TallyBlock:
 
     def __call__(self, block: Block) -> Tally:
         (labels, losses), weights = self.assign(block), weights_of(block)
-        error = 0.0 if self.sink is None else self.sink(block, labels, losses)
+        error = 0.0
+        for part in block.parts() if self.sink else ():
+            own = slice(part.start - block.start, part.stop - block.start)
+            error += self.sink(part, labels[own], losses[own]) if self.sink else 0
         risks, pulls, ignored = losses, weights, 0.0
         if self.width is not None:
             risks = -self.width * portable_math.expm1(losses / -self.width)
@@ -82,7 +84,7 @@ class TallyBlock:
         )
 
 
-def tally_rows(rows: Rows, weights: Rows | None, work: TallyBlock) -> Tally:
+def tally_rows(rows: Source, weights: Source | None, work: TallyBlock) -> Tally:
     return RepeatedPass(rows, "labelling", beside=weights, minor=False).run(work, Tally.merged)
 
 

@@ -23,6 +23,7 @@ from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.parameters import is_word, one_of, real_number, whole_number
+from distfrag._runtime.passes.threads import kept_threads
 from distfrag._runtime.stores.output import Output
 
 UNRECORDED = {"metric": "euclidean", "algorithm": "exact"}  # Older stores lack them, as does the kl loss.
@@ -160,10 +161,10 @@ class Learner(ABC):
         return part, as_weights(drawn_weights, part)
 
     def _exactly(self, descent: Descent, centers: np.ndarray, has_all_rows: bool) -> Labelling:
-        anew = functools.partial(assign_data, self.geometry.labeller(centers))
-        return Labelling(
-            descent.assigner(centers) if has_all_rows else anew, self.geometry.runner_up(centers)
-        )
+        runner_up = self.geometry.runner_up(centers)
+        if has_all_rows:
+            return Labelling(descent.assigner(centers), runner_up, spans=descent.spans)
+        return Labelling(functools.partial(assign_data, self.geometry.labeller(centers)), runner_up)
 
     def fit(
         self,
@@ -175,17 +176,16 @@ class Learner(ABC):
         """Fit rows of `geometry`, resuming from `output`, and label them into `make_sink(centers)`."""
         plan, (used, used_weights) = self.plan(rows), self._fitted_part(rows, weights)
         n_init = int(self.n_init) if self._is_seeded and self.n_init != "auto" else 1
-        with single_threaded_blas, self._descent(used, used_weights, plan) as descent:
+        with single_threaded_blas, kept_threads(), self._descent(used, used_weights, plan) as descent:
             run, resumed_from = descend(
                 descent, n_init, self.max_iter, self.seed, output, hasten=self._is_seeded
             )
             labelling = descent.inexact_labelling(run.centers, rows)
-            assign, runner_up, nearest_share = labelling or self._exactly(descent, run.centers, used is rows)
+            labelling = labelling or self._exactly(descent, run.centers, used is rows)
             width = None if descent.scale is None else self.geometry.width(descent.scale)
             sink = None if make_sink is None else make_sink(run.centers)
-            tally = tally_rows(
-                rows, weights, TallyBlock(assign, self.n_clusters, width, rows.in_memory, sink)
-            )
+            work = TallyBlock(labelling.assign, self.n_clusters, width, rows.in_memory, sink)
+            tally = tally_rows(*labelling.spans or (rows, weights), work)
         model = Model(
             settings=self.settings,
             centers=run.centers,
@@ -205,6 +205,6 @@ class Learner(ABC):
             risk=tally.risk / tally.weight,
             largest_loss=tally.largest,
             ignored_share=tally.ignored_share,
-            nearest_share=nearest_share,
+            nearest_share=labelling.nearest_share,
         )
-        return Fit(model, tally, resumed_from, runner_up)
+        return Fit(model, tally, resumed_from, labelling.runner_up)

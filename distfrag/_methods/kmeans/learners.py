@@ -20,12 +20,11 @@ from distfrag._methods.kmeans.graph_steps import TASK_BYTES, WAVE_BYTES, GraphDe
 from distfrag._methods.kmeans.histograms import PIECE_VALUES
 from distfrag._methods.kmeans.information_steps import HistogramSample, InformationDescent
 from distfrag._methods.kmeans.learn import Learner
-from distfrag._methods.kmeans.lloyd import SMALL_SUMS, SquaredDescent, Workspace, workspace
+from distfrag._methods.kmeans.lloyd import SMALL_SUMS, SquaredDescent, Workspace, span_row_bytes, spans_of, workspace
 from distfrag._methods.kmeans.robust import RobustDescent
 from distfrag._methods.kmeans.seeding_sample import EuclideanSample
 from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
 from distfrag._neighbours.reading import METRICS, unit_rows
-from distfrag._neighbours.search import state_bytes
 from distfrag._runtime.cards import host_bytes, wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers
@@ -74,7 +73,7 @@ class _EuclideanLearner(Learner):
             _log.warning(
                 "an exact step may take minutes; `algorithm='graph'` is far quicker, and nearly as good"
             )
-        with workspace(rows, weights, plan, self.metric == "cosine") as space:
+        with workspace(rows, weights, self.n_clusters, plan, self.metric == "cosine") as space:
             exact = self._exact_descent(space)
             yield exact if self.algorithm == "exact" else GraphDescent(space, exact)
 
@@ -86,7 +85,10 @@ class _EuclideanLearner(Learner):
     def _plan(self, rows: Rows) -> MemoryPlan:
         k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize
         centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
-        block = 4 * rows.block_bytes + min(rows.block_rows, rows.n_rows) * (state_bytes(d) + 64) + (4 << 20)
+        span_rows = (spans_of(rows, k) if self.algorithm == "exact" else rows).block_rows
+        # Its blocks are read before they are joined, and then its state takes their place.
+        span = min(span_rows, rows.n_rows) * max(2 * row_bytes, span_row_bytes(rows))
+        block = span + 3 * rows.block_bytes + (4 << 20)
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":
             driver = 16 * centers + self._seeding_size(rows) * (2 * row_bytes + 600)

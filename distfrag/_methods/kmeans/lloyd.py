@@ -14,8 +14,7 @@ import numpy as np
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
-from distfrag._methods.kmeans.kernels.cluster_sums import Recentering
-from distfrag._methods.kmeans.kernels.step_sums import Chunk, Members, Sums
+from distfrag._methods.kmeans.kernels.step_sums import Sums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW, Basis
 from distfrag._neighbours.blocks import BlockSearch, Found
@@ -23,22 +22,27 @@ from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
     kernel_dtype,
+    rounding_of,
     squared_distances,
     squared_lengths,
+    squared_shifts,
     unit_rows,
 )
-from distfrag._neighbours.search import Search
+from distfrag._neighbours.search import Search, state_bytes
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.cache import JobCache, job_cache
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import Fold, Merge, RepeatedPass, add_each
+from distfrag._runtime.spans import Spans
 
 _BASIS_ROWS, _BASIS_BLOCKS, _BASIS_VALUES = 1024, 16, 1 << 22
 _FEW_VALUES = 1 << 17  # Fewer would not repay the finding of their principal axes.
 _ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
 _RUN_IN_SUMS = 32  # Merging a run's sums costs little if its rows have so many times their bytes.
+_FEWEST_RUNS = 16
+_SPAN_BYTES, _SPAN_WORK = 48 << 20, 1 << 34  # The second is in rows times centres times values.
 T = TypeVar("T")
 
 SMALL_SUMS = 1 << 20  # Values. A task may hold several sums of up to this size.
@@ -55,22 +59,32 @@ class Workspace:
     examples: np.ndarray
     basis: Basis
     cache: JobCache
+    passes: RepeatedPass  # Over spans of the rows.
 
-    @property
-    def passes(self) -> RepeatedPass:
-        return RepeatedPass(self.rows, "k-means step", self.plan, self.weights)
-
-    def sum_clusters(self, k: int, fold: Fold[T], merge: Merge[T], is_exact: bool = False) -> T:
+    def sum_clusters(
+        self, k: int, fold: Fold[T], merge: Merge[T], absorb: Merge[T] | None = None, is_exact: bool = False
+    ) -> T:
         """Make a pass that sums k clusters, in runs so long that merging such sums costs little."""
-        rows = self.rows
-        needed = -(-min(_ROWS_A_CLUSTER * k, _MOST_RUN_ROWS) // rows.block_rows)
-        wanted = -(-_RUN_IN_SUMS * 8 * k * rows.n_values // rows.block_bytes)
+        spans, d = self.passes.source, self.rows.n_values
+        needed = -(-min(_ROWS_A_CLUSTER * k, _MOST_RUN_ROWS) // spans.block_rows)
+        wanted = -(-_RUN_IN_SUMS * 8 * k // (spans.block_rows * self.rows.dtype.itemsize))
         # Runs are what threads share, so there must be enough of them.
-        least_run = max(needed, min(wanted, max(3, math.isqrt(rows.n_blocks) // 2), rows.n_blocks // 4))
-        is_large = k * rows.n_values > SMALL_SUMS
+        least_run = max(needed, min(wanted, spans.n_blocks // _FEWEST_RUNS, math.isqrt(spans.n_blocks) // 4))
         if is_exact:
-            return self.passes.fold_exact(fold, merge, least_run, is_large)
-        return (self.passes.fold_large if is_large else self.passes.fold)(fold, merge, least_run)
+            return self.passes.fold_exact(fold, merge, least_run, k * d > SMALL_SUMS)
+        if k * d > SMALL_SUMS:
+            return self.passes.fold_large(fold, merge, least_run)
+        return self.passes.fold(fold, merge, least_run, absorb)
+
+
+def span_row_bytes(rows: Rows) -> int:
+    """Return what a task holds for each row of a span."""
+    return rows.n_values * rows.dtype.itemsize + state_bytes(rows.n_values) + 64
+
+
+def spans_of(rows: Rows, k: int) -> Spans:
+    """They decide the order of sums, so they depend on the data and k alone."""
+    return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), _SPAN_WORK // (k * rows.n_values)))
 
 
 def spread_numbers(rows: Rows, count: int) -> np.ndarray:
@@ -88,22 +102,20 @@ def spread_numbers(rows: Rows, count: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def workspace(
-    rows: Rows, weights: Rows | None, plan: MemoryPlan, cosine: bool = False
+    rows: Rows, weights: Rows | None, k: int, plan: MemoryPlan, cosine: bool = False
 ) -> Iterator[Workspace]:
     numbers = spread_numbers(rows, min(_BASIS_ROWS, max(32, _BASIS_VALUES // rows.n_values)))
     examples = (unit_rows if cosine else for_kernels)(rows.take(numbers))
     basis = Basis.fit(examples, 0 if rows.n_rows * rows.n_values < _FEW_VALUES else None)
+    spans = spans_of(rows, k)
+    passes = RepeatedPass(spans, "k-means step", plan, None if weights is None else spans.like(weights))
     with job_cache(plan.cache_bytes) as cache:
-        yield Workspace(rows, weights, plan, cosine, examples, basis, cache)
+        yield Workspace(rows, weights, plan, cosine, examples, basis, cache, passes)
 
 
-def members_of(block: Block, labels: np.ndarray, k: int) -> Members:
-    order = np.empty(len(labels), np.int32)
-    step_sums.sort_by_label(labels, np.zeros(k + 1, np.int32), order)
-    if block.beside is None:
-        return Members(order, labels, NO_FACTORS)
-    weights = weights_of(block)
-    return Members(order[weights[order] > 0], labels, weights)
+def given_weights(block: Block) -> np.ndarray:
+    """Return a block's weights as kernels take them: empty, if the pass has none."""
+    return NO_FACTORS if block.beside is None else weights_of(block)
 
 
 def on_sphere(centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
@@ -130,7 +142,7 @@ class EuclideanDescent(Descent):
     """A descent that assigns each row to its nearest centre."""
 
     def __init__(self, space: Workspace, tol: float):
-        self._space, self._tol = space, tol
+        self._space, self._tol, self.spans = space, tol, (space.passes.source, space.passes.beside)
         self._search: Search | None = None
         self._moved: _Moved | None = None
 
@@ -161,12 +173,11 @@ class EuclideanDescent(Descent):
         self, centers: np.ndarray, sums: np.ndarray, totals: np.ndarray, unit: float = 1.0
     ) -> _Moved:
         """Move the centres to the means of their clusters, whose rows add up to sums * unit."""
-        means, shifts = out = Recentering(aligned_empty(centers.shape), np.empty(len(centers)))
-        explained = cluster_sums.recenter(sums, unit, totals, centers, self._space.basis.origin, out)
+        origin, room = self._space.basis.origin, aligned_empty(centers.shape)
+        means, shifts, explained = cluster_sums.recenter(sums, unit, totals, centers, origin, room)
         if self._space.cosine:
-            own = np.arange(len(centers), dtype=np.int32)
-            shifts = squared_distances(on_sphere(means, centers), centers, own)
-        self._moved = _Moved(centers, means, shifts, explained)
+            shifts = squared_shifts(on_sphere(means, centers), centers)
+        self._moved = _Moved(centers, means, shifts, float(explained.sum()))
         return self._moved
 
     def assigner(self, centers: np.ndarray) -> Assigner:
@@ -236,7 +247,7 @@ class _AddBlock:
             )
         sums = Sums(total.sums, total.totals)
         if self.whole_scale is None:
-            step_sums.add_members(found.rows, members_of(block, found.labels, k), sums, Chunk.empty())
+            step_sums.add_members(found.rows, found.labels, given_weights(block), sums)
         elif (before := found.before if self.moves_only else np.full(len(block), -1, np.int32)) is not None:
             (moved,) = (before != found.labels).nonzero()
             step_sums.move_rows(found.rows, self.whole_scale, moved, before, found.labels, sums)
@@ -253,10 +264,7 @@ class _AddBlock:
         zeros = np.zeros(len(block), np.int32)
         squared = squared_distances(found.rows.values, origin[None], zeros, found.rows.factors)
         if block.beside is not None:
-            everyone = Members(np.arange(len(block), dtype=np.int32), zeros, NO_FACTORS)
-            step_sums.add_members(
-                found.rows, everyone, Sums(total.plain_sum[None], np.zeros(1)), Chunk.empty()
-            )
+            step_sums.add_members(found.rows, zeros, NO_FACTORS, Sums(total.plain_sum[None], np.zeros(1)))
         return total._replace(
             spread=total.spread + exactly((squared * weights_of(block)).sum()),
             plain_spread=total.plain_spread + exactly(squared.sum()),
@@ -267,11 +275,6 @@ def _keep_farthest(count: int, *parts: tuple[np.ndarray, ...]) -> tuple[np.ndarr
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(-columns[0], kind="stable")[:count]
     return tuple(column[order] for column in columns)
-
-
-def rounding_of(centers: np.ndarray) -> np.ndarray:
-    """Return the squared distance from each centre that rounding alone could explain."""
-    return 1e-26 * squared_lengths(centers)
 
 
 def _farthest_rows(finder: BlockSearch, count: int, block: Block) -> tuple[np.ndarray, ...]:
@@ -319,7 +322,7 @@ class SquaredDescent(EuclideanDescent):
         space, is_whole = self._space, self._whole_scale is not None
         origin = space.basis.origin if self._spread is None else None
         fold = _AddBlock(finder, self._whole_scale, last is not None, origin)
-        total = space.sum_clusters(len(finder.search.centers), fold, Totals.merged, is_whole)
+        total = space.sum_clusters(len(finder.search.centers), fold, Totals.merged, is_exact=is_whole)
         self._summed = None
         if origin is not None and not self._whole_sums_fit(total):
             self._whole_scale = None

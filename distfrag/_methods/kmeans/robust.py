@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,16 +11,17 @@ import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Step
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
-from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS, Chunk
-from distfrag._methods.kmeans.lloyd import EuclideanDescent, Workspace, members_of, rounding_of
+from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS
+from distfrag._methods.kmeans.lloyd import EuclideanDescent, Workspace, given_weights
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.blocks import BlockSearch
 from distfrag._neighbours.distances import NO_FINE_CENTERS, fine_centers
 from distfrag._neighbours.kernels.fine import FineCenters
-from distfrag._neighbours.reading import kernel_dtype
+from distfrag._neighbours.reading import kernel_dtype, rounding_of
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.kernels.buffers import aligned_zeros
+from distfrag._runtime.kernels.buffers import aligned_copy, aligned_zeros
+from distfrag._runtime.kernels.jit import typed_by
 from distfrag._runtime.passes import add_each
 
 
@@ -57,14 +59,12 @@ class ShiftedSums(NamedTuple):
         exponents = np.minimum(least[labels] - losses, 0) / self.width
         return np.where(exponents > -NEGLIGIBLE, weights * portable_math.exp(exponents), 0)
 
+    def _copy(self) -> "ShiftedSums":
+        return ShiftedSums(self.width, *map(aligned_copy, self[1:]))
+
     def merged(self, other: "ShiftedSums") -> "ShiftedSums":
-        least = np.minimum(self.least, other.least)
-        mine, theirs = self._fading(least), other._fading(least)
-        sums = self.sums + other.sums
-        faded = np.flatnonzero((mine < 1) | (theirs < 1))
-        sums[faded] = self.sums[faded] * mine[faded, None] + other.sums[faded] * theirs[faded, None]
-        totals = self.totals * mine + other.totals * theirs
-        return ShiftedSums(self.width, least, sums, totals, self.plain + other.plain)
+        step_sums.absorb(total := self._copy(), other._copy())
+        return total
 
     def criterion(self) -> float:
         """Return -width * log(average weight), by whichever route keeps its digits."""
@@ -82,6 +82,7 @@ class _PullBlock:
     finder: BlockSearch
     width: float
     are_bytes: bool  # Whether rows are uint8, and taken as they are.
+    spares: deque[ShiftedSums]  # Empty sums that merges have left over. Fresh pages are slow.
 
     @functools.cached_property
     def _fine(self) -> FineCenters:
@@ -91,9 +92,20 @@ class _PullBlock:
 
     def __call__(self, total: ShiftedSums | None, block: Block) -> ShiftedSums:
         found, centers = self.finder.find(block), self.finder.search.centers
-        total = total or ShiftedSums.empty(self.width, *centers.shape)
-        members = members_of(block, found.labels, len(centers))
-        step_sums.pull(found.rows, centers, self._fine, members, total, Chunk.empty())
+        total = total or self._empty()
+        arguments = found.rows, centers, self._fine, found.labels, given_weights(block), total
+        typed_by(found.rows.values.dtype, step_sums.pull, *arguments)
+        return total
+
+    def _empty(self) -> ShiftedSums:
+        try:
+            return self.spares.pop()
+        except IndexError:
+            return ShiftedSums.empty(self.width, *self.finder.search.centers.shape)
+
+    def absorb(self, total: ShiftedSums, other: ShiftedSums) -> ShiftedSums:
+        typed_by(None, step_sums.absorb, total, other)
+        self.spares.append(other)
         return total
 
 
@@ -114,6 +126,7 @@ class RobustDescent(EuclideanDescent):
     ):
         super().__init__(space, tol)
         self.scale, self._seeder, self.least_gain = sigma, seeder, 100 * tol
+        self._spares: deque[ShiftedSums] = deque()
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         centers, self.scale = self._seeder(rng, self.scale)
@@ -126,14 +139,16 @@ class RobustDescent(EuclideanDescent):
 
     def _pull(self, finder: BlockSearch, width: float) -> ShiftedSums:
         are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
-        fold = _PullBlock(finder, width, are_bytes)
-        return self._space.sum_clusters(len(finder.search.centers), fold, ShiftedSums.merged)
+        fold = _PullBlock(finder, width, are_bytes, self._spares)
+        return self._space.sum_clusters(len(finder.search.centers), fold, ShiftedSums.merged, fold.absorb)
 
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None
         total = self._pull(self._searching(centers), 2 * self.scale**2)
         moved = self._advance(centers, total.sums, total.totals)
-        criterion, rounding = total.criterion(), rounding_of(centers)
+        criterion, limit = total.criterion(), self._tol * self.scale**2
         # Sigma alone would pass any shift if it is wide, and the criterion alone none if the fit is exact.
-        limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
-        return Step(moved.centers, criterion, bool((moved.shifts <= limits).all()), not total.totals.all())
+        is_still = moved.shifts.max() <= limit and (
+            (moved.shifts <= np.maximum(4 * self._tol * criterion, rounding_of(centers))).all()
+        )
+        return Step(moved.centers, criterion, bool(is_still), not total.totals.all())

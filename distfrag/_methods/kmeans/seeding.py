@@ -15,7 +15,7 @@ from distfrag._methods.kmeans.kernels.greedy import Offers, Trial, choose_greedi
 from distfrag._methods.kmeans.seeding_sample import Cell, SeedingSample
 from distfrag._neighbours.kernels.tables import TwoNearest
 from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.passes.threads import map_on_threads, pieces, split_by
+from distfrag._runtime.passes.threads import kept_thread_count, map_on_threads, pieces, split_by
 from distfrag._runtime.progress import Progress
 
 LEAST_CANDIDATES = 48
@@ -116,14 +116,20 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> lis
 
 
 def _table(sample: SeedingSample, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    parts = pieces(rows, sample.piece_rows(len(centers))) or [rows]
-    return np.concatenate(list(map(sample.table_to(centers), parts)))
+    step, cell = sample.piece_rows(len(centers)), Cell(rows, np.arange(len(centers)))
+    shares = sample.shared([cell]) if kept_thread_count() > 1 else [cell]
+    parts = [part for share in shares for part in pieces(share.rows, step)] or [rows]
+    tables = map_on_threads(sample.table_to(centers), parts)
+    return np.concatenate(tables) if len(tables) > 1 else tables[0]
 
 
-def _offers(sample: SeedingSample, losses: np.ndarray, own_share: float, trial: Trial) -> Offers:
+def _offers(
+    sample: SeedingSample, losses: np.ndarray, width: float, own_share: float, trial: Trial
+) -> Offers:
     table = _table(sample, trial.judges, sample.as_centers(trial.candidates))
     limits = losses[trial.judges].astype(table.dtype)
-    return list_offers(trial, table, limits, own_share * sample.weights[trial.candidates])
+    offers = list_offers(trial, table, limits, own_share * sample.weights[trial.candidates])
+    return offers._replace(losses=bounded(offers.losses, width))
 
 
 def _best_additions(
@@ -158,11 +164,15 @@ def _best_additions(
         batches = pieces(cell.rows[is_candidate[cell.rows]], CANDIDATES_AT_ONCE)
         trials += [Trial(candidates, judges, weights) for candidates in batches]
     own_share = 1 if width == math.inf else _OWN_EVIDENCE if among is None else 0
-    parts = map_on_threads(functools.partial(_offers, sample, start.losses, own_share), trials)
+    offer = functools.partial(_offers, sample, start.losses, width, own_share)
+    if len(trials) < 2 * kept_thread_count():  # The threads share each table instead.
+        parts = list(map(offer, trials))
+    else:
+        parts = map_on_threads(offer, trials, lambda trial: len(trial.candidates) * len(trial.judges))
     offers = Offers(
         starts=np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)])),
         rows=np.concatenate([part.rows for part in parts]),
-        losses=bounded(np.concatenate([part.losses for part in parts]), width),
+        losses=np.concatenate([part.losses for part in parts]),
         weights=np.concatenate([part.weights for part in parts]),
     )
     return np.concatenate([trial.candidates for trial in trials])[choose_greedily(offers, losses, count)]

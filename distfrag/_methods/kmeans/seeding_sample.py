@@ -10,22 +10,26 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from distfrag._methods.kmeans.kernels import cluster_sums
+from distfrag._methods.kmeans.kernels.step_sums import Sums, add_members
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.graph import GraphSearch, find_links
 from distfrag._neighbours.kernels import tables
+from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
-from distfrag._neighbours.reading import as_stored, for_kernels, kernel_dtype
+from distfrag._neighbours.reading import NO_FACTORS, as_stored, for_kernels, kernel_dtype, rounding_of
 from distfrag._neighbours.search import Search
 from distfrag._runtime.cards import has_card, wants_card
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.simd import HALF
-from distfrag._runtime.passes.threads import map_on_threads, pieces
+from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, map_on_threads, pieces
 
 PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
+_LEAST_WORK = 1 << 22  # Rows times centres times values, for one thread.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
 _SEARCH_VALUES = 1 << 20
+_SHORT_ROW = 16
 _SEARCHED_ROOTS, _MOST_PIVOTS = 16, 1024  # For a start by levels. The first is times the root of k.
 _LEAST_PIXELS = 8  # In fewer, brightness cannot be told from content.
 
@@ -58,8 +62,11 @@ class SeedingSample(ABC):
 
     def subset(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
         part = copy.copy(self)
-        part.values, part.weights = self.values[rows], self.weights[rows] if weights is None else weights
+        part.values, part.weights = self._taken(rows), self.weights[rows] if weights is None else weights
         return part
+
+    def _taken(self, rows: np.ndarray) -> np.ndarray:
+        return self.values[rows]
 
     @abstractmethod
     def of_centers(self, centers: np.ndarray) -> "SeedingSample":
@@ -82,7 +89,18 @@ class SeedingSample(ABC):
         """Return the loss to each centre that rounding alone could explain."""
 
     def piece_rows(self, n_centers: int) -> int:
+        """Return the most rows that a table is made for at once."""
         return max(16, PIECE_VALUES // max(n_centers, self.n_values))
+
+    def shared(self, cells: Sequence[Cell]) -> list[Cell]:
+        """Cut cells into a few parts for each thread."""
+        work = self.n_values * sum(len(cell.rows) * max(len(cell.centers), 16) for cell in cells)
+        most = max(_LEAST_WORK, work // (4 * kept_thread_count())) // self.n_values
+        return [
+            Cell(rows, cell.centers)
+            for cell in cells
+            for rows in pieces(cell.rows, most // max(len(cell.centers), 16))
+        ]
 
     def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell]) -> TwoNearest:
         """Find each row's two nearest among the centres of its cell. A row in none has infinite losses."""
@@ -92,20 +110,14 @@ class SeedingSample(ABC):
         def search(cell: Cell) -> None:
             table = self.table_to(centers[cell.centers])
             for rows in pieces(cell.rows, self.piece_rows(len(cell.centers))):
-                near = tables.two_nearest(table(rows), len(cell.centers))
-                found.labels[rows], found.second_labels[rows] = cell.centers[
-                    [near.labels, near.second_labels]
-                ]
-                found.losses[rows], found.second_losses[rows] = near.losses, near.second_losses
+                tables.note_two_nearest(table(rows), rows, cell.centers, found)
 
-        parts = [
-            Cell(rows, cell.centers)
-            for cell in cells
-            for rows in pieces(cell.rows, 4 * self.piece_rows(len(cell.centers)))
-        ]
-        map_on_threads(search, parts)
-        found.losses[found.losses <= self.rounding(centers)[found.labels]] = 0
+        map_on_threads(search, self.shared(cells), lambda cell: len(cell.rows) * len(cell.centers))
+        self._zero_rounding(centers, found.labels, found.losses)
         return found
+
+    def _zero_rounding(self, centers: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> None:
+        losses[losses <= self.rounding(centers)[labels]] = 0
 
     @abstractmethod
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +127,7 @@ class SeedingSample(ABC):
         self, found: Sequence[tuple[np.ndarray, np.ndarray]], centers: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         labels, losses = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        losses[losses <= self.rounding(centers)[labels]] = 0
+        self._zero_rounding(centers, labels, losses)
         return labels, losses
 
     def noise_gain(self, k: int) -> float:
@@ -146,10 +158,6 @@ def table_type(rows: np.ndarray) -> np.dtype:
     return np.result_type(rows.dtype, np.float32)
 
 
-def _nearest_by_table(packed: np.ndarray, k: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return tables.two_nearest(tables.squared_table(packed, for_kernels(rows)), k)[:2]
-
-
 class EuclideanSample(SeedingSample):
     """The loss is a squared distance, and its width is 2 sigma^2."""
 
@@ -167,28 +175,40 @@ class EuclideanSample(SeedingSample):
         sample._real, sample.most_pivots = self._real, self.most_pivots
         return sample
 
+    def _taken(self, rows: np.ndarray) -> np.ndarray:
+        return as_stored(self.values.take(rows, axis=0))
+
     def as_centers(self, rows: np.ndarray) -> np.ndarray:
         return for_kernels(self.values[rows]).astype(np.float64)
 
     def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-        return lambda rows: tables.squared_table(packed, for_kernels(self.values[rows]))
+        return functools.partial(tables.squared_table, packed, self.values)
+
+    def piece_rows(self, n_centers: int) -> int:
+        return max(16, PIECE_VALUES // max(n_centers, DISTANCE_LANES))
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        sums, totals = np.zeros(previous.shape), np.zeros(len(previous))
-        cluster_sums.add_rows(as_stored(self.values), labels, pulls, sums, totals)
-        cluster_sums.average(sums, totals, previous, sums)
+        sums = np.zeros(previous.shape)
+
+        def average(some: slice) -> None:
+            totals, own = np.zeros(some.stop - some.start), np.subtract(labels, some.start, dtype=np.int32)
+            add_members(FullRows(self.values, NO_FACTORS, NO_FACTORS), own, pulls, Sums(sums[some], totals))
+            cluster_sums.average(sums[some], totals, previous[some], sums[some])
+
+        # Each thread reads all the labels, which is most of the work if rows are short.
+        in_stretches(average, len(sums), len(self) * (self.n_values - _SHORT_ROW))
         return sums
 
     def rounding(self, centers: np.ndarray) -> np.ndarray:
-        return np.asarray(1e-26 * np.einsum("ij,ij->i", centers, centers))
+        return rounding_of(centers)
 
     def _search(self, centers: np.ndarray) -> Labeller:
         if len(centers) <= self.most_searched:
             kind = (
                 search_type() if wants_card() and has_card() else Search
             )  # A cluster's driver may lack one.
-            return kind(centers, self._basis).assign
+            return kind(centers, self._basis).assigner(self.values)
         return GraphSearch(centers, find_links(centers), self._basis, cosine=False).assign
 
     def by_levels(self, k: int) -> Self:
@@ -197,16 +217,11 @@ class EuclideanSample(SeedingSample):
         return self
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        assign: Labeller
         if len(centers) <= _FEW_CENTERS:
-            packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-            assign, step = (
-                functools.partial(_nearest_by_table, packed, len(centers)),
-                self.piece_rows(len(centers)),
-            )
-        else:
-            assign, step = self._search(centers), -(-_SEARCH_VALUES // self.n_values)
-        return self._joined(map_on_threads(assign, pieces(self.values, step)), centers)
+            return self.two_nearest(centers, [Cell(np.arange(len(self)), np.arange(len(centers)))])[:2]
+        # The graph's answers depend on the pieces, so these must not depend on the threads.
+        step = -(-_SEARCH_VALUES // self.n_values)
+        return self._joined(map_on_threads(self._search(centers), pieces(self.values, step)), centers)
 
     def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
         if self.n_values < _LEAST_PIXELS * self._n_channels:

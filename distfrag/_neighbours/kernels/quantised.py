@@ -153,23 +153,34 @@ def _exactly_nearest(rows: FullRows, i: int, centers: np.ndarray, own: int, riva
     return best
 
 
+class Jury(NamedTuple):
+    """What it takes to decide among rivals."""
+
+    rows: FullRows
+    centers: np.ndarray
+    rough: RoughCenters
+    rivals: Rivals
+    work: Contest
+
+    @property
+    def types(self) -> tuple[np.dtype, np.dtype]:
+        return self.rows.values.dtype, self.rough.values.dtype
+
+
 @lean_kernel
-def decide(
-    rows: FullRows,
-    centers: np.ndarray,
-    rough: RoughCenters,
-    rivals: Rivals,
-    labels: np.ndarray,
-    work: Contest,
-) -> None:
-    """Give each row the nearest of its label and its rivals: by rough distances, or else by exact ones."""
+def decide(jury: Jury, count: int, labels: np.ndarray) -> None:
+    """Give each row the nearest of its label and its rivals, of which `count` are listed in all.
+
+    Rough distances decide, or else exact ones.
+    """
+    rows, centers, rough, rivals, work = jury
     grow, shrink = (1 + rough.relative) * rough.scale, (1 - rough.relative) * rough.scale
     starts, least, second, best = work
     n_rows, last, ahead = 0, -1, rows_ahead(rows.values)
-    for at in range(len(rivals.rows)):
+    for at in range(count):
         starts[unsigned(n_rows)] = at
         n_rows, last = n_rows + (rivals.rows[at] != last), rivals.rows[at]
-    starts[n_rows] = len(rivals.rows)
+    starts[n_rows] = count
     for first in range(0, n_rows, _FEW):
         size, turn, last = min(_FEW, n_rows - first), -1, -1
         for at in range(size):

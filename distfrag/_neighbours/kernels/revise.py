@@ -10,7 +10,7 @@ import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
 from distfrag._neighbours.kernels.instructions import add_byte_products, four_fields, four_sums, list_bits
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Quantised, Rivals
+from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Jury, Quantised, Rivals, decide
 from distfrag._neighbours.kernels.scan import Bounds, QuantisedCenters, as_ticks, floor_in_ticks
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
@@ -39,7 +39,9 @@ _FLOOR, _LIMIT = 2, 3  # The fields that follow STEP and SQUARE in `Batch.facts`
 class Revision(NamedTuple):
     """How far each centre has moved, and which rows must be scanned again because of it."""
 
-    wear: np.ndarray  # (k,) uint8, in ticks
+    drift: np.ndarray  # (k,)
+    overworn: np.ndarray  # (k,) as `_wear_down` keeps it
+    wear: np.ndarray  # The drift in whole ticks, as uint8 padded with zeros
     most_met: int  # A row that would meet more centres is cheaper to scan,
     to_scan: np.ndarray  # so it is marked in this (n,) bool array.
 
@@ -83,8 +85,8 @@ def scratch_for(k: int, most_met: int) -> tuple[Batch, Pairs]:
     )
 
 
-@lean_kernel
-def wear_down(
+@inline
+def _wear_down(
     drift: np.ndarray, per_unit: float | np.float32, overworn: np.ndarray, wear: np.ndarray
 ) -> None:
     """Round each centre's drift up to whole ticks. `overworn` keeps the excess, which the next is spared."""
@@ -229,8 +231,8 @@ def _judge(n_fours: int, per_unit: np.float32, pairs: Pairs) -> int:
     return count
 
 
-@lean_kernel
-def revise(
+@inline
+def _revise_some(
     rows: Quantised,
     start: int,
     centers: QuantisedCenters,
@@ -269,3 +271,23 @@ def revise(
             rivals.centers[unsigned(count + at)] = pairs.centers[unsigned(pair)]
         count += n_close
     return len(labels), count
+
+
+@lean_kernel
+def revise(
+    rows: Quantised,
+    centers: QuantisedCenters,
+    bounds: Bounds,
+    revision: Revision,
+    labels: np.ndarray,
+    jury: Jury,
+    work: tuple[Batch, Pairs],
+) -> int:
+    """Label the rows that need no scan, and return the number of rivals that they had."""
+    _wear_down(revision.drift, bounds.per_unit, revision.overworn, revision.wear)
+    done = spent = np.int64(0)
+    while done < len(labels):
+        done, count = _revise_some(rows, done, centers, bounds, revision, labels, jury.rivals, work)
+        decide(jury, count, labels)
+        spent += count
+    return spent

@@ -16,7 +16,7 @@ from distfrag._neighbours.kernels.instructions import (
     least_16,
     rough_root,
 )
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Quantised, Rivals
+from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Jury, Quantised, Rivals, decide
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
@@ -152,7 +152,7 @@ def as_ticks(scores: Vector, errors: Vector, floors: Vector, per_unit: np.float3
 
 @inline
 def floor_in_ticks(bounds: Bounds, i: int, row_error: float) -> np.float32:
-    """Return row i's floor in ticks, plus one, since `wear_down` may carry up to a tick over a step."""
+    """Return row i's floor in ticks, plus one, since `_wear_down` may carry up to a tick over a step."""
     return np.float32((bounds.floors[i] + row_error) * bounds.per_unit + np.float32(1))
 
 
@@ -162,8 +162,8 @@ def others(in_use: np.ndarray, word: int, label: int) -> np.uint64:
     return in_use[word] & ~(np.uint64(label >> 6 == word) << np.uint64(label & 63))
 
 
-@lean_kernel
-def scan(
+@inline
+def _scan_some(
     rows: Quantised,
     chosen: np.ndarray,
     centers: QuantisedCenters,
@@ -217,3 +217,22 @@ def scan(
                     lanes &= lanes - np.uint64(1)
                     count += 1
     return len(chosen), count
+
+
+@lean_kernel
+def scan(
+    rows: Quantised,
+    chosen: np.ndarray,
+    centers: QuantisedCenters,
+    bounds: Bounds,
+    labels: np.ndarray,
+    jury: Jury,
+    work: Scratch,
+) -> int:
+    """Label the chosen rows, and return the number of rivals that they had."""
+    first = spent = 0
+    while first < len(chosen):
+        done, count = _scan_some(rows, chosen[first:], centers, bounds, labels, jury.rivals, work)
+        decide(jury, count, labels)
+        first, spent = first + done, spent + count
+    return spent

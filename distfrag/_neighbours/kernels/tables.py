@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from distfrag._neighbours.kernels.distances import prefetch_row
 from distfrag._runtime.kernels.buffers import aligned_zeros
-from distfrag._runtime.kernels.jit import inline, lean_kernel
-from distfrag._runtime.kernels.simd import Vector, load, splat, store
+from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+from distfrag._runtime.kernels.simd import Vector, convert, load, splat, store
 
 DISTANCE_LANES = 16
+_TILE_VALUES = 1 << 15  # Of the rows that meet all centres while they are in cache.
 
 
 class TwoNearest(NamedTuple):
@@ -50,10 +52,21 @@ def _add_squared_gap(total: Vector, values: Vector, value: float) -> Vector:
     return total + gap * gap
 
 
-@lean_kernel
-def fill_squared_distances(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
-    """Fill `table` (n, groups * lanes) for centres `in_lanes`. All three have one floating type."""
-    (n, d), width = rows.shape, table.shape[1]
+@inline
+def _gather(values: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
+    d = values.shape[1]
+    for at in range(len(numbers)):
+        first = numbers[at] * d
+        prefetch_row(values, numbers[min(at + 2, len(numbers) - 1)])
+        for s in range(0, d - 15, 16):
+            store(rows, at * d + s, convert(load(values, first + s, 16), rows.dtype.type))
+        for s in range(d - d % 16, d):
+            store(rows, at * d + s, convert(load(values, first + s, 1), rows.dtype.type))
+
+
+@inline
+def _fill_table(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
+    (n, width), d = table.shape, rows.shape[1]
     for group in range(len(centers)):
         for first in range(0, n, 4):
             a, b, c, e = _four_rows(first, n)
@@ -71,31 +84,49 @@ def fill_squared_distances(rows: np.ndarray, centers: np.ndarray, table: np.ndar
             store(table, e * width + column, sum_e)
 
 
-def squared_table(packed: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the squared distances to centres `in_lanes`, in their type, followed by spare columns."""
-    table = np.empty((len(rows), len(packed) * DISTANCE_LANES), packed.dtype)
-    fill_squared_distances(np.asarray(rows, packed.dtype), packed, table)
+@kernel
+def fill_squared_distances(
+    values: np.ndarray, numbers: np.ndarray, centers: np.ndarray, table: np.ndarray
+) -> None:
+    """Fill `table` (n, groups * lanes) for the rows of these numbers, and centres `in_lanes` of its type."""
+    step = 4 * max(4, _TILE_VALUES // 4 // values.shape[1])
+    rows = np.empty((min(step, len(numbers)), values.shape[1]), table.dtype)
+    for first in range(0, len(numbers), step):
+        _gather(values, numbers[first : first + step], rows)
+        _fill_table(rows, centers, table[first : first + step])
+
+
+def squared_table(packed: np.ndarray, values: np.ndarray, numbers: np.ndarray | None = None) -> np.ndarray:
+    """Return the squared distances to centres `in_lanes`, in their type, followed by spare columns.
+
+    They are those of rows `as_stored`: of all, or of those with these numbers.
+    """
+    numbers = np.arange(len(values)) if numbers is None else numbers
+    table = np.empty((len(numbers), len(packed) * DISTANCE_LANES), packed.dtype)
+    fill_squared_distances(values, numbers, packed, table)
     return table
 
 
 @lean_kernel
-def _find_two_nearest(table: np.ndarray, k: int, found: TwoNearest) -> None:
-    for i in range(len(table)):
+def note_two_nearest(table: np.ndarray, rows: np.ndarray, centers: np.ndarray, found: TwoNearest) -> None:
+    """Search a table of the rows and centres with these numbers. Ties go to the first."""
+    for at in range(len(table)):
         label, least, second_label, second = 0, np.inf, 0, np.inf
-        for j in range(k):
-            loss = np.float64(table[i, j])
+        for j in range(len(centers)):
+            loss = np.float64(table[at, j])
             second_label = label if loss < least else j if loss < second else second_label
             label, second, least = (
                 j if loss < least else label,
                 min(max(loss, least), second),
                 min(least, loss),
             )
-        found.labels[i], found.losses[i] = label, least
-        found.second_labels[i], found.second_losses[i] = second_label, second
+        i = rows[at]
+        found.labels[i], found.losses[i] = centers[label], least
+        found.second_labels[i], found.second_losses[i] = centers[second_label], second
 
 
 def two_nearest(table: np.ndarray, k: int) -> TwoNearest:
-    """Search the first k columns of a table. Ties go to the first."""
+    """Search the first k columns of a table."""
     found = TwoNearest.empty(len(table))
-    _find_two_nearest(table, k, found)
+    note_two_nearest(table, np.arange(len(table)), np.arange(k), found)
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from distfrag._neighbours.kernels import sweep
 from distfrag._neighbours.kernels.amx import LINES, TILE
 from distfrag._neighbours.kernels.distances import FullRows
-from distfrag._neighbours.kernels.quantised import ERROR, WORD
+from distfrag._neighbours.kernels.quantised import ERROR, WORD, Jury, decide
 from distfrag._neighbours.kernels.scan import TICKS_BELOW
 from distfrag._neighbours.kernels.sweep import MOST_PANELS, Best, Section
 from distfrag._neighbours.reading import thread_scratch
@@ -75,8 +75,8 @@ class MatrixUnitRoute(QuantisedRoute):
             left = chosen
             while len(left):
                 done, count = sweep.sweep(state.quantised, left, section, bounds, best, rivals, work)
-                spent += self._decide(rows, state, rivals, count, contest)
-                left = left[done:]
+                decide(Jury(rows, self._centers, self._rough, rivals, contest), count, state.labels)
+                left, spent = left[done:], spent + count
         # A sweep writes a row's ticks before it knows the row's distance, so this one sets the next's floors.
         if state.overworn is None:
             np.subtract(np.minimum(best.upper, 1e30), TICKS_BELOW / bounds.per_unit, out=bounds.floors)

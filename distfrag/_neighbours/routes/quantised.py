@@ -8,13 +8,14 @@ from distfrag._neighbours.distances import rough_centers
 from distfrag._neighbours.kernels import revise, scan
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.instructions import HAS_VNNI, PANEL
-from distfrag._neighbours.kernels.quantised import WORD, Contest, Quantised, Rivals, decide
+from distfrag._neighbours.kernels.quantised import WORD, Contest, Jury, Quantised, Rivals
 from distfrag._neighbours.kernels.revise import BATCH, MOST_MET, Revision
 from distfrag._neighbours.kernels.scan import TILE, Bounds
 from distfrag._neighbours.quantising import Quantiser
 from distfrag._neighbours.reading import round_up, spread_rows, squared_distances, thread_scratch
 from distfrag._neighbours.routes.route import CenterSet, Route
 from distfrag._runtime.kernels.buffers import aligned_empty
+from distfrag._runtime.kernels.jit import typed_by
 
 _MOST_BOUNDS = 1 << 13  # For a row. Keeping more up to date would take longer than they save.
 _TICKS_A_DISTANCE = 160  # The ticks in the distance from a usual row to its centre.
@@ -28,7 +29,7 @@ class QuantisedState:
     quantised: Quantised
     labels: np.ndarray
     bounds: Bounds
-    overworn: np.ndarray | None = None  # As `wear_down` keeps it. None while the bounds are void.
+    overworn: np.ndarray | None = None  # As `revise` keeps it. None while the bounds are void.
 
 
 def room_for_rivals(count: int) -> tuple[Rivals, Contest]:
@@ -86,40 +87,24 @@ class QuantisedRoute(Route[QuantisedState]):
         spent, chosen = self._revise(rows, state, drift)
         return spent + self._scan(rows, state, chosen)
 
-    def _decide(
-        self, rows: FullRows, state: QuantisedState, rivals: Rivals, count: int, work: Contest
-    ) -> int:
-        listed = Rivals(rivals.rows[:count], rivals.centers[:count])
-        decide(rows, self._centers, self._rough, listed, state.labels, work)
-        return count
-
     def _revise(self, rows: FullRows, state: QuantisedState, drift: np.ndarray) -> tuple[int, np.ndarray]:
         """Label rows from their bounds. Return the number of rivals, and the rows that are left to scan."""
         k, most_met, n = self._k, self._most_met, len(state.labels)
-        work, rivals, contest = thread_scratch(
-            "revising",
-            (k, most_met),
-            lambda: (revise.scratch_for(k, most_met), *room_for_rivals(BATCH * most_met)),
+        work, room = thread_scratch(
+            "revising", (k, most_met), lambda: (revise.scratch_for(k, most_met), room_for_rivals(BATCH * most_met))
         )
-        revision, done, spent = Revision(np.zeros(k, np.uint8), most_met, np.empty(n, bool)), 0, 0
         assert state.overworn is not None
-        revise.wear_down(drift, state.bounds.per_unit, state.overworn, revision.wear)
-        while done < n:
-            done, count = revise.revise(
-                state.quantised, done, self._quantised, state.bounds, revision, state.labels, rivals, work
-            )
-            spent += self._decide(rows, state, rivals, count, contest)
+        revision = Revision(drift, state.overworn, np.zeros(k, np.uint8), most_met, np.empty(n, bool))
+        jury = Jury(rows, self._centers, self._rough, *room)
+        arguments = state.quantised, self._quantised, state.bounds, revision, state.labels, jury, work
+        spent = typed_by(jury.types, revise.revise, *arguments)
         return spent, revision.to_scan.nonzero()[0]
 
     def _scan(self, rows: FullRows, state: QuantisedState, chosen: np.ndarray) -> int:
-        k, spent = self._k, 0
-        work, rivals, contest = thread_scratch(
-            "scanning", (k,), lambda: (scan.scratch_for(k), *room_for_rivals(TILE * k))
-        )
-        while len(chosen):
-            done, count = scan.scan(
-                state.quantised, chosen, self._quantised, state.bounds, state.labels, rivals, work
-            )
-            spent += self._decide(rows, state, rivals, count, contest)
-            chosen = chosen[done:]
-        return spent
+        if not len(chosen):
+            return 0
+        k = self._k
+        work, room = thread_scratch("scanning", (k,), lambda: (scan.scratch_for(k), room_for_rivals(TILE * k)))
+        jury = Jury(rows, self._centers, self._rough, *room)
+        arguments = state.quantised, chosen, self._quantised, state.bounds, state.labels, jury, work
+        return typed_by(jury.types, scan.scan, *arguments)

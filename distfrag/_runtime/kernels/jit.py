@@ -7,20 +7,23 @@ import inspect
 import logging
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core import codegen, config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., object])
+Arguments = ParamSpec("Arguments")
+T = TypeVar("T")
 
 _OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 INLINE_OPTIONS: Any = {**_OPTIONS, "forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
 
 _log = logging.getLogger("distfrag")
+_entries: dict[tuple[object, Hashable], Callable[..., object]] = {}
 
 
 def target_has(feature: str) -> bool:
@@ -113,3 +116,17 @@ def inline(function: Function) -> Function:
     Python must not call it: the wrapper for that would add a tenth to the time of compiling.
     """
     return cast(Function, numba.njit(**INLINE_OPTIONS)(function))
+
+
+def typed_by(key: Hashable, function: Callable[Arguments, T], *arguments: Arguments.args, **_: Arguments.kwargs) -> T:
+    """Call a kernel whose arguments have the same types whenever `key` is the same.
+
+    numba would look at each array again, and for dozens of them that holds the interpreter's lock for longer
+    than all else round the call. Runs with bounds checks look all the same.
+    """
+    entry = _entries.get((function, key))
+    if entry is None or config.BOUNDSCHECK:  # type: ignore[attr-defined]
+        found = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+        assert entry in (None, found), "the key does not tell these types apart"
+        entry = _entries[function, key] = found
+    return cast(T, entry(*arguments))

@@ -4,11 +4,9 @@ import itertools
 import threading
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar, cast
 
 import dask.local
-import dask.threaded
 from dask.optimization import cull
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -18,6 +16,7 @@ from distfrag._runtime.memory import MemoryPlan, inherited_plan
 from distfrag._runtime.passes import tasks
 from distfrag._runtime.passes.runs import Run
 from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, grand_total
+from distfrag._runtime.passes.threads import compute_on_threads
 from distfrag._runtime.passes.workers import Key, run_on_workers, sent_blocks, slots_of
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.stores.arrays import BLOCK_BYTES
@@ -55,7 +54,7 @@ class PassGraph(Generic[T]):
         self._folding = tasks.Folding(
             fold,
             merge or cast(Merge[T], tasks.ignore),
-            Source(source.n_rows, source.block_rows),
+            source.extent(),
             [each if blocks is None else None for each, blocks in zip(sources, self._handed, strict=True)],
             self._stop if self.client is None else None,
         )
@@ -79,8 +78,8 @@ class PassGraph(Generic[T]):
     def add_task(self, blocks: Sequence[int], function: Callable[..., object], *arguments: object) -> None:
         """Add ``function(folding, *arguments)``, which gives subtotals. `blocks` count for its progress."""
         source, key = self._source, (f"pass-{self._name}", len(self._sizes))
-        short = source.n_blocks * source.block_rows - source.n_rows if source.n_blocks - 1 in blocks else 0
-        self._sizes[key] = len(blocks) * source.block_rows - short
+        stretches = [blocks] if isinstance(blocks, range) else [range(each, each + 1) for each in blocks]
+        self._sizes[key] = sum(source.start_of(each.stop) - source.start_of(each.start) for each in stretches)
         self._tasks.append((key, function, arguments))
 
     def add_runs(self, runs: list[Run]) -> None:
@@ -105,7 +104,7 @@ class PassGraph(Generic[T]):
                 parts = self._run_on_threads(roots, progress, plan.threads)
             else:
                 parts = run_on_workers(self._graph, roots, self._sizes, progress, self.client, self.slots)
-        return grand_total(itertools.chain(*parts, self.tree.subtotals()), self._folding.merge)
+        return grand_total(itertools.chain(*parts, self.tree.subtotals()), self.tree.merge)
 
     def _finish_graph(self, gathered: int) -> list[Key]:
         graph, roots = self._graph, list(self._sizes)
@@ -135,14 +134,5 @@ class PassGraph(Generic[T]):
             return [subtotals]
         if len(self._sizes) == 1:  # Starting a thread would take longer than many a small pass.
             return list(dask.local.get_sync(graph, roots, callbacks=callbacks))
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="distfrag")
-        wait = False  # After Ctrl-C: a task may be seconds from its next look at `stop`.
-        try:
-            with single_threaded_blas:
-                return list(dask.threaded.get(graph, roots, pool=pool, callbacks=callbacks))
-        except Exception:
-            wait = True
-            raise
-        finally:
-            self._stop.set()
-            pool.shutdown(wait=wait, cancel_futures=True)
+        with single_threaded_blas:
+            return list(compute_on_threads(graph, roots, threads, self._stop.set, callbacks=callbacks))

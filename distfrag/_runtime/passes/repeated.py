@@ -14,8 +14,8 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import thread_count
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes.graph import PassGraph
-from distfrag._runtime.passes.runs import even_runs, runs_of, shares, short_run_count
-from distfrag._runtime.passes.subtotals import Merge
+from distfrag._runtime.passes.runs import Run, even_runs, runs_of, shares, short_run_count
+from distfrag._runtime.passes.subtotals import Merge, SharedTree
 from distfrag._runtime.passes.tasks import Fold, fold_queued_blocks, fold_queued_runs, fold_summary
 
 T = TypeVar("T")
@@ -46,15 +46,19 @@ class RepeatedPass:
             graph.add_runs([run])
         return graph.compute(self.title, self.plan, minor=self.minor)
 
-    def fold(self, fold: Fold[T], merge: Merge[T], least_run: int = 1) -> T:
-        """Fold the blocks in tasks of several runs. Each task may hold up to six totals."""
+    def fold(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, absorb: Merge[T] | None = None) -> T:
+        """Fold the blocks in tasks of several runs. Each task may hold up to six totals.
+
+        `absorb` is a quicker merge that may use up both totals, for where no task can be run again.
+        """
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True)
         runs = even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
         if graph.client is None and not graph.computes_blocks:
+            graph.tree = SharedTree(absorb or merge)
             self._share_queue(graph, functools.partial(fold_queued_runs, graph.tree), runs)
         else:
             n_tasks = len(runs) if graph.computes_blocks else min(len(runs), self._task_count(graph))
-            for share in shares(len(runs), n_tasks):
+            for share in self._shares(runs, n_tasks):
                 graph.add_runs(runs[share])
         return graph.compute(self.title, self.plan, minor=self.minor, gathered=_GATHERED)
 
@@ -66,9 +70,15 @@ class RepeatedPass:
         if graph.client is None:
             self._share_queue(graph, fold_queued_blocks, range(self.source.n_blocks))
         else:
-            for run in even_runs(self.source.n_blocks, self._task_count(graph)):
-                graph.add_runs([run])
+            blocks = range(self.source.n_blocks)
+            for number, share in enumerate(self._shares(runs_of(blocks, length=1), self._task_count(graph))):
+                graph.add_runs([Run(number, blocks[share])])
         return graph.compute(self.title, self.plan, minor=self.minor, gathered=1 if is_large else _GATHERED)
+
+    def _shares(self, runs: list[Run], count: int) -> list[slice]:
+        if count >= len(runs):
+            return [slice(number, number + 1) for number in range(len(runs))]
+        return shares([*(self.source.start_of(run.blocks[0]) for run in runs), self.source.n_rows], count)
 
     def _task_count(self, graph: PassGraph[T]) -> int:
         n_blocks = self.source.n_blocks
@@ -83,7 +93,7 @@ class RepeatedPass:
     def _share_queue(self, graph: PassGraph[T], take: Callable[..., object], items: Sequence[object]) -> None:
         """Add tasks that `take` from one queue. Each ends after twice its share, so that progress is seen."""
         n_blocks, queue = self.source.n_blocks, iter(items)
-        portions = shares(n_blocks, min(len(items), self._task_count(graph)))
+        portions = even_runs(n_blocks, min(len(items), self._task_count(graph)))
         most = 2 * max(math.ceil(len(items) / len(portions)), _TASK_BLOCKS * len(items) // n_blocks)
         for portion in portions:
-            graph.add_task(range(n_blocks)[portion], take, queue, most)
+            graph.add_task(portion.blocks, take, queue, most)

@@ -1,8 +1,11 @@
 """Planning a pass: cutting its blocks into runs, and sharing the runs among tasks."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 _MANY_RUNS = 32  # From so many on, short runs come in a power of two.
 
@@ -36,8 +39,13 @@ def short_run_count(n_blocks: int, least_length: int) -> int:
     return 2 * below if 2 * count >= 3 * below and 2 * below <= n_blocks else below
 
 
-def shares(n_runs: int, count: int) -> list[slice]:
-    """Cut runs into `count` nearly equal stretches, or fewer, at places that cut few branches of the tree."""
+def shares(starts: Sequence[int], count: int) -> list[slice]:
+    """Cut runs into `count` nearly equal stretches, or fewer, at places that cut few branches of the tree.
+
+    `starts` has the first row of each run, and then the number of rows.
+    """
+    n_runs = len(starts) - 1
     grain = 1 << max(0, (n_runs // (16 * count)).bit_length() - 1)
-    cuts = sorted({round(n_runs * number / count / grain) * grain for number in range(count)} | {n_runs})
-    return list(map(slice, cuts, cuts[1:]))
+    places = np.interp(starts[-1] * np.arange(count) / count, starts, np.arange(n_runs + 1))
+    cuts = sorted({min(round(place / grain) * grain, n_runs) for place in places.tolist()} | {n_runs})
+    return [slice(first, stop) for first, stop in itertools.pairwise(cuts)]

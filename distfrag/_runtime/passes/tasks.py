@@ -33,19 +33,22 @@ class Folding(Generic[T]):
     stop: threading.Event | None
 
 
+def _blocks(folding: Folding[T], indices: Iterable[int], handed: Handed) -> Iterator[Block]:
+    readers = [
+        handed[place].__getitem__ if source is None else source.read
+        for place, source in enumerate(folding.sources)
+    ]
+    for index in indices:
+        if folding.stop is not None and folding.stop.is_set():
+            raise CancelledError
+        stop_if_abandoned()
+        yield Block(index, folding.extent, readers)
+
+
 def fold_blocks(folding: Folding[T], total: T | None, indices: Iterable[int], handed: Handed) -> T | None:
     total = deepcopy(total)  # Dask may run this task again on the same input.
     with single_threaded_blas:
-        for index in indices:
-            if folding.stop is not None and folding.stop.is_set():
-                raise CancelledError
-            stop_if_abandoned()
-            readers: list[Callable[[], object]] = [
-                functools.partial(handed[place].__getitem__ if source is None else source.read, index)
-                for place, source in enumerate(folding.sources)
-            ]
-            total = folding.fold(total, Block(index, folding.extent, readers))
-    return total
+        return functools.reduce(folding.fold, _blocks(folding, indices, handed), total)
 
 
 def fold_runs(folding: Folding[T], begun: T | None, runs: Sequence[Run], handed: Handed) -> list[Subtotal]:
@@ -65,7 +68,7 @@ def fold_queued_runs(
 ) -> list[Subtotal]:
     """Take whole runs from a shared queue, and merge their totals while these are in cache."""
     for run in itertools.islice(queue, most):
-        tree.add(run.number, fold_blocks(folding, None, run.blocks, ()))
+        tree.add(run.number, functools.reduce(folding.fold, _blocks(folding, run.blocks, ()), None))
     return []
 
 

@@ -1,5 +1,6 @@
 """Running a pass's graph on a Dask cluster, and keeping blocks with the same workers."""
 
+import itertools
 import math
 import time
 import uuid
@@ -37,9 +38,9 @@ def slots_of(client: "Client") -> list[str]:
     return slots
 
 
-def _home(slots: list[str], number: int, count: int) -> str:
-    """Neighbours share a worker, so that most merges move no data."""
-    return slots[(2 * number + 1) * len(slots) // (2 * count)]
+def _home(slots: list[str], start: int, stop: int, n_rows: int) -> str:
+    """Return the worker for some rows. Neighbours share one, so that most merges move no data."""
+    return slots[(start + stop) * len(slots) // (2 * n_rows + 1)]
 
 
 def _same(block: object) -> object:
@@ -53,7 +54,8 @@ def sent_blocks(source: Source, client: "Client") -> "list[Future]":
         slots, futures = slots_of(client), []
         for index in range(source.n_blocks):
             block, key = DataNode(None, source.read(index)), f"block-{uuid.uuid4().hex}"
-            home = _home(slots, index, source.n_blocks) if slots else None
+            rows = source.start_of(index), source.start_of(index + 1), source.n_rows
+            home = _home(slots, *rows) if slots else None
             futures.append(
                 client.submit(_same, block, key=key, workers=home, allow_other_workers=bool(slots))
             )
@@ -77,7 +79,11 @@ def run_on_workers(
     marks = {(f"done-{key[0]}", key[1]): key for key in sizes} if is_shown else {}
     graph.update({mark: Task(mark, ignore, TaskRef(key)) for mark, key in marks.items()})
     runs = {key: graph.pop(key) for key in sizes}
-    homes = {"workers": lambda key: _home(slots, key[1], len(runs)), "allow_other_workers": True}
+    starts = [0, *itertools.accumulate(sizes.values())]
+    homes = {
+        "workers": lambda key: _home(slots, starts[key[1]], starts[key[1] + 1], starts[-1]),
+        "allow_other_workers": True,
+    }
     layers = {"runs": MaterializedLayer(runs, homes if slots else None), "rest": MaterializedLayer(graph)}
     whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):

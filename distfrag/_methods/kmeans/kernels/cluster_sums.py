@@ -16,6 +16,7 @@ from distfrag._runtime.kernels.simd import (
     splat,
     store,
 )
+from distfrag._runtime.passes.threads import in_stretches
 
 
 @lean_kernel
@@ -63,25 +64,21 @@ class Recentering(NamedTuple):
 
     means: np.ndarray  # (k, d)
     shifts: np.ndarray  # (k,) from each centre to its mean, squared
+    explained: np.ndarray  # (k,) by how much its rows' squared distances fall short of those to `origin`
 
 
 @lean_kernel
-def recenter(
+def _recenter(
     sums: np.ndarray,
     unit: float,
     totals: np.ndarray,
     centers: np.ndarray,
     origin: np.ndarray,
     out: Recentering,
-) -> float:
-    """Find the means of clusters whose rows add up to sums * unit. One without weight keeps its centre.
-
-    Return by how much the rows' squared distances to `centers` fall short of those to `origin`.
-    """
+) -> None:
     d = len(origin)
-    explained, lanes = 0.0, splat(0.0, 16)
     for j in range(len(sums)):
-        total, squares = np.float64(totals[j]), splat(0.0, 16)
+        total, squares, lanes = np.float64(totals[j]), splat(0.0, 16), splat(0.0, 16)
         for s in range(0, d - 15, 16):
             center, base = load(centers, j * d + s, 16), load(origin, s, 16)
             summed = convert(load(sums, j * d + s, 16), np.float64) * splat(unit, 16)
@@ -89,10 +86,36 @@ def recenter(
             mean = _quotient(summed, splat(total, 16)) if total > 0 else center
             squares = squares + (mean - center) * (mean - center)
             store(out.means, j * d + s, mean)
-        out.shifts[j] = lane_sum(squares)
+        out.shifts[j], out.explained[j] = lane_sum(squares), lane_sum(lanes)
         for s in range(d - d % 16, d):
             value, old = sums[j, s] * unit, centers[j, s]
-            explained += (old - origin[s]) * (2.0 * value - total * (old + origin[s]))
+            out.explained[j] += (old - origin[s]) * (2.0 * value - total * (old + origin[s]))
             out.means[j, s] = value / total if total > 0 else old
             out.shifts[j] += (out.means[j, s] - old) ** 2
-    return explained + lane_sum(lanes)
+
+
+def recenter(
+    sums: np.ndarray, unit: float, totals: np.ndarray, centers: np.ndarray, origin: np.ndarray, means: np.ndarray
+) -> Recentering:
+    """Fill in the means of clusters whose rows add up to sums * unit. One without weight keeps its centre."""
+    out = Recentering(means, np.empty(len(means)), np.empty(len(means)))
+
+    def move(some: slice) -> None:
+        _recenter(sums[some], unit, totals[some], centers[some], origin, Recentering(*(a[some] for a in out)))
+
+    in_stretches(move, len(means), means.size)
+    return out
+
+
+@lean_kernel
+def _extrapolate(centers: np.ndarray, velocity: np.ndarray, momentum: float, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        for s in range(out.shape[1]):
+            out[j, s] = velocity[j, s] * momentum + centers[j, s]
+
+
+def extrapolated(centers: np.ndarray, velocity: np.ndarray, momentum: float) -> np.ndarray:
+    """Return centres + velocity * momentum."""
+    out = np.empty(centers.shape)
+    in_stretches(lambda some: _extrapolate(centers[some], velocity[some], momentum, out[some]), len(out), out.size)
+    return out

@@ -14,7 +14,8 @@ from distfrag._neighbours.kernels.distances import (
     value_at,
 )
 from distfrag._neighbours.kernels.fine import FineCenters, fine_squared
-from distfrag._runtime.kernels.jit import inline, lean_kernel
+from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+from distfrag._runtime.kernels.portable_math import split_exp
 from distfrag._runtime.kernels.simd import (
     Vector,
     convert,
@@ -79,17 +80,27 @@ def move_rows(
         total.totals[max(old[i], 0)] -= old[i] >= 0
 
 
-@lean_kernel
-def sort_by_label(labels: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
-    """Fill `order` with the rows of each cluster in turn. `starts` is (k + 1,) zeros, as scratch."""
-    for label in labels:
-        starts[unsigned(label + 1)] += 1
+@inline
+def _cluster(labels: np.ndarray, weights: np.ndarray, i: int, k: int) -> int:
+    return unsigned(min(unsigned(labels[i]), k) if factor_of(weights, i) > 0 else k)
+
+
+@inline
+def _sort_by_label(labels: np.ndarray, weights: np.ndarray, starts: np.ndarray, order: np.ndarray) -> int:
+    """List the rows of k clusters, one after another, and count them. `starts` is (k + 2,) zeros.
+
+    Those without weight, or of other clusters, come last and are not counted.
+    """
+    k = len(starts) - 2
+    for i in range(len(labels)):
+        starts[_cluster(labels, weights, i, k) + 1] += 1
     for j in range(1, len(starts)):
         starts[j] += starts[j - 1]
     for i in range(len(labels)):
-        label = unsigned(labels[i])
+        label = _cluster(labels, weights, i, k)
         order[unsigned(starts[label])] = i
         starts[label] += 1
+    return starts[k - 1]
 
 
 @inline
@@ -146,6 +157,12 @@ class Members(NamedTuple):
     weights: np.ndarray  # Empty for weights of one.
 
 
+@kernel
+def _members(labels: np.ndarray, weights: np.ndarray, k: int) -> Members:
+    order = np.empty(len(labels), np.int32)
+    return Members(order[: _sort_by_label(labels, weights, np.zeros(k + 2, np.int32), order)], labels, weights)
+
+
 class Chunk(NamedTuple):
     """Scratch for the few rows that `pull` has in hand."""
 
@@ -153,10 +170,6 @@ class Chunk(NamedTuple):
     shifts: np.ndarray
     weights: np.ndarray
     pulls: np.ndarray
-
-    @classmethod
-    def empty(cls) -> "Chunk":
-        return cls._make(np.zeros((4, _CHUNK)))
 
 
 @inline
@@ -170,8 +183,8 @@ def _lower_reference(total: "ShiftedSums", j: int, loss: float) -> None:
     total.least[j] = least
 
 
-@lean_kernel
-def pull(
+@inline
+def _pull(
     rows: FullRows,
     centers: np.ndarray,
     fine: FineCenters,
@@ -179,11 +192,7 @@ def pull(
     total: "ShiftedSums",
     chunk: Chunk,
 ) -> None:
-    """Add rows to a `ShiftedSums`, each with the weight exp(-squared distance / width).
-
-    Distances are to the `fine` centres, unless there are none. In this order a cluster's centre and sum stay
-    in cache, and so does a row between its two uses.
-    """
+    """In this order a cluster's centre and sum stay in cache, and so does a row between its two uses."""
     values, order, labels = rows.values, members.order, members.labels
     per_width, ahead = splat(1 / total.width, 16), rows_ahead(values)
     summed = lost = splat(0.0, 16)
@@ -228,16 +237,59 @@ def pull(
     total.plain[1] += lane_sum(lost)
 
 
+@kernel
+def pull(
+    rows: FullRows,
+    centers: np.ndarray,
+    fine: FineCenters,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    total: "ShiftedSums",
+) -> None:
+    """Add rows to a `ShiftedSums`, each with its weight times exp(-squared distance / width).
+
+    Distances are to the `fine` centres, unless there are none. `weights` is empty for weights of one.
+    """
+    chunk = Chunk(np.zeros(_CHUNK), np.zeros(_CHUNK), np.zeros(_CHUNK), np.zeros(_CHUNK))
+    _pull(rows, centers, fine, _members(labels, weights, len(centers)), total, chunk)
+
+
+@inline
+def _fading(total: "ShiftedSums", j: int, least: float) -> float:
+    power, excess = split_exp((least - total.least[j]) / total.width if total.least[j] < np.inf else 0.0)
+    return power + power * excess
+
+
 @lean_kernel
-def add_members(rows: FullRows, members: Members, total: Sums, chunk: Chunk) -> None:
-    """Add weighted rows to float64 sums."""
+def absorb(total: "ShiftedSums", other: "ShiftedSums") -> None:
+    """Add the sums of later rows to `total`, and leave them empty."""
+    for j in range(len(total.sums)):
+        least = min(total.least[j], other.least[j])
+        mine, theirs = _fading(total, j, least), _fading(other, j, least)
+        for s in range(total.sums.shape[1]):
+            total.sums[j, s] = total.sums[j, s] * mine + other.sums[j, s] * theirs
+            other.sums[j, s] = 0
+        total.totals[j], other.totals[j] = total.totals[j] * mine + other.totals[j] * theirs, 0
+        total.least[j], other.least[j] = least, np.inf
+    for at in range(2):
+        total.plain[at], other.plain[at] = total.plain[at] + other.plain[at], 0
+
+
+@inline
+def _add_each_cluster(rows: FullRows, members: Members, total: Sums, pulls: np.ndarray) -> None:
     order, labels, start = members.order, members.labels, 0
     while start < len(order):
         j, stop = labels[order[start]], start
         while stop < min(len(order), start + _CHUNK) and labels[order[stop]] == j:
             weight = factor_of(members.weights, order[stop])
-            chunk.pulls[stop - start] = weight * factor_of(rows.factors, order[stop])
+            pulls[stop - start] = weight * factor_of(rows.factors, order[stop])
             total.totals[j] += weight
             stop += 1
-        _add_members(rows.values, order[start:], chunk.pulls[: stop - start], total.sums, j)
+        _add_members(rows.values, order[start:], pulls[: stop - start], total.sums, j)
         start = stop
+
+
+@kernel
+def add_members(rows: FullRows, labels: np.ndarray, weights: np.ndarray, total: Sums) -> None:
+    """Add rows to the float64 sums of their clusters, if there are any. Empty `weights` are ones."""
+    _add_each_cluster(rows, _members(labels, weights, len(total.totals)), total, np.empty(_CHUNK))
