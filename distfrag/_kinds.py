@@ -94,6 +94,7 @@ KINDS = {
     "images": Kind("ingest"),
     "kmeans": Kind(
         "kmeans",
+        version=2,
         model=Model(
             load=lambda store: distfrag._methods.kmeans.loading.load_model(store),
             apply=lambda options: distfrag._methods.kmeans.job.ApplyJob(options),

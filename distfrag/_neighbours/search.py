@@ -15,7 +15,13 @@ from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.kernels import amx
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.queries import Neighbours, Queries
-from distfrag._neighbours.reading import full_rows, kernel_dtype, spread_rows, squared_distances, squared_shifts
+from distfrag._neighbours.reading import (
+    full_rows,
+    kernel_dtype,
+    spread_rows,
+    squared_distances,
+    squared_shifts,
+)
 from distfrag._neighbours.routes.direct import DirectRoute
 from distfrag._neighbours.routes.matrix_unit import MatrixUnitRoute
 from distfrag._neighbours.routes.quantised import QuantisedRoute

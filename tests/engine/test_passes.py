@@ -23,6 +23,8 @@ from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import shares
 from distfrag._runtime.passes.subtotals import SharedTree, Subtotal, grand_total, joined
+from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, kept_threads, map_on_threads
+from distfrag._runtime.spans import Spans
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
 ON_LOOPBACK = {
@@ -110,6 +112,49 @@ def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs):
         for run in np.random.default_rng(seed).permutation(n_runs).tolist():
             shared.add(run, run)
         assert grand_total(shared.subtotals(), lambda *pair: pair) == tree(1)
+
+
+def describe(span):
+    parts = [(part.index, part.start, part.data) for part in span.parts()]
+    return len(span), np.shares_memory(span.data, DATA), parts, span.beside[:, 0]
+
+
+@pytest.mark.parametrize("hold", [np.asarray, da.from_array, zarr.array])
+@pytest.mark.parametrize(("block_rows", "most_rows"), [(7, 0), (7, 20), (7, 50), (11, 10**6), (800, 10**6)])
+def test_spans_hold_each_block_once(hold, block_rows, most_rows):
+    spans = Spans(Rows(hold(DATA), block_rows=block_rows), most_rows)
+    numbers = spans.like(Rows(np.arange(1500)[:, None], block_rows=block_rows))
+    lengths, are_views, parts, beside = zip(
+        *gather_pass(spans, describe, beside=numbers, title="spans"), strict=True
+    )
+    indices, starts, data = zip(*itertools.chain(*parts), strict=True)
+    assert (list(starts), indices) == (list(range(0, 1500, block_rows)), tuple(range(len(starts))))
+    assert np.array_equal(np.concatenate(data), DATA.reshape(1500, 6))
+    assert np.array_equal(np.concatenate(beside), np.arange(1500))
+    assert 0 < min(lengths) <= max(lengths) <= spans.block_rows <= max(most_rows, block_rows)
+    assert min(16, len(starts)) <= len(lengths) <= 1500 // max(1, most_rows - block_rows) + 20
+    assert all(are_views) or hold is not np.asarray
+
+
+def test_the_driver_shares_its_work_only_among_kept_threads():
+    barrier = threading.Barrier(3, timeout=60)
+
+    def meet(item):
+        barrier.wait()
+        return item, kept_thread_count()
+
+    def fail(item):
+        raise KeyError(item)
+
+    with resources(threads=3):
+        assert set(map_on_threads(lambda _: threading.current_thread(), range(9))) == {
+            threading.current_thread()
+        }
+        with kept_threads():
+            assert map_on_threads(meet, range(6), cost=lambda item: item % 4) == [(i, 1) for i in range(6)]
+            assert in_stretches(lambda some: some, 7, 10**9) == [slice(0, 2), slice(2, 4), slice(4, 7)]
+            with pytest.raises(KeyError):
+                map_on_threads(fail, range(9))
 
 
 @pytest.mark.parametrize("hold", [np.asarray, da.from_array, zarr.array, xarray.DataArray])

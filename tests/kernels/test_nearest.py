@@ -257,8 +257,8 @@ def test_weighted_sums_give_the_means_and_the_criterion(case):
     about_origin, about_centers = (
         weights @ np.square(rows - point).sum(axis=1) for point in (origin, centers[labels])
     )
-    moved = cluster_sums.Recentering(np.empty(centers.shape), np.empty(len(centers)))
-    explained = cluster_sums.recenter(4 * sums, 0.25, totals, centers, origin, moved)
+    moved = cluster_sums.recenter(4 * sums, 0.25, totals, centers, origin, np.empty(centers.shape))
+    explained = moved.explained.sum()
     assert np.array_equal(moved.means, means)
     np.testing.assert_allclose(moved.shifts, np.square(means - centers).sum(axis=1), 1e-12)
     assert abs(about_origin - explained - about_centers) <= 1e-9 * (about_origin + about_centers)

@@ -6,6 +6,7 @@ from scipy.special import rel_entr
 
 from distfrag._methods.kmeans.histograms import Divergences
 from distfrag._neighbours.kernels import tables
+from distfrag._neighbours.reading import as_stored
 from distfrag._runtime.kernels import portable_math
 
 
@@ -39,8 +40,7 @@ def test_distances_have_the_bits_of_a_plain_loop(n, k, d, dtype):
     rng = np.random.default_rng([n, k, d])
     rows, centers = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(k, d)).astype(dtype)
     packed = tables.in_lanes(centers, tables.DISTANCE_LANES, dtype)
-    table = np.empty((n, len(packed) * tables.DISTANCE_LANES), dtype)
-    tables.fill_squared_distances(rows, packed, table)
+    table = tables.squared_table(packed, as_stored(rows[::-1]), np.arange(n)[::-1].copy())
     expected = sum(np.square(rows[:, None, s] - centers[:, s]) for s in range(d))
     np.testing.assert_array_equal(table[:, :k], expected)
     found, ordered = tables.two_nearest(table, k), np.sort(expected)

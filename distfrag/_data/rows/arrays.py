@@ -136,7 +136,8 @@ class Rows(Source):
         if not len(indices):
             return np.empty((0, self.n_values), self.dtype)
         if isinstance(self._array, np.ndarray):
-            rows, step = np.empty((len(indices), self.n_values), self.dtype), -(-_TAKEN_VALUES // self.n_values)
+            rows = np.empty((len(indices), self.n_values), self.dtype)
+            step = -(-_TAKEN_VALUES // self.n_values)
 
             def fill(some: slice) -> bool:
                 rows[some] = self._array[indices[some]].reshape(-1, self.n_values)

@@ -63,9 +63,10 @@ class TallyBlock:
     def __call__(self, block: Block) -> Tally:
         (labels, losses), weights = self.assign(block), weights_of(block)
         error = 0.0
-        for part in block.parts() if self.sink else ():
-            own = slice(part.start - block.start, part.stop - block.start)
-            error += self.sink(part, labels[own], losses[own]) if self.sink else 0
+        if self.sink is not None:
+            for part in block.parts():
+                own = slice(part.start - block.start, part.stop - block.start)
+                error += self.sink(part, labels[own], losses[own])
         risks, pulls, ignored = losses, weights, 0.0
         if self.width is not None:
             risks = -self.width * portable_math.expm1(losses / -self.width)

@@ -20,7 +20,14 @@ from distfrag._methods.kmeans.graph_steps import TASK_BYTES, WAVE_BYTES, GraphDe
 from distfrag._methods.kmeans.histograms import PIECE_VALUES
 from distfrag._methods.kmeans.information_steps import HistogramSample, InformationDescent
 from distfrag._methods.kmeans.learn import Learner
-from distfrag._methods.kmeans.lloyd import SMALL_SUMS, SquaredDescent, Workspace, span_row_bytes, spans_of, workspace
+from distfrag._methods.kmeans.lloyd import (
+    SMALL_SUMS,
+    SquaredDescent,
+    Workspace,
+    span_row_bytes,
+    spans_of,
+    workspace,
+)
 from distfrag._methods.kmeans.robust import RobustDescent
 from distfrag._methods.kmeans.seeding_sample import EuclideanSample
 from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start

@@ -10,7 +10,17 @@ import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
 from distfrag._neighbours.kernels.instructions import add_byte_products, four_fields, four_sums, list_bits
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Jury, Quantised, Rivals, decide
+from distfrag._neighbours.kernels.quantised import (
+    ERROR,
+    OFFSET,
+    SQUARE,
+    STEP,
+    WORD,
+    Jury,
+    Quantised,
+    Rivals,
+    decide,
+)
 from distfrag._neighbours.kernels.scan import Bounds, QuantisedCenters, as_ticks, floor_in_ticks
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
@@ -285,7 +295,7 @@ def revise(
 ) -> int:
     """Label the rows that need no scan, and return the number of rivals that they had."""
     _wear_down(revision.drift, bounds.per_unit, revision.overworn, revision.wear)
-    done = spent = np.int64(0)
+    done = spent = unsigned(0)  # For a literal, numba would compile the rest twice.
     while done < len(labels):
         done, count = _revise_some(rows, done, centers, bounds, revision, labels, jury.rivals, work)
         decide(jury, count, labels)

@@ -16,7 +16,17 @@ from distfrag._neighbours.kernels.instructions import (
     least_16,
     rough_root,
 )
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, WORD, Jury, Quantised, Rivals, decide
+from distfrag._neighbours.kernels.quantised import (
+    ERROR,
+    OFFSET,
+    SQUARE,
+    STEP,
+    WORD,
+    Jury,
+    Quantised,
+    Rivals,
+    decide,
+)
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (

@@ -91,7 +91,9 @@ class QuantisedRoute(Route[QuantisedState]):
         """Label rows from their bounds. Return the number of rivals, and the rows that are left to scan."""
         k, most_met, n = self._k, self._most_met, len(state.labels)
         work, room = thread_scratch(
-            "revising", (k, most_met), lambda: (revise.scratch_for(k, most_met), room_for_rivals(BATCH * most_met))
+            "revising",
+            (k, most_met),
+            lambda: (revise.scratch_for(k, most_met), room_for_rivals(BATCH * most_met)),
         )
         assert state.overworn is not None
         revision = Revision(drift, state.overworn, np.zeros(k, np.uint8), most_met, np.empty(n, bool))
@@ -104,7 +106,9 @@ class QuantisedRoute(Route[QuantisedState]):
         if not len(chosen):
             return 0
         k = self._k
-        work, room = thread_scratch("scanning", (k,), lambda: (scan.scratch_for(k), room_for_rivals(TILE * k)))
+        work, room = thread_scratch(
+            "scanning", (k,), lambda: (scan.scratch_for(k), room_for_rivals(TILE * k))
+        )
         jury = Jury(rows, self._centers, self._rough, *room)
         arguments = state.quantised, chosen, self._quantised, state.bounds, state.labels, jury, work
         return typed_by(jury.types, scan.scan, *arguments)

@@ -118,7 +118,9 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(**INLINE_OPTIONS)(function))
 
 
-def typed_by(key: Hashable, function: Callable[Arguments, T], *arguments: Arguments.args, **_: Arguments.kwargs) -> T:
+def typed_by(
+    key: Hashable, function: Callable[Arguments, T], *arguments: Arguments.args, **_: Arguments.kwargs
+) -> T:
     """Call a kernel whose arguments have the same types whenever `key` is the same.
 
     numba would look at each array again, and for dozens of them that holds the interpreter's lock for longer

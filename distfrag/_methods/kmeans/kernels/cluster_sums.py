@@ -95,7 +95,12 @@ def _recenter(
 
 
 def recenter(
-    sums: np.ndarray, unit: float, totals: np.ndarray, centers: np.ndarray, origin: np.ndarray, means: np.ndarray
+    sums: np.ndarray,
+    unit: float,
+    totals: np.ndarray,
+    centers: np.ndarray,
+    origin: np.ndarray,
+    means: np.ndarray,
 ) -> Recentering:
     """Fill in the means of clusters whose rows add up to sums * unit. One without weight keeps its centre."""
     out = Recentering(means, np.empty(len(means)), np.empty(len(means)))
@@ -117,5 +122,7 @@ def _extrapolate(centers: np.ndarray, velocity: np.ndarray, momentum: float, out
 def extrapolated(centers: np.ndarray, velocity: np.ndarray, momentum: float) -> np.ndarray:
     """Return centres + velocity * momentum."""
     out = np.empty(centers.shape)
-    in_stretches(lambda some: _extrapolate(centers[some], velocity[some], momentum, out[some]), len(out), out.size)
+    in_stretches(
+        lambda some: _extrapolate(centers[some], velocity[some], momentum, out[some]), len(out), out.size
+    )
     return out

@@ -160,7 +160,9 @@ class Members(NamedTuple):
 @kernel
 def _members(labels: np.ndarray, weights: np.ndarray, k: int) -> Members:
     order = np.empty(len(labels), np.int32)
-    return Members(order[: _sort_by_label(labels, weights, np.zeros(k + 2, np.int32), order)], labels, weights)
+    return Members(
+        order[: _sort_by_label(labels, weights, np.zeros(k + 2, np.int32), order)], labels, weights
+    )
 
 
 class Chunk(NamedTuple):
