@@ -112,10 +112,11 @@ def query_batch(n_values: int, m: int) -> int:
 def plan_search(rows: Rows, n_queries: int, m: int) -> MemoryPlan:
     held = n_queries * _query_bytes(rows.n_values, m)
     reading = 4 * rows.block_bytes + 160 * min(rows.block_rows, rows.n_rows) + (4 << 20)
+    on_driver, on_task = host_bytes()
     return plan_memory(
         "the search",
-        driver_bytes=2 * held + _FEW_BLOCKS * rows.block_bytes,
-        task_bytes=held + reading + host_bytes(0),
+        driver_bytes=2 * held + _FEW_BLOCKS * rows.block_bytes + on_driver,
+        task_bytes=held + reading + on_task,
         cure="ask for fewer neighbours",
     )
 

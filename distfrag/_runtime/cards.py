@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.limits import current_limits, has_workers
+from distfrag._runtime.limits import current_limits, has_workers, thread_count
 from distfrag._runtime.memory import format_bytes
 
 if TYPE_CHECKING:
     import torch
 
-_HOST_BYTES = 1_500_000_000  # Set aside in a plan for torch, Triton and the card's driver.
+_HOST_BYTES = 2_000_000_000  # Set aside in a plan for torch, Triton and the card's driver.
 WORKING_BYTES = 3 << 30  # Of a card: what is left free for the work in hand.
 
 _working = threading.Lock()
@@ -40,15 +40,15 @@ def _is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def host_bytes(itemsize: int) -> int:
-    """Return what a task needs on the host for a card, if one is wanted: a batch as it is read and pinned.
+def host_bytes() -> tuple[int, int]:
+    """Return what a card, if one is wanted, adds to the driver and to each task of a plan.
 
     A plan that asks is refused if the card cannot be had.
     """
     if not wants_card():
-        return 0
+        return 0, 0
     require_card()
-    return _HOST_BYTES
+    return _HOST_BYTES, _HOST_BYTES // thread_count() if has_workers() else 0
 
 
 def require_card() -> None:
@@ -143,7 +143,12 @@ class Upload:
 
 
 def download(tensor: "torch.Tensor") -> np.ndarray:
-    return tensor.cpu().numpy()
+    """Copy a tensor to NumPy's memory, whose large pages are touched twice as fast as torch's."""
+    import torch
+
+    values = np.empty(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+    torch.from_numpy(values).copy_(tensor)
+    return values
 
 
 def has_room(reserved_bytes: int) -> bool:

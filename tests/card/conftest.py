@@ -26,7 +26,6 @@ def adapt_the_interpreter(monkeypatch):
     # It spends its time on each operation, and not on each value.
     monkeypatch.setattr("distfrag._neighbours.card.kernels._PAIRS", 128)
     monkeypatch.setattr("distfrag._neighbours.card.kernels._ROUNDED_ROWS", 256)
-    monkeypatch.setattr("distfrag._methods.kmeans.card_sums._MEMBERS", 4)
 
 
 @pytest.fixture
@@ -35,6 +34,7 @@ def on_card(monkeypatch):
         pytest.skip("install the extra 'gpu'")
     if not has_card():
         pytest.skip("there is no card; set TRITON_INTERPRET=1")
+    monkeypatch.setattr("distfrag._neighbours.devices._LONGER", 2)
     if os.environ.get("TRITON_INTERPRET") == "1":
         adapt_the_interpreter(monkeypatch)
     return lambda **options: resources(device="cuda", **options)

@@ -16,7 +16,7 @@ WEIGHTS = RNG.integers(3, size=640).astype(float)
 @pytest.fixture(autouse=True)
 def small_batches(on_card, monkeypatch):
     monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 40)
-    monkeypatch.setattr("distfrag._neighbours.card.rows._BATCH_ROWS", 240)
+    monkeypatch.setattr("distfrag._neighbours.card.rows.BATCH_ROWS", 240)
 
 
 def fitted(estimator, rows=ROWS, weights=None, **options):
@@ -59,6 +59,14 @@ def test_a_fit_agrees_with_the_processor_to_rounding(estimator, dtype, weights, 
     np.testing.assert_array_equal(model.labels_, model.predict(rows))
 
 
+def test_a_start_of_many_centres_is_the_processors(on_card):
+    model = RobustKMeans(40, max_iter=1, random_state=0)
+    plain = model.fit(ROWS).cluster_centers_, model.sigma_
+    with on_card():
+        np.testing.assert_allclose(model.fit(ROWS).cluster_centers_, plain[0], rtol=1e-9)
+    assert model.sigma_ == plain[1]
+
+
 @pytest.mark.parametrize("estimator", [KMeans, RobustKMeans])
 def test_the_bits_are_the_same_on_workers_and_when_rows_are_streamed(estimator, on_card, monkeypatch):
     from distfrag._methods.kmeans import card_steps
@@ -85,6 +93,7 @@ def test_a_command_resumes_to_the_same_bits_but_not_on_the_other_device(tmp_path
 
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((240, 12), np.float32))
     jobs.ingest(tmp_path / "rows.npy", rows := tmp_path / "rows.zarr", vectors=True)
+    monkeypatch.setattr(CardRobustDescent, "checkpoint_seconds", 0)
     options, step, steps = (
         {"n_clusters": 9, "max_iter": 4, "init_size": 20},
         CardRobustDescent.step,

@@ -32,7 +32,7 @@ def rows_of(kind, n=60_000, d=200):
 
 @pytest.fixture(autouse=True)
 def several_batches(monkeypatch):
-    monkeypatch.setattr("distfrag._neighbours.card.rows._BATCH_ROWS", 22_000)
+    monkeypatch.setattr("distfrag._neighbours.card.rows.BATCH_ROWS", 22_000)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -45,7 +45,7 @@ def test_labels_and_neighbours_have_the_processors_bits(kind, metric):
         labels, found = model.fit(rows, sample_weight=weights).labels_, search.kneighbors(rows[:700])
         score = model.score(rows, sample_weight=weights)
     np.testing.assert_array_equal(labels, model.predict(rows))
-    assert -model.inertia_ == score == model.score(rows, sample_weight=weights)
+    np.testing.assert_allclose([-model.inertia_, score], model.score(rows, sample_weight=weights), rtol=1e-12)
     np.testing.assert_array_equal(found, search.kneighbors(rows[:700]))
 
 

@@ -44,16 +44,19 @@ def test_labels_and_neighbours_are_those_of_the_processor(kind, cosine, on_card)
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_the_products_are_their_plain_twin(on_card):
+@pytest.mark.parametrize("width", [128, 192])
+def test_the_products_are_their_plain_twin(width, on_card):
     from distfrag._neighbours.card.kernels import all_scores, best_two
 
     rng = np.random.default_rng(0)
-    rows, targets = (rng.integers(-9, 9, (n, 128)).astype(np.float16) for n in (256, 512))
+    rows, targets = (rng.integers(-9, 9, (n, width)).astype(np.float16) for n in (256, 512))
     halves = rng.integers(500, size=512).astype(np.float32)
     sent, scores = list(map(Upload.of, (rows, targets, halves))), halves - rows.astype(np.float64) @ targets.T
     np.testing.assert_array_equal(all_scores(*sent).cpu(), scores)
-    for ours, plain in zip(best_two(*sent), (scores.argmin(axis=1), *np.sort(scores).T[:2]), strict=True):
-        np.testing.assert_array_equal(ours.cpu(), plain)
+    np.testing.assert_array_equal(all_scores(*sent, sent[2][:256]).cpu(), scores <= halves[:256, None])
+    labels, bests, seconds = (each.cpu().numpy() for each in best_two(*sent))
+    np.testing.assert_array_equal([bests, seconds], np.sort(scores).T[:2])
+    np.testing.assert_array_equal(labels[bests < seconds], scores.argmin(axis=1)[bests < seconds])
 
 
 def counting_rows(monkeypatch, method):
@@ -98,7 +101,7 @@ def test_rows_follow_centres_that_move_and_few_are_searched_anew(cosine, on_card
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_nearest_neighbors_over_several_blocks(metric, on_card, monkeypatch):
     monkeypatch.setattr("distfrag._runtime.stores.arrays._MAX_BLOCK_ROWS", 64)
-    monkeypatch.setattr("distfrag._neighbours.card.rows._BATCH_ROWS", 320)
+    monkeypatch.setattr("distfrag._neighbours.card.rows.BATCH_ROWS", 320)
     monkeypatch.setattr("distfrag._neighbours.card.targets._MOST_PAIRS", 150)
     rows = np.random.default_rng(0).integers(1, 4, (642, 6)).astype(np.float32)  # Two are left over.
     model, asked = NearestNeighbors(4, metric=metric).fit(rows), counting_rows(monkeypatch, "nearest")

@@ -117,6 +117,11 @@ class Rows(Source):
             self._known_finite.add(index)
         return block
 
+    def in_blocks_of(self, block_rows: int) -> "Rows":
+        """Cut a NumPy array into other blocks. Any other rows keep theirs."""
+        is_plain = isinstance(self._array, np.ndarray)
+        return Rows(self._array, block_rows=block_rows, name=self.name) if is_plain else self
+
     def dask_graph(self) -> Graph | None:
         if self._graph is None and is_dask(self._array):
             from dask import optimize

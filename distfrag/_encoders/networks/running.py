@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from torch.nn import functional
 
 from distfrag._encoders.networks.weights import Weights
-from distfrag._runtime.cards import own_card
+from distfrag._runtime.cards import own_card, working
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.jit import target_has
 
@@ -82,7 +82,7 @@ class Runner:
 
     def _run(self, forward: Callable[[torch.Tensor], torch.Tensor], views: np.ndarray) -> np.ndarray:
         results, size = [], _BATCH[self._device.type]
-        with _in_this_thread():
+        with _in_this_thread(), working() if self._device.type == "cuda" else contextlib.nullcontext():
             for part in torch.from_numpy(views).split(size):
                 batch = functional.pad(part.to(self._device, self._dtype), (0,) * 7 + (size - len(part),))
                 results.append(forward(batch.permute(0, 3, 1, 2))[: len(part)].float().cpu().numpy())

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from distfrag._methods.kmeans.card_sums import CardSums, sum_clusters
-from distfrag._methods.kmeans.descent import Assigner, Descent, Step
+from distfrag._methods.kmeans.descent import Assigner, Step
 from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS
-from distfrag._methods.kmeans.lloyd import Workspace
-from distfrag._methods.kmeans.robust import ShiftedSums
+from distfrag._methods.kmeans.lloyd import EuclideanDescent, SquaredDescent, keep_farthest
+from distfrag._methods.kmeans.robust import RobustDescent, ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.card.centers import CardCenters, Labelled, squared_between
@@ -43,6 +43,10 @@ class _Batch:
     weights: torch.Tensor
     known: Labelled
 
+    def follow(self, centers: CardCenters) -> Labelled:
+        self.known = centers.follow(self.rows, self.known)
+        return self.known
+
 
 @dataclass(frozen=True)
 class _Following:
@@ -57,7 +61,7 @@ class _Following:
     def visit(self, work: Callable[[CardCenters, _Batch], T], block: Block) -> T:
         if (batch := self.cache.get(("card", block.index))) is not None:
             with working():
-                batch.known = self.centers.follow(batch.rows, batch.known)
+                batch.follow(self.centers)
                 return work(self.centers, batch)
         with sent(block, self.cosine, self.threads) as rows, working():
             batch = _Batch(rows, Upload.of(weights_of(block)), self.centers.follow(rows))
@@ -66,17 +70,23 @@ class _Following:
             return work(self.centers, batch)
 
     def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """Label one block of the rows, which is part of a batch."""
+        """Label a span of rows. Batches that are still on the card have done that already, or do it once."""
         index, first = divmod(block.start, self.batch_rows)
-        if (batch := self.cache.get(("card", index))) is None:
-            batch, first = CardRows.of(block.data, self.cosine), 0
+        batches = [self.cache.get(("card", each)) for each in range(index, -(-block.stop // self.batch_rows))]
+        rows = None if all(batches) else CardRows.of(block.data, self.cosine)
         with working():
-            if isinstance(batch, CardRows):
-                known = self.centers.follow(batch)
+            if rows is None:
+                found, part = (
+                    [each.follow(self.centers) for each in batches],
+                    slice(first, first + len(block)),
+                )
             else:
-                known = batch.known = self.centers.follow(batch.rows, batch.known)
-        part = slice(first, first + len(block))
-        return download(known.labels[part]).astype(np.int32), download(known.squared[part])
+                found, part = [self.centers.follow(rows)], slice(None)
+            labels, squared = (
+                torch.cat([each.labels for each in found]),
+                torch.cat([each.squared for each in found]),
+            )
+            return download(labels[part].int()), download(squared[part])
 
 
 def _sum_batch(width: float, centers: CardCenters, batch: _Batch) -> CardSums:
@@ -102,11 +112,6 @@ def _spread(origin: np.ndarray, centers: CardCenters, batch: _Batch) -> tuple[np
     return download(sums.sum(dim=0)), float(squared.sum())
 
 
-def _sum_positive(_: CardCenters, batch: _Batch) -> tuple[float, float]:
-    squared, weights = batch.known.squared, batch.weights
-    return float((weights * squared).sum()), float(weights[squared > 0].sum())
-
-
 def _rounding(centers: torch.Tensor) -> torch.Tensor:
     return _ROUNDING * squared_between(centers, torch.zeros_like(centers[:1]))
 
@@ -122,12 +127,6 @@ def _farthest(count: int, centers: CardCenters, batch: _Batch) -> Farthest:
     return tuple(map(download, (squared[far], batch.rows.exact(far), labels[far], batch.weights[far])))
 
 
-def _keep_farthest(count: int, first: Farthest, second: Farthest) -> Farthest:
-    columns = list(map(np.concatenate, zip(first, second, strict=True)))
-    order = np.argsort(-columns[0], kind="stable")[:count]
-    return tuple(column[order] for column in columns)
-
-
 def _on_sphere(centers: torch.Tensor, fallback: torch.Tensor) -> torch.Tensor:
     """As `on_sphere`."""
     lengths = np.sqrt(download(squared_between(centers, torch.zeros_like(centers[:1]))))
@@ -140,13 +139,15 @@ def _divided(sums: torch.Tensor, totals: np.ndarray, fallback: torch.Tensor) -> 
     return (sums / divisors).where(divisors > 0, fallback)
 
 
-class _CardDescent(Descent):
+class _CardDescent(EuclideanDescent):
     """Its centres are tensors, from `take_in` until `hand_out`."""
 
-    def __init__(self, space: Workspace, tol: float) -> None:
-        self._space, self._tol = space, tol
-        self._batches = BatchPass(space.rows, "k-means step", space.plan, space.weights)
-        self._last: CardCenters | None = None
+    checkpoint_seconds = 10.0
+    _last: CardCenters | None = None
+
+    @functools.cached_property
+    def _batches(self) -> BatchPass:
+        return BatchPass(self._space.rows, "k-means step", self._space.plan, self._space.weights)
 
     def take_in(self, values: np.ndarray) -> torch.Tensor:
         if has_workers():
@@ -166,10 +167,8 @@ class _CardDescent(Descent):
             else centers
         )
 
-    def _placed(self, seeds: np.ndarray) -> np.ndarray:
-        if not self._space.cosine:
-            return seeds
-        return download(_on_sphere(self.take_in(seeds), self.take_in(self._space.examples[:1])))
+    def extrapolated(self, centers: torch.Tensor, velocity: torch.Tensor, momentum: float) -> torch.Tensor:
+        return velocity * momentum + centers
 
     def _following(self, centers: torch.Tensor) -> _Following:
         if self._last is None or self._last.values is not centers:
@@ -194,27 +193,11 @@ class _CardDescent(Descent):
         return self._following(self.take_in(centers))
 
 
-class CardSquaredDescent(_CardDescent):
-    """The steps of `SquaredDescent`."""
-
-    def __init__(
-        self,
-        space: Workspace,
-        tol: float,
-        least_gain: float,
-        seeder: Callable[[np.random.Generator], np.ndarray],
-    ) -> None:
-        super().__init__(space, tol)
-        self._seeder, self.least_gain = seeder, least_gain
-        self._variance = None if tol else 0.0
-
-    def seed(self, rng: np.random.Generator) -> np.ndarray:
-        return self._placed(self._seeder(rng))
-
+class CardSquaredDescent(_CardDescent, SquaredDescent):
     def _refilled(self, total: CardSums, centers: torch.Tensor) -> CardSums:
         """Give each empty cluster one of the rows farthest from their centres, as scikit-learn does."""
         empty, totals = np.flatnonzero(total.totals == 0), total.totals.copy()
-        work, merge = (functools.partial(each, len(empty)) for each in (_farthest, _keep_farthest))
+        work, merge = (functools.partial(each, len(empty)) for each in (_farthest, keep_farthest))
         _, rows, labels, weights = self._pass(centers, work, merge)
         touched, places = np.unique(np.concatenate([empty[: len(rows)], labels]), return_inverse=True)
         signed, changes = np.concatenate([weights, -weights]), np.zeros((len(touched), rows.shape[1]))
@@ -229,40 +212,18 @@ class CardSquaredDescent(_CardDescent):
         weight, loss = total.plain
         if not math.isfinite(loss):
             raise InputError(OVERFLOW)
-        if self._variance is None:
-            summed, spread = self._pass(centers, functools.partial(_spread, origin), add_each)
+        if self._tol and self._spread is None:
+            summed, self._spread = self._pass(centers, functools.partial(_spread, origin), add_each)
             offset = np.square(summed / rows.n_rows - origin).sum()
-            self._variance = max(0.0, spread / rows.n_rows - offset) / rows.n_values
+            self._variance = max(0.0, self._spread / rows.n_rows - offset) / rows.n_values
         has_empty = not total.totals.all()
         means, shifts = self._means(self._refilled(total, centers) if has_empty else total, centers)
         return Step(means, float(loss / weight), bool(shifts.sum() <= self._tol * self._variance), has_empty)
 
 
-class CardRobustDescent(_CardDescent):
-    """The steps of `RobustDescent`."""
-
-    def __init__(
-        self,
-        space: Workspace,
-        tol: float,
-        sigma: float | None,
-        seeder: Callable[[np.random.Generator, float | None], tuple[np.ndarray, float | None]],
-    ) -> None:
-        super().__init__(space, tol)
-        self.scale, self._seeder, self.least_gain = sigma, seeder, 100 * tol
-
-    def seed(self, rng: np.random.Generator) -> np.ndarray:
-        centers, self.scale = self._seeder(rng, self.scale)
-        centers = self._placed(centers)
-        if self.scale is None:
-            squares, count = self._pass(self.take_in(centers), _sum_positive, add_each)
-            self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
-        return centers
-
+class CardRobustDescent(_CardDescent, RobustDescent):
     def step(self, centers: torch.Tensor) -> Step:
         assert self.scale is not None
         total = self._sums(centers, 2 * self.scale**2)
         means, shifts = self._means(total, centers)
-        criterion, rounding = ShiftedSums(*total).criterion(), download(_rounding(centers))
-        limits = np.minimum(self._tol * self.scale**2, np.maximum(4 * self._tol * criterion, rounding))
-        return Step(means, criterion, bool((shifts <= limits).all()), not total.totals.all())
+        return self._step_to(means, shifts, ShiftedSums(*total), lambda: download(_rounding(centers)))

@@ -11,7 +11,7 @@ from distfrag._neighbours.card.rows import CardRows
 from distfrag._runtime.cards import download
 from distfrag._runtime.kernels import portable_math
 
-_MEMBERS, _VALUES = 16, 128  # A tile. Narrower rows come in greater numbers.
+_LARGE_CLUSTER = 2048  # Rows of a batch. Such clusters are too few to fill a card with one warp each.
 
 
 @triton.jit
@@ -50,9 +50,10 @@ def sum_clusters(
     """Return each cluster's sum of rows times their pulls, and of the pulls."""
     d, (ranked, order) = rows.values.shape[1], labels.int().sort(stable=True)
     starts = torch.searchsorted(ranked, torch.arange(k + 1, dtype=torch.int32, device=labels.device))
-    results, width = (pulls.new_empty((k, d)), pulls.new_empty(k)), min(_VALUES, triton.next_power_of_2(d))
+    members, values, warps = (64, 64, 4) if len(labels) >= _LARGE_CLUSTER * k else (8, 128, 1)
+    results, width = (pulls.new_empty((k, d)), pulls.new_empty(k)), min(values, triton.next_power_of_2(d))
     _add_members[k, triton.cdiv(d, width)](
-        *rows, pulls, order, starts, *results, d, _MEMBERS * _VALUES // width, width
+        *rows, pulls, order, starts, *results, d, members * values // width, width, num_warps=warps
     )
     return results
 

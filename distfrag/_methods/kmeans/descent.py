@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -56,6 +57,7 @@ class Descent(ABC):
     scale: float | None = None
     least_gain: float | None = None
     carried: Mapping[str, np.ndarray] = {}
+    checkpoint_seconds = 0.0  # The least time between two, where a step takes less than saving it.
     spans: tuple[Source, Source | None] | None = None  # Of rows and weights, if its `assigner` takes those.
 
     @abstractmethod
@@ -77,6 +79,9 @@ class Descent(ABC):
     def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
         """Bring extrapolated centres, in place, to where centres may lie."""
         return centers
+
+    def extrapolated(self, centers: np.ndarray, velocity: np.ndarray, momentum: float) -> np.ndarray:
+        return extrapolated(centers, velocity, momentum)
 
     def take_in(self, values: np.ndarray) -> np.ndarray:
         """Return centres or their velocity as steps take them. On a card they are tensors, and not arrays."""
@@ -130,12 +135,14 @@ class Run:
         """
         step = None
         if self.streak > 1:  # The first step only corrects the start, so its direction is no guide.
-            ahead = extrapolated(self.centers, self.velocity, min(_MOST_MOMENTUM, 1 - 1 / self.streak))
+            ahead = descent.extrapolated(
+                self.centers, self.velocity, min(_MOST_MOMENTUM, 1 - 1 / self.streak)
+            )
             step = descent.step(descent.allowed(ahead, self.centers))
         if step is not None and (step.has_empty or not step.criterion <= self.history[-1]):
             step, self.streak = None, 0
         step = step or descent.step(self.centers)
-        self.velocity = extrapolated(step.centers, self.centers, -1.0)
+        self.velocity = descent.extrapolated(step.centers, self.centers, -1.0)
         self.streak = 0 if step.has_empty else self.streak + 1
         self._take(step)
         if descent.least_gain and len(self.history) > _STALL_STEPS:
@@ -150,7 +157,7 @@ def descend(
     saved = (output.load_checkpoint("descent") if output is not None else None) or {}
     best, run = Run.restore(saved, "best_"), Run.restore(saved, "run_")
     first, resumed_from = (int(saved.get(name, 0)) for name in ("start", "steps"))
-    steps = resumed_from
+    steps, saved_at = resumed_from, -math.inf
     advance = Run.hasten if hasten and descent.least_gain is not None else Run.advance
     if "scale" in saved:
         descent.scale = float(saved["scale"])
@@ -159,12 +166,14 @@ def descend(
         _log.info("k-means resumes after step %d", steps)
 
     def save(start: int, run: Run) -> None:
-        if output is not None:
+        nonlocal saved_at
+        if output is not None and time.monotonic() - saved_at >= descent.checkpoint_seconds:
             scale = {} if descent.scale is None else {"scale": descent.scale}
             earlier = {} if best is None else best.arrays("best_")
             carried = {_CARRIED + name: values for name, values in descent.carried.items()}
             arrays = scale | earlier | carried | run.converted(descent.hand_out).arrays("run_")
             output.save_checkpoint("descent", start=start, steps=steps, **arrays)
+            saved_at = time.monotonic()
 
     for start in range(first, n_init):
         if run is None:

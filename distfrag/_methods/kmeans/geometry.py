@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows, as_rows
+from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.held_out import RunnerUp
 from distfrag._methods.kmeans.histograms import Divergences, Histograms
 from distfrag._methods.kmeans.labelling import Labeller, labels_only
 from distfrag._methods.kmeans.lloyd import on_sphere
-from distfrag._neighbours.devices import search_type
+from distfrag._neighbours.devices import rows_for_device, search_type
 from distfrag._neighbours.distances import AllDistances
 from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
 from distfrag._neighbours.search import Search
@@ -66,10 +66,12 @@ class Euclidean(Geometry):
     cosine: bool
 
     def rows(self, X: object) -> Rows:
-        return directed_rows(as_rows(X)) if self.cosine else as_rows(X)
+        return directed_rows(rows_for_device(X)) if self.cosine else rows_for_device(X)
 
     def as_centers(self, given: np.ndarray) -> np.ndarray:
-        return on_sphere(given, unit_rows(with_directions(given, name="`init`"))) if self.cosine else given
+        if not self.cosine:
+            return given
+        return on_sphere(given.copy(), unit_rows(with_directions(given, name="`init`")))
 
     def distance(self, losses: np.ndarray) -> np.ndarray:
         return np.sqrt(losses)

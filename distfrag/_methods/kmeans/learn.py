@@ -81,6 +81,10 @@ class Learner(ABC):
             one_of("init", self.init, self.inits)
         elif callable(self.init):
             raise InputError("`init` cannot be a function; call it, and give the centres that it returns")
+        else:  # Copied once, since that can take as long as a step.
+            object.__setattr__(self, "init", np.array(unwrap(self.init, "init"), np.float64, order="C"))
+            if not np.isfinite(self.init).all():
+                raise InputError("init contains NaN or infinity; give finite centres")
         for name, least, default in (("n_init", 1, "auto"), ("init_size", k, "auto"), ("sample", k, None)):
             if not is_word(getattr(self, name), default):
                 whole_number(name, getattr(self, name), least)
@@ -116,14 +120,9 @@ class Learner(ABC):
     def _init_array(self, rows: Rows) -> np.ndarray | None:
         if self._is_seeded:
             return None
-        centers, shape = (
-            np.array(unwrap(self.init, "init"), np.float64, order="C"),
-            (self.n_clusters, rows.n_values),
-        )
+        centers, shape = np.asarray(self.init), (self.n_clusters, rows.n_values)
         if centers.shape not in (shape, (self.n_clusters, *rows.patch_shape)):
             raise InputError(f"init has shape {centers.shape}; give one centre for each cluster, as {shape}")
-        if not np.isfinite(centers).all():
-            raise InputError("init contains NaN or infinity; give finite centres")
         return centers.reshape(shape)
 
     def _given_centers(self, rows: Rows) -> np.ndarray | None:

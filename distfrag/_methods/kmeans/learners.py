@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,7 +32,7 @@ from distfrag._methods.kmeans.robust import RobustDescent
 from distfrag._methods.kmeans.seeding_sample import EuclideanSample
 from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
 from distfrag._neighbours.reading import METRICS, unit_rows
-from distfrag._runtime.cards import host_bytes, wants_card
+from distfrag._runtime.cards import has_card, host_bytes, wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import has_workers
 from distfrag._runtime.memory import MemoryPlan, plan_memory
@@ -48,12 +48,20 @@ _MANY_CLUSTERS = 2000  # With fewer, the graph saves little.
 _log = logging.getLogger("distfrag")
 
 
-def _descent_types() -> tuple[Callable[..., Descent], Callable[..., Descent]]:
+def _descent_types() -> tuple[type[SquaredDescent], type[RobustDescent]]:
     if not wants_card():
         return SquaredDescent, RobustDescent
     from distfrag._methods.kmeans.card_steps import CardRobustDescent, CardSquaredDescent
 
     return CardSquaredDescent, CardRobustDescent
+
+
+def _sample_type() -> type[EuclideanSample]:
+    if not (wants_card() and has_card()):  # A cluster's driver may lack one. It gets the same start.
+        return EuclideanSample
+    from distfrag._methods.kmeans.card_sample import CardSample
+
+    return CardSample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,10 +106,10 @@ class _EuclideanLearner(Learner):
         block = span + 3 * rows.block_bytes + (4 << 20)
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":
-            driver = 16 * centers + self._seeding_size(rows) * (2 * row_bytes + 600)
-            task = (
-                (4 if centers > 8 * SMALL_SUMS else 8) * centers + 600 * k + host_bytes(rows.dtype.itemsize)
-            )
+            on_driver, on_task = host_bytes()
+            driver = 16 * centers + self._seeding_size(rows) * (2 * row_bytes + 600) + on_driver
+            sums = 0 if wants_card() and not has_workers() else 4 if centers > 8 * SMALL_SUMS else 8
+            task = sums * centers + 600 * k + on_task
             cure = f"use `algorithm='graph'`, or {cure}" if k >= _MANY_CLUSTERS else cure
         elif wants_card():
             raise InputError("`algorithm='graph'` does not run on a card; leave `device` out")
@@ -120,7 +128,7 @@ class _EuclideanLearner(Learner):
             values = np.concatenate(
                 [unit_rows(part, np.float16 if is_half else np.float32) for part in parts]
             )
-        sample = EuclideanSample(values, weights, space.basis, space.rows.n_channels)
+        sample = _sample_type()(values, weights, space.basis, space.rows.n_channels)
         return sample if self.algorithm == "exact" else sample.by_levels(self.n_clusters)
 
 

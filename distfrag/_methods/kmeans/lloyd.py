@@ -31,6 +31,7 @@ from distfrag._neighbours.reading import (
 from distfrag._neighbours.search import Search, state_bytes
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.cache import JobCache, job_cache
+from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
 from distfrag._runtime.memory import MemoryPlan
@@ -83,8 +84,9 @@ def span_row_bytes(rows: Rows) -> int:
 
 
 def spans_of(rows: Rows, k: int) -> Spans:
-    """They decide the order of sums, so they depend on the data and k alone."""
-    return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), _SPAN_WORK // (k * rows.n_values)))
+    """They decide the order of sums, so they depend on the data, k and the device alone."""
+    most_rows = rows.n_rows if wants_card() else _SPAN_WORK // (k * rows.n_values)
+    return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), most_rows))
 
 
 def spread_numbers(rows: Rows, count: int) -> np.ndarray:
@@ -271,7 +273,7 @@ class _AddBlock:
         )
 
 
-def _keep_farthest(count: int, *parts: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+def keep_farthest(count: int, *parts: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(-columns[0], kind="stable")[:count]
     return tuple(column[order] for column in columns)
@@ -284,7 +286,7 @@ def _farthest_rows(finder: BlockSearch, count: int, block: Block) -> tuple[np.nd
     squared[(weights == 0) | (squared <= rounding_of(centers)[found.labels])] = 0
     rank = max(0, len(squared) - count)
     far = np.flatnonzero((squared >= np.partition(squared, rank)[rank]) & (squared > 0))
-    return _keep_farthest(count, (squared[far], _values(found, far), found.labels[far], weights[far]))
+    return keep_farthest(count, (squared[far], _values(found, far), found.labels[far], weights[far]))
 
 
 def _block_loss(finder: BlockSearch, block: Block) -> float:
@@ -303,14 +305,11 @@ class SquaredDescent(EuclideanDescent):
     ):
         super().__init__(space, tol)
         self._seeder, self.least_gain = seeder, least_gain
-        self._whole_scale = self._scale_of_sums()
+        self._whole_scale = _whole_scale(space)
         self._may_add_moves = True
         self._summed: tuple[bytes, Totals] | None = None
         self._spread: float | None = None
         self._variance = 0.0
-
-    def _scale_of_sums(self) -> float | None:
-        return _whole_scale(self._space)
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         return self._placed(self._seeder(rng))
@@ -362,7 +361,7 @@ class SquaredDescent(EuclideanDescent):
         empty = np.flatnonzero(total.totals == 0)
         work, merge = (
             functools.partial(_farthest_rows, finder, len(empty)),
-            functools.partial(_keep_farthest, len(empty)),
+            functools.partial(keep_farthest, len(empty)),
         )
         _, rows, labels, weights = self._space.passes.run(work, merge)
         sums, totals = total.sums * self._unit, total.totals.astype(np.float64)

@@ -146,9 +146,14 @@ class RobustDescent(EuclideanDescent):
         assert self.scale is not None
         total = self._pull(self._searching(centers), 2 * self.scale**2)
         moved = self._advance(centers, total.sums, total.totals)
-        criterion, limit = total.criterion(), self._tol * self.scale**2
+        return self._step_to(moved.centers, moved.shifts, total, lambda: rounding_of(centers))
+
+    def _step_to(
+        self, means: np.ndarray, shifts: np.ndarray, total: ShiftedSums, rounding: Callable[[], np.ndarray]
+    ) -> Step:
+        criterion, limit = total.criterion(), self._tol * total.width / 2
         # Sigma alone would pass any shift if it is wide, and the criterion alone none if the fit is exact.
-        is_still = moved.shifts.max() <= limit and (
-            (moved.shifts <= np.maximum(4 * self._tol * criterion, rounding_of(centers))).all()
+        is_still = (
+            shifts.max() <= limit and (shifts <= np.maximum(4 * self._tol * criterion, rounding())).all()
         )
-        return Step(moved.centers, criterion, bool(is_still), not total.totals.all())
+        return Step(means, criterion, bool(is_still), not total.totals.all())

@@ -13,14 +13,12 @@ from distfrag._methods.kmeans.kernels import cluster_sums
 from distfrag._methods.kmeans.kernels.step_sums import Sums, add_members
 from distfrag._methods.kmeans.labelling import Labeller
 from distfrag._neighbours.basis import Basis
-from distfrag._neighbours.devices import search_type
 from distfrag._neighbours.graph import GraphSearch, find_links
 from distfrag._neighbours.kernels import tables
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
 from distfrag._neighbours.reading import NO_FACTORS, as_stored, for_kernels, kernel_dtype, rounding_of
 from distfrag._neighbours.search import Search
-from distfrag._runtime.cards import has_card, wants_card
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.simd import HALF
 from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, map_on_threads, pieces
@@ -205,10 +203,7 @@ class EuclideanSample(SeedingSample):
 
     def _search(self, centers: np.ndarray) -> Labeller:
         if len(centers) <= self.most_searched:
-            kind = (
-                search_type() if wants_card() and has_card() else Search
-            )  # A cluster's driver may lack one.
-            return kind(centers, self._basis).assigner(self.values)
+            return Search(centers, self._basis).assigner(self.values)
         return GraphSearch(centers, find_links(centers), self._basis, cosine=False).assign
 
     def by_levels(self, k: int) -> Self:
@@ -219,9 +214,12 @@ class EuclideanSample(SeedingSample):
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(centers) <= _FEW_CENTERS:
             return self.two_nearest(centers, [Cell(np.arange(len(self)), np.arange(len(centers)))])[:2]
+        return self._joined(self._searched(centers), centers)
+
+    def _searched(self, centers: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         # The graph's answers depend on the pieces, so these must not depend on the threads.
         step = -(-_SEARCH_VALUES // self.n_values)
-        return self._joined(map_on_threads(self._search(centers), pieces(self.values, step)), centers)
+        return map_on_threads(self._search(centers), pieces(self.values, step))
 
     def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
         if self.n_values < _LEAST_PIXELS * self._n_channels:

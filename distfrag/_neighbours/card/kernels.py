@@ -5,9 +5,8 @@ import triton
 import triton.language as tl
 
 PADDING = 256  # Rounded rows come in a multiple of this number, so that products need no masks.
-
-_ROWS, _TARGETS, _VALUES = 128, 256, 64  # A tile of products, as was quickest on an H100.
-_SMALL_CARD = 200_000  # Bytes of shared memory. With fewer, a tile takes half the targets.
+_VALUES = 64  # And their width in a multiple of this one.
+_SMALL_CARD = 200_000  # Bytes of shared memory.
 _PAIRS, _ROUNDED_ROWS = 32, 16  # Of a program.
 
 
@@ -127,6 +126,13 @@ def _scores(
     return tl.load(halves + target)[None, :] - products
 
 
+@triton.jit
+def _place_and_second(minima: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    place = tl.argmin(minima, 1)
+    is_least = tl.arange(0, minima.shape[1])[None, :] == place[:, None]
+    return place, tl.min(tl.where(is_least, float("inf"), minima), 1)
+
+
 @triton.jit(do_not_specialize=["k"])
 def _best_two(
     rows: tl.tensor,
@@ -141,19 +147,29 @@ def _best_two(
     TARGETS: tl.constexpr,
     VALUES: tl.constexpr,
 ) -> None:
+    """A target has a tile, a quarter of that, and a place in the quarter. Keep the least score of each.
+
+    The best target is where all three are least, and the next differs from it in one of them. Plain minima
+    cost half as much as minima with their numbers.
+    """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     best, second = tl.full((ROWS,), float("inf"), tl.float32), tl.full((ROWS,), float("inf"), tl.float32)
-    label = tl.zeros((ROWS,), tl.int32)
+    of_quarters = tl.full((ROWS, 4), float("inf"), tl.float32)
+    of_places = tl.full((ROWS, TARGETS // 4), float("inf"), tl.float32)
+    tile = tl.zeros((ROWS,), tl.int32)
     for first in range(0, k, TARGETS):
         scores = _scores(rows, targets, halves, row, first + tl.arange(0, TARGETS), WIDTH, VALUES)
-        least, place = tl.min(scores, 1, return_indices=True)
-        others = tl.min(tl.where(tl.arange(0, TARGETS)[None, :] == place[:, None], float("inf"), scores), 1)
-        second = tl.minimum(tl.minimum(second, others), tl.maximum(best, least))
-        label = tl.where(least < best, first + place, label)
+        quarters = tl.reshape(scores, (ROWS, 4, TARGETS // 4))
+        minima = tl.min(quarters, 2)
+        of_quarters, of_places = tl.minimum(of_quarters, minima), tl.minimum(of_places, tl.min(quarters, 1))
+        least = tl.min(minima, 1)
+        second, tile = tl.minimum(second, tl.maximum(best, least)), tl.where(least < best, first, tile)
         best = tl.minimum(best, least)
-    tl.store(labels + row, label)
+    quarter, in_other_quarter = _place_and_second(of_quarters)
+    place, in_other_place = _place_and_second(of_places)
+    tl.store(labels + row, tile + quarter * (TARGETS // 4) + place)
     tl.store(bests + row, best)
-    tl.store(seconds + row, second)
+    tl.store(seconds + row, tl.minimum(second, tl.minimum(in_other_quarter, in_other_place)))
 
 
 @triton.jit
@@ -161,6 +177,7 @@ def _tabulate(
     rows: tl.tensor,
     targets: tl.tensor,
     halves: tl.tensor,
+    limits: tl.tensor,
     table: tl.tensor,
     k: int,
     WIDTH: tl.constexpr,
@@ -171,14 +188,23 @@ def _tabulate(
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     target = tl.program_id(1) * TARGETS + tl.arange(0, TARGETS)
     scores = _scores(rows, targets, halves, row, target, WIDTH, VALUES)
-    tl.store(table + row[:, None] * k + target[None, :], scores)
+    places = table + row[:, None] * k + target[None, :]
+    if limits is None:
+        tl.store(places, scores)
+    else:
+        tl.store(places, scores <= tl.load(limits + row)[:, None])
 
 
 def _tile(rows: torch.Tensor) -> dict[str, int]:
-    properties = torch.cuda.get_device_properties(rows.device) if rows.is_cuda else None
-    is_small = properties is not None and properties.shared_memory_per_multiprocessor < _SMALL_CARD
-    shape = {"WIDTH": rows.shape[1], "ROWS": _ROWS, "TARGETS": _TARGETS // (1 + is_small), "VALUES": _VALUES}
-    return shape | {"num_warps": 8, "num_stages": 3 - is_small}
+    """Return the shape of a tile of products, as was quickest on an H100, or one that fits a smaller card."""
+    names, width = ("WIDTH", "ROWS", "TARGETS", "VALUES", "num_warps", "num_stages"), rows.shape[1]
+    shape = (128, 128, 128, 4, 2) if width == 128 else (128, 256, _VALUES, 8, 3)
+    if (
+        rows.is_cuda
+        and torch.cuda.get_device_properties(rows.device).shared_memory_per_multiprocessor < _SMALL_CARD
+    ):
+        shape = 128, 128, _VALUES, 8, 2
+    return dict(zip(names, (width, *shape), strict=True))
 
 
 def best_two(
@@ -186,7 +212,8 @@ def best_two(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Return for each rounded row the target of least score, that score, and the next.
 
-    A score is the target's entry in `halves`, less its product with the row.
+    A score is the target's entry in `halves`, less its product with the row. If the two least tie, the
+    target may be any, even one of the padding.
     """
     n, tile = len(rows), _tile(rows)
     results = halves.new_empty(n, dtype=torch.int64), halves.new_empty(n), halves.new_empty(n)
@@ -194,8 +221,12 @@ def best_two(
     return results
 
 
-def all_scores(rows: torch.Tensor, targets: torch.Tensor, halves: torch.Tensor) -> torch.Tensor:
-    table, tile = halves.new_empty((len(rows), len(targets))), _tile(rows)
+def all_scores(
+    rows: torch.Tensor, targets: torch.Tensor, halves: torch.Tensor, limits: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Return the table of scores or, with a limit for each row, whether they are within it."""
+    table = halves.new_empty((len(rows), len(targets)), dtype=None if limits is None else torch.bool)
+    tile = _tile(rows)
     grid = len(rows) // tile["ROWS"], len(targets) // tile["TARGETS"]
-    _tabulate[grid](rows, targets, halves, table, len(targets), **tile)
+    _tabulate[grid](rows, targets, halves, limits, table, len(targets), **tile)
     return table

@@ -18,12 +18,12 @@ from distfrag._runtime.kernels.simd import HALF
 from distfrag._runtime.limits import Limits, has_workers, limited_to
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import Merge, RepeatedPass
-from distfrag._runtime.passes.threads import map_on_threads
+from distfrag._runtime.passes.threads import kept_threads, map_on_threads
 from distfrag._runtime.sources import Computed, Concatenated, Held
 
 T = TypeVar("T")
 
-BATCH_BYTES, _BATCH_ROWS = 1 << 29, 1 << 19
+_BATCH_BYTES, BATCH_ROWS = 1 << 29, 1 << 19
 
 _reading, _places = threading.Lock(), threading.Semaphore(2)
 
@@ -48,7 +48,7 @@ class CardRows(NamedTuple):
             if cosine:
                 factors[start : start + len(block)] = unit_factors(block)
 
-        with limited_to(Limits(threads)):
+        with limited_to(Limits(threads)), kept_threads():
             map_on_threads(send, range(rows.n_blocks))
         return cls(values.tensor, Upload.of(factors) if cosine else None)
 
@@ -78,7 +78,7 @@ class _Batches(Source):
     """Each block is `Rows` of many blocks, which are read only if they must be sent to a card."""
 
     def __init__(self, rows: Rows) -> None:
-        super().__init__(rows.n_rows, batch_rows(rows))
+        super().__init__(rows.n_rows, _batch_rows(rows))
         self._rows, self.in_memory = rows, rows.in_memory and has_workers()
 
     def read(self, index: int) -> Rows:
@@ -90,9 +90,9 @@ class _Batches(Source):
         return SourcedRows(part, rows.patch_shape, rows.dtype)
 
 
-def batch_rows(rows: Rows) -> int:
+def _batch_rows(rows: Rows) -> int:
     row_bytes = rows.n_values * max(2, rows.dtype.itemsize)
-    return rows.block_rows * max(1, min(_BATCH_ROWS, BATCH_BYTES // row_bytes) // rows.block_rows)
+    return rows.block_rows * max(1, min(BATCH_ROWS, _BATCH_BYTES // row_bytes) // rows.block_rows)
 
 
 class BatchPass:

@@ -48,9 +48,10 @@ class _Asking(NamedTuple):
         return squared.clamp(min=0).sqrt() * self.shrinking - self.slacks
 
     def most_score(self, distances: torch.Tensor) -> torch.Tensor:
-        """The inverse of `lower`, rounded up."""
+        """The inverse of `lower`, rounded up. Nothing in the padding of either side is within it."""
         scores = ((((distances + self.slacks) / self.shrinking).square() - self.squares) / 2).float()
-        return scores.nextafter(torch.full_like(scores, torch.inf))
+        scores = scores.nextafter(torch.full_like(scores, torch.inf)).clamp(max=torch.finfo(scores.dtype).max)
+        return pad(scores, (0, len(self.values) - len(scores)), value=-torch.inf)
 
 
 class Targets:
@@ -88,25 +89,47 @@ class Targets:
         """Return the chosen rows' nearest, the squared distances, and bounds on those to all others."""
         asking = self._asking(rows, chosen)
         labels, _, seconds = best_two(asking.values, self._rounded, self._halves)
-        labels, lower = labels[: len(chosen)], asking.lower(seconds)
+        labels, lower = labels[: len(chosen)].clamp(max=len(self.rows.values) - 1), asking.lower(seconds)
         squared = self.squared(rows, chosen, labels)
         if len(doubtful := (distance_above(squared) >= lower).nonzero()[:, 0]):
-            found = self.nearest(rows, chosen[doubtful], 1)
+            found = self.nearest(rows, chosen[doubtful], 1, squared[doubtful])
             labels[doubtful], squared[doubtful], lower[doubtful] = found[0][:, 0], found[1][:, 0], 0
         return labels, squared, lower
 
-    def nearest(self, rows: CardRows, chosen: torch.Tensor, m: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the arrays of `Neighbours` for the chosen rows. There must be `m` targets."""
-        step = PADDING * max(1, _TABLE_VALUES // len(self._rounded) // PADDING)
-        indices, squared = zip(*(self._nearest(rows, some, m) for some in chosen.split(step)), strict=True)
+    def nearest(
+        self, rows: CardRows, chosen: torch.Tensor, m: int, limits: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the arrays of `Neighbours` for the chosen rows. There must be `m` targets.
+
+        `limits` are squared distances within which the rows have so many, if these are known.
+        """
+        limits = self._limits(rows, chosen, m) if limits is None else limits
+        parts = zip(self._split(chosen), self._split(limits), strict=True)
+        indices, squared = zip(*(self._within(rows, *part, m) for part in parts), strict=True)
         return torch.cat(indices), torch.cat(squared)
 
-    def _nearest(self, rows: CardRows, chosen: torch.Tensor, m: int) -> tuple[torch.Tensor, torch.Tensor]:
-        asking, n, k = self._asking(rows, chosen), len(chosen), len(self.rows.values)
-        scores = all_scores(asking.values, self._rounded, self._halves)[:n]
-        guesses = scores.argmin(dim=1) if m == 1 else scores.topk(m, largest=False, sorted=False).indices
-        limits = self.squared(rows, chosen.repeat_interleave(m), guesses.flatten()).view(n, m).amax(dim=1)
-        pairs = (scores[:, :k] <= asking.most_score(distance_above(limits))[:, None]).flatten().nonzero()
+    def _split(self, of_rows: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(of_rows.split(PADDING * max(1, _TABLE_VALUES // len(self._rounded) // PADDING)))
+
+    def _limits(self, rows: CardRows, chosen: torch.Tensor, m: int) -> torch.Tensor:
+        guesses = [
+            all_scores(self._asking(rows, some).values, self._rounded, self._halves)[: len(some)]
+            .topk(m, largest=False, sorted=False)
+            .indices
+            for some in self._split(chosen)
+        ]
+        return (
+            self.squared(rows, chosen.repeat_interleave(m), torch.cat(guesses).flatten())
+            .view(-1, m)
+            .amax(dim=1)
+        )
+
+    def _within(
+        self, rows: CardRows, chosen: torch.Tensor, limits: torch.Tensor, m: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        asking, n, k = self._asking(rows, chosen), len(chosen), len(self._rounded)
+        most = asking.most_score(distance_above(limits))
+        pairs = all_scores(asking.values, self._rounded, self._halves, most).flatten().nonzero()
         # Each row keeps m entries. At first they are NaN, which sorts last.
         places = torch.arange(n, device=chosen.device)
         held, squared = (places * k).repeat_interleave(m), limits.new_full((n * m,), torch.nan)
