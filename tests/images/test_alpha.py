@@ -111,3 +111,11 @@ def test_one_drawing_among_many_cut_out_scenes_is_not_lost(tmp_path):
 def test_the_empty_border_of_a_scene_is_nodata(tmp_path, write):
     path = write(tmp_path / "a.tif", np.dstack([COLOUR, RIGHT_HALF * np.uint8(255)]))
     assert_same(whole(path, tmp_path).read(0).valid, [RIGHT_HALF])
+
+
+def test_a_band_of_data_is_found_in_a_mosaic_that_is_mostly_blank(tmp_path):
+    place = [(33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, 100, 50, 0))]
+    for number in range(34):
+        scene = noise(8, 8, 4) * np.uint8(number == 1)
+        tifffile.imwrite(tmp_path / f"{number}.tif", scene, extratags=place, metadata=None)
+    assert run(tmp_path)["transparency"] == "band"

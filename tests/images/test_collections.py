@@ -326,3 +326,12 @@ def test_a_changed_byte_of_a_zip_member_is_noticed(tmp_path):
     (tmp_path / "a.zip").write_bytes(data)
     with pytest.raises(InputError, match="CRC"):
         run(tmp_path / "a.zip")
+
+
+def test_no_note_is_crowded_out_by_others(tmp_path):
+    for number in range(25):
+        np.savez(tmp_path / f"{number}.npz", image=noise(8, 8), **{f"x{number}": np.arange(3)})
+    save(tmp_path / "z.png", np.dstack([noise(8, 8), np.eye(8, dtype="u1") * 255]))
+    found = run(tmp_path)["notes"]
+    assert sum("transparent pixels" in each["note"] for each in found) == 1
+    assert [each["files"] for each in found if "left out" in each["note"]] == [1] * 5 + [20]

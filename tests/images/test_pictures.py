@@ -146,3 +146,10 @@ def test_a_jpeg_that_was_cut_and_closed_is_told_from_a_grey_one(tmp_path, shape)
     path.write_bytes(path.read_bytes()[:-500] + b"\xff\xd9")
     with pytest.raises(InputError, match="truncated"):
         run(path)
+
+
+@pytest.mark.parametrize("channels", [(), (2,), (3,), (4,)])
+def test_each_frame_of_a_deep_animation_keeps_its_depth(tmp_path, channels):
+    frames = noise(3, 8, 9, *channels, dtype=np.uint16)
+    (tmp_path / "a.png").write_bytes(imagecodecs.apng_encode(frames))
+    assert_same(pages(tmp_path), frames)

@@ -81,11 +81,12 @@ def _resolution_tags(place: Placement) -> dict[str, float]:
 
 
 def write_tiff(files: Files, name: str, raster: Raster) -> None:
-    if raster.placement or len(raster.resolutions()) > 1:
+    tags = gdal.tags_for(raster.placement)
+    if (raster.placement and not tags) or len(raster.resolutions()) > 1:
         return _write_geotiff(files, name, raster)
-    with files.folder.writing(name) as path:  # GDAL would take several times as long, and add nothing.
+    with files.folder.writing(name) as path:  # GDAL takes several times as long to write a small file.
         nodata = gdal.NODATA_TAG, "s", 0, str(nodata_value(raster.dtype))
-        options = {"extratags": [nodata], "compressionargs": {"level": 1}}
+        options = {"extratags": [*tags, nodata], "compressionargs": {"level": 1}}
         write_plain_tiff(path, (*raster.shape, 1), raster.dtype, raster.bands, **options)
 
 

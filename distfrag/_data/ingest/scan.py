@@ -31,6 +31,7 @@ _Look: TypeAlias = Callable[[Opener, int], _Seen]
 
 def opening_bytes(entries: Sequence[Entry]) -> int:
     """Return what a task may hold of an archive's members."""
+    entries = [entry for entry in entries if entry.container]
     swept = [entry.size for entry in entries if entry.is_swept]
     held = [entry.size for entry in entries if entry.container == "zip" and entry.size <= HELD_MEMBER_BYTES]
     cells = [entry.size for entry in entries if entry.container == "parquet"]

@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -39,7 +40,7 @@ IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height"
 _BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
 _BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
 _OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
-_MOST_NOTES = 20
+_QUOTED, _MOST_OF_A_KIND = re.compile(r"(?<=left out: |as pages: ).*|-?\b\d[\d.e+x]*"), 5
 
 _log = logging.getLogger("distfrag")
 
@@ -219,11 +220,19 @@ class Survey:
                 {"file": printable(name), "kind": why.kind, "reason": str(why)}
                 for name, why in sorted(self.bad.items())
             ],
-            "notes": [
-                {"note": note, "files": count, "example": self._example(note, examples)}
-                for note, count in sorted(notes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_NOTES]
-            ],
+            "notes": self._listed_notes(notes, examples),
         }
+
+    def _listed_notes(self, notes: Counter[str], examples: Mapping[str, Contents]) -> list[dict[str, Any]]:
+        """List the commonest first. Those that differ only in the names or numbers they quote may be many."""
+        listed, kinds = dict[str, dict[str, Any]](), Counter[str]()
+        for note, count in sorted(notes.items(), key=lambda item: (-item[1], item[0])):
+            kinds[kind := _QUOTED.sub("...", note)] += 1
+            text = note if kinds[kind] <= _MOST_OF_A_KIND else kind
+            if text not in listed:
+                listed[text] = {"note": text, "files": 0, "example": self._example(note, examples)}
+            listed[text]["files"] += count
+        return list(listed.values())
 
     def _example(self, note: str, examples: Mapping[str, Contents]) -> str:
         if note not in examples:

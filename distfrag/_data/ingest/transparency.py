@@ -17,6 +17,7 @@ from distfrag._data.ingest.scan import opening_bytes, over_files
 from distfrag._runtime.memory import plan_memory
 
 _FILES_TO_JUDGE = 16
+_RASTERS = {"TIFF", "JPEG2000"}
 _JUDGING_BYTES = 32 << 20
 _BAND = "the band that is marked as alpha holds data, and was read as a band (`transparency` decides that)"
 _Seen = TypeVar("_Seen")
@@ -33,12 +34,14 @@ def settle(
     files = [(entry, each) for entry, each in zip(entries, contents, strict=True) if each in kinds]
     judged = files[:: -(-len(files) // _FILES_TO_JUDGE)]
     roles = _look_at(judged, settings, alpha.role)
+    if not any(roles) and len(judged) < len(files) and files[0][1].headers[0].format in _RASTERS:
+        judged, roles = files, _look_at(files, settings, alpha.role)  # Much of a mosaic may be blank.
     # A translucent picture among others is no reason to look for bands in them all, but a raster is.
     formats = {
         each.headers[0].format for (_, each), role in zip(judged, roles, strict=True) if role == "data"
     }
     is_mostly_data = 2 * roles.count("data") > len(roles) - roles.count(None) and len(files) == len(entries)
-    if is_mostly_data or formats & {"TIFF", "JPEG2000"}:
+    if is_mostly_data or formats & _RASTERS:
         settings = replace(settings, transparency="band")
         headers = {each: tuple(as_set(header, settings) for header in each.headers) for each in kinds}
         changed = {each: Contents(headers[each], (*each.notes, _BAND)) for each in kinds}

@@ -51,7 +51,8 @@ class Output(Store):
     def _write_root(self, **extra: object) -> None:
         self._check_claim()
         root = {"zarr_format": 3, "node_type": "group", "attributes": {"distfrag": self.manifest()}, **extra}
-        self.folder.write(ROOT, json.dumps(root, indent=1).encode())
+        # It is rewritten for each array, and json is several times as quick without indents.
+        self.folder.write(ROOT, json.dumps(root, indent=1 if self.complete else None).encode())
 
     def is_blank(self) -> bool:
         """Say whether the store holds no chunk and no checkpoint."""

@@ -36,6 +36,7 @@ _PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
     "WebP": WebPImagePlugin.WebPImageFile,
 }
 _AVIF_HEAD_BYTES = 2**16
+_PNG_DEPTH = 24  # The byte of a PNG file that gives it.
 
 
 def exif_orientation(data: bytes) -> int:
@@ -103,18 +104,30 @@ def _decoded(header: Header, pages: np.ndarray) -> Reader:
     return reader
 
 
+def _deep_frames(shallow: FrameReader, values: np.ndarray, bits: int) -> Reader:
+    """Pillow cuts more than 8 bits to 8 and does not say so, so imagecodecs decodes those."""
+    (header,) = shallow.inspect().headers
+    pages = values.reshape(header.n_pages, header.height, header.width, -1)
+    page = single_page(header.format, *pages.shape[1:], bits, header.orientation, ())
+    return _decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
+
+
 def open_avif(file: IO[bytes]) -> Reader:
-    """Pillow cuts 10 and 12 bits to 8 and does not say so, so those go to imagecodecs."""
     data = file.read()
     reader = FrameReader(io.BytesIO(data), "AVIF")
     flags = re.search(rb"av1C\x81.(.)", data[:_AVIF_HEAD_BYTES], re.DOTALL)
     if not flags or not flags[1][0] & 0x40:
         return reader
-    (header,) = reader.inspect().headers
-    pages = imagecodecs.avif_decode(data).reshape(header.n_pages, header.height, header.width, -1)
-    bits = 12 if flags[1][0] & 0x20 else 10
-    page = single_page("AVIF", header.height, header.width, pages.shape[-1], bits, header.orientation, ())
-    return _decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
+    return _deep_frames(reader, imagecodecs.avif_decode(data), 12 if flags[1][0] & 0x20 else 10)
+
+
+def open_apng(file: IO[bytes]) -> Reader:
+    file.seek(0)
+    head = file.read(_PNG_DEPTH + 1)
+    if head[_PNG_DEPTH] < 16:
+        return FrameReader(file, "APNG")
+    pages = imagecodecs.apng_decode(head + file.read())
+    return _deep_frames(FrameReader(file, "APNG"), pages, 16)
 
 
 def open_pnm(file: IO[bytes], size: int | None) -> Reader:

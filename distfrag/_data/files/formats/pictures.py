@@ -4,6 +4,7 @@ Their headers are parsed here, since Pillow takes over three times as long (benc
 cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG.
 """
 
+import functools
 import io
 import logging
 import os
@@ -17,8 +18,8 @@ from PIL import Image, JpegImagePlugin
 
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats import gdal
-from distfrag._data.files.formats.frames import FrameReader, exif_orientation, single_page
-from distfrag._data.files.formats.header import Contents, Header, cmyk_to_rgb
+from distfrag._data.files.formats.frames import exif_orientation, open_apng, single_page
+from distfrag._data.files.formats.header import Contents, Header, Reader, cmyk_to_rgb
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_TAIL_BYTES = 2**16 + 64
@@ -45,7 +46,10 @@ def _read_exactly(file: IO[bytes], count: int) -> bytes:
 class PngReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._animation: FrameReader | None = None
+
+    @functools.cached_property
+    def _animation(self) -> Reader:
+        return open_apng(self._file)
 
     def inspect(self) -> Contents:
         file = self._file
@@ -53,22 +57,19 @@ class PngReader:
         if name != b"IHDR" or colour not in _PNG_CHANNELS or bits not in (1, 2, 4, 8, 16):
             raise damaged("the PNG header is damaged")
         channels, orientation = _PNG_CHANNELS[colour], 0
-        notes: tuple[str, ...] = ()
         while True:
             length, name = struct.unpack(">I4s", _read_exactly(file, 8))
             if name == b"IDAT":
                 break
             if name == b"acTL":
-                if bits < 16:
-                    return FrameReader(file, "APNG").inspect()
-                notes = ("frames after the first of a 16-bit animated PNG were left out",)
+                return self._animation.inspect()
             if name == b"tRNS" and channels in (1, 3) and length:
                 channels += 1
             if name == b"eXIf":
                 orientation, length = exif_orientation(_read_exactly(file, length)), 0
             file.seek(length + 4, os.SEEK_CUR)
         orientation = orientation or self._late_orientation()
-        return single_page("PNG", height, width, channels, max(bits, 8), orientation, notes)
+        return single_page("PNG", height, width, channels, max(bits, 8), orientation, ())
 
     def _late_orientation(self) -> int:
         """Some programs write the EXIF chunk after the pixels."""
@@ -83,7 +84,6 @@ class PngReader:
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
         if header.format == "APNG":
-            self._animation = self._animation or FrameReader(self._file, "APNG")
             return self._animation.read(header, pages, rows, columns)
         self._file.seek(0)
         return decode_page(header, self._file.read())[None, rows, columns]
