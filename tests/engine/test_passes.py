@@ -81,6 +81,20 @@ def test_a_repeated_pass_has_the_same_bits_from_one_task_for_each_thread():
             assert sum(key[0].startswith("pass-") for key in tasks) == threads
 
 
+def test_brief_passes_go_round_the_scheduler_unless_a_worker_is_lost(monkeypatch):
+    monkeypatch.setattr("distfrag._runtime.passes.repeated._BRIEF_SECONDS", 600)
+    monkeypatch.setattr("distfrag._runtime.passes.workers._AT_ONCE_SECONDS", 2)
+    monkeypatch.setattr("distfrag._runtime.passes.workers._SLOTS_SECONDS", 600)
+    passes = repeated(zarr.array(DATA))
+    expected = passes.fold(add_block, operator.add, least_run=50).tobytes()
+    with Client(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as client:
+        assert passes.fold(add_block, operator.add, least_run=50).tobytes() == expected
+        assert not client.cluster.scheduler.transition_log
+        client.sync(client.cluster.workers[0].close)
+        assert passes.fold(add_block, operator.add, least_run=50).tobytes() == expected
+        assert client.cluster.scheduler.transition_log
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_an_exact_total_takes_each_block_once_wherever_it_runs(is_large):
     whole = DATA.astype(np.int64)

@@ -17,7 +17,7 @@ from distfrag._runtime.passes import tasks
 from distfrag._runtime.passes.runs import Run
 from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, grand_total
 from distfrag._runtime.passes.threads import compute_on_threads
-from distfrag._runtime.passes.workers import Key, run_on_workers, sent_blocks, slots_of
+from distfrag._runtime.passes.workers import Key, run_at_once, run_on_workers, sent_blocks, slots_of
 from distfrag._runtime.progress import Progress
 from distfrag._runtime.stores.arrays import BLOCK_BYTES
 
@@ -41,6 +41,7 @@ class PassGraph(Generic[T]):
         fold: tasks.Fold[T],
         merge: Merge[T] | None,
         is_sticky: bool = False,
+        absorb: Merge[T] | None = None,
     ) -> None:
         self.client = active_client()
         self.slots = slots_of(self.client) if self.client is not None and is_sticky else []
@@ -51,14 +52,16 @@ class PassGraph(Generic[T]):
         sources = [source] if beside is None else [source, beside]
         self._handed = [self._handed_blocks(each) for each in sources]
         self.computes_blocks = bool(self._graph)  # As for a Dask array.
+        merge = merge or cast(Merge[T], tasks.ignore)
         self._folding = tasks.Folding(
             fold,
-            merge or cast(Merge[T], tasks.ignore),
+            merge,
+            absorb or merge,
             source.extent(),
             [each if blocks is None else None for each, blocks in zip(sources, self._handed, strict=True)],
             self._stop if self.client is None else None,
         )
-        self.tree = SharedTree(self._folding.merge)  # For tasks on threads that merge as they go.
+        self.tree = SharedTree(self._folding.absorb)  # For tasks on threads that merge as they go.
 
     def _handed_blocks(self, source: Source) -> Sequence[object] | None:
         """Return a reference to each block, unless tasks can read the source themselves."""
@@ -93,10 +96,20 @@ class PassGraph(Generic[T]):
             runs = [Run(runs[0].number, left)]
         self.add_task(blocks, tasks.fold_runs, begun, DataNode(None, runs), self._blocks_for(left))
 
-    def compute(self, title: str, plan: MemoryPlan | None, *, minor: bool, gathered: int = 1) -> T:
-        """Return the grand total. Workers merge their tasks' totals until `gathered` are left."""
+    def compute(
+        self, title: str, plan: MemoryPlan | None, *, minor: bool, gathered: int = 1, is_brief: bool = False
+    ) -> T:
+        """Return the grand total. Workers merge their tasks' totals until `gathered` are left.
+
+        `is_brief` says that the pass writes nothing, and is too short to wait for the scheduler.
+        """
         if not self._sizes:
             raise ValueError("a pass needs at least one block")
+        if is_brief and self.client and self.slots and len(self._tasks) <= gathered and not any(self._handed):
+            folding = DataNode(None, self._folding)
+            own = [Task(key, function, folding, *rest) for key, function, rest in self._tasks]
+            if parts := run_at_once(own, self._sizes, self.client, self.slots):
+                return grand_total(itertools.chain(*parts), self._folding.merge)
         plan = plan or inherited_plan(title, task_bytes=8 * BLOCK_BYTES)
         roots = self._finish_graph(gathered if self.slots else 1)
         with Progress(title, sum(self._sizes.values()), self._source.unit, minor=minor) as progress:
@@ -104,7 +117,9 @@ class PassGraph(Generic[T]):
                 parts = self._run_on_threads(roots, progress, plan.threads)
             else:
                 parts = run_on_workers(self._graph, roots, self._sizes, progress, self.client, self.slots)
-        return grand_total(itertools.chain(*parts, self.tree.subtotals()), self.tree.merge)
+        if own := self.tree.subtotals():
+            return grand_total(own, self._folding.absorb)
+        return grand_total(itertools.chain(*parts), self._folding.merge)
 
     def _finish_graph(self, gathered: int) -> list[Key]:
         graph, roots = self._graph, list(self._sizes)

@@ -6,8 +6,9 @@ few tasks, and threads of this process take their work from one queue.
 
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from distfrag._runtime.blocks import Block, Source
@@ -15,7 +16,7 @@ from distfrag._runtime.limits import thread_count
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import Run, even_runs, runs_of, shares, short_run_count
-from distfrag._runtime.passes.subtotals import Merge, SharedTree
+from distfrag._runtime.passes.subtotals import Merge
 from distfrag._runtime.passes.tasks import Fold, fold_queued_blocks, fold_queued_runs, fold_summary
 
 T = TypeVar("T")
@@ -23,9 +24,10 @@ T = TypeVar("T")
 _TASK_BLOCKS = 256  # Of a task of several runs: enough to hide its overhead, and little to do again.
 _MOST_TURNS = 4  # Such tasks for each of the workers' threads. The scheduler's work grows with them.
 _GATHERED = 8  # The driver merges the results of so few tasks itself, which saves a round of messages.
+_BRIEF_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class RepeatedPass:
     """`least_run` is the fewest blocks in a run, where a total is so large that merging many takes long."""
 
@@ -34,6 +36,7 @@ class RepeatedPass:
     plan: MemoryPlan | None = None
     beside: Source | None = None  # A second source with the same blocks, such as weights.
     minor: bool = True  # For `Progress`.
+    _last_seconds: float = field(default=math.inf, init=False)
 
     def run(self, work: Callable[[Block], T], merge: Merge[T]) -> T:
         """Return the merge of ``work(block)`` over all blocks."""
@@ -49,18 +52,17 @@ class RepeatedPass:
     def fold(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, absorb: Merge[T] | None = None) -> T:
         """Fold the blocks in tasks of several runs. Each task may hold up to six totals.
 
-        `absorb` is a quicker merge that may use up both totals, for where no task can be run again.
+        `absorb` is a quicker merge that may use up both totals.
         """
-        graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True)
+        graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True, absorb=absorb)
         runs = even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
         if graph.client is None and not graph.computes_blocks:
-            graph.tree = SharedTree(absorb or merge)
             self._share_queue(graph, functools.partial(fold_queued_runs, graph.tree), runs)
         else:
             n_tasks = len(runs) if graph.computes_blocks else min(len(runs), self._task_count(graph))
             for share in self._shares(runs, n_tasks):
                 graph.add_runs(runs[share])
-        return graph.compute(self.title, self.plan, minor=self.minor, gathered=_GATHERED)
+        return self._compute(graph, _GATHERED)
 
     def fold_exact(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, is_large: bool = False) -> T:
         """Fold the blocks into a total that is exact in any order, as integer sums are: one for each task."""
@@ -73,7 +75,13 @@ class RepeatedPass:
             blocks = range(self.source.n_blocks)
             for number, share in enumerate(self._shares(runs_of(blocks, length=1), self._task_count(graph))):
                 graph.add_runs([Run(number, blocks[share])])
-        return graph.compute(self.title, self.plan, minor=self.minor, gathered=1 if is_large else _GATHERED)
+        return self._compute(graph, 1 if is_large else _GATHERED)
+
+    def _compute(self, graph: PassGraph[T], gathered: int) -> T:
+        started, is_brief = time.monotonic(), self._last_seconds < _BRIEF_SECONDS
+        total = graph.compute(self.title, self.plan, minor=self.minor, gathered=gathered, is_brief=is_brief)
+        self._last_seconds = time.monotonic() - started
+        return total
 
     def _shares(self, runs: list[Run], count: int) -> list[slice]:
         if count >= len(runs):

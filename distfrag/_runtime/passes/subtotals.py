@@ -40,7 +40,7 @@ class SharedTree:
     """The same tree, for threads that end their runs in any order. Whoever completes a branch merges it."""
 
     def __init__(self, merge: Merge) -> None:
-        self.merge, self._lock = merge, threading.Lock()
+        self._merge, self._lock = merge, threading.Lock()
         self._halves: dict[tuple[int, int], Any] = {}
 
     def add(self, number: int, total: object) -> None:
@@ -51,7 +51,7 @@ class SharedTree:
                     self._halves[first, n_runs] = total
                     return
                 other = self._halves.pop((first ^ n_runs, n_runs))
-            total = self.merge(other, total) if first & n_runs else self.merge(total, other)
+            total = self._merge(other, total) if first & n_runs else self._merge(total, other)
             first, n_runs = first & ~n_runs, 2 * n_runs
 
     def subtotals(self) -> list[Subtotal]:

@@ -28,6 +28,7 @@ class Folding(Generic[T]):
 
     fold: Fold[T]
     merge: Merge[T]
+    absorb: Merge[T]  # A merge that may use up both totals, for those that only one task has seen.
     extent: Source
     sources: list[Source | None]
     stop: threading.Event | None
@@ -54,7 +55,7 @@ def fold_blocks(folding: Folding[T], total: T | None, indices: Iterable[int], ha
 def fold_runs(folding: Folding[T], begun: T | None, runs: Sequence[Run], handed: Handed) -> list[Subtotal]:
     """`begun` is the total of the first blocks of a lone run, if earlier tasks have added those."""
     totals = (Subtotal(run.number, 1, fold_blocks(folding, begun, run.blocks, handed)) for run in runs)
-    return joined(totals, folding.merge)
+    return joined(totals, folding.absorb)
 
 
 def fold_queued_blocks(folding: Folding[T], queue: Iterator[int], most: int) -> list[Subtotal]:

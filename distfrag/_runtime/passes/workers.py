@@ -1,5 +1,6 @@
 """Running a pass's graph on a Dask cluster, and keeping blocks with the same workers."""
 
+import asyncio
 import itertools
 import math
 import time
@@ -18,13 +19,14 @@ from distfrag._runtime.passes.tasks import ignore
 from distfrag._runtime.progress import Progress, is_watched
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client, Future, Worker
 
 Key: TypeAlias = tuple[str, int]
 
 _LONG_MINOR_PASS = 128  # Tasks. Fewer end in seconds, and following them would double their overhead.
 _SLOTS_SECONDS = 1.0  # Asking the scheduler before each of many short passes would slow them.
 _RELEASE_SECONDS = 0.03
+_AT_ONCE_SECONDS = 10.0
 _known_slots: "weakref.WeakKeyDictionary[Client, tuple[float, list[str]]]" = weakref.WeakKeyDictionary()
 _sent_blocks: "weakref.WeakKeyDictionary[Source, tuple[str, list[Future]]]" = weakref.WeakKeyDictionary()
 
@@ -41,6 +43,11 @@ def slots_of(client: "Client") -> list[str]:
 def _home(slots: list[str], start: int, stop: int, n_rows: int) -> str:
     """Return the worker for some rows. Neighbours share one, so that most merges move no data."""
     return slots[(start + stop) * len(slots) // (2 * n_rows + 1)]
+
+
+def _homes(slots: list[str], sizes: dict[Key, int]) -> list[str]:
+    starts = [0, *itertools.accumulate(sizes.values())]
+    return [_home(slots, start, stop, starts[-1]) for start, stop in itertools.pairwise(starts)]
 
 
 def _same(block: object) -> object:
@@ -79,11 +86,8 @@ def run_on_workers(
     marks = {(f"done-{key[0]}", key[1]): key for key in sizes} if is_shown else {}
     graph.update({mark: Task(mark, ignore, TaskRef(key)) for mark, key in marks.items()})
     runs = {key: graph.pop(key) for key in sizes}
-    starts = [0, *itertools.accumulate(sizes.values())]
-    homes = {
-        "workers": lambda key: _home(slots, starts[key[1]], starts[key[1] + 1], starts[-1]),
-        "allow_other_workers": True,
-    }
+    placed = _homes(slots, sizes) if slots else []
+    homes = {"workers": lambda key: placed[key[1]], "allow_other_workers": True}
     layers = {"runs": MaterializedLayer(runs, homes if slots else None), "rest": MaterializedLayer(graph)}
     whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
@@ -105,3 +109,39 @@ def run_on_workers(
     client.loop.add_callback(client.loop.call_later, _RELEASE_SECONDS, futures.clear)
     progress.advance(sum(sizes.values()) - progress.done)
     return [results[root] for root in roots]
+
+
+async def _run_own(tasks: list[Task], dask_worker: "Worker") -> list[list[Subtotal]]:
+    return await asyncio.gather(*(asyncio.wrap_future(dask_worker.executor.submit(task)) for task in tasks))
+
+
+async def _ask(client: "Client", shares: dict[str, list[Task]]) -> list[Any]:
+    """As `Client.run` does, but not by way of the scheduler, which would copy all that passes."""
+    from distributed.protocol.pickle import dumps
+
+    calls = (
+        client.rpc(worker).run(function=dumps(_run_own), args=dumps((tasks,)))
+        for worker, tasks in shares.items()
+    )
+    return await asyncio.wait_for(asyncio.gather(*calls), _AT_ONCE_SECONDS)
+
+
+def run_at_once(
+    tasks: list[Task], sizes: dict[Key, int], client: "Client", slots: list[str]
+) -> list[list[Subtotal]] | None:
+    """Hand brief tasks that write nothing straight to the workers, which saves most of a round's time.
+
+    Return None if one fails or a worker is lost. The scheduler then runs them all, and deals with that.
+    """
+    from distributed import Scheduler
+
+    if not isinstance(getattr(client.cluster, "scheduler", None), Scheduler):
+        return None  # Only the scheduler's host is sure to reach the workers.
+    shares: dict[str, list[Task]] = {}
+    for task, home in zip(tasks, _homes(slots, sizes), strict=True):
+        shares.setdefault(home, []).append(task)
+    try:
+        replies = client.sync(_ask, client, shares)
+    except Exception:
+        return None
+    return [part for reply in replies for part in reply["result"]]
