@@ -15,7 +15,8 @@ import numpy as np
 from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.quantised import WORD, Quantised
-from distfrag._neighbours.kernels.walk import Found, Graph, Links, Scratch, scratch_for, visit, walk
+from distfrag._neighbours.kernels.visit import Party, visit
+from distfrag._neighbours.kernels.walk import Found, Graph, Links, scratch_for, walk
 from distfrag._neighbours.quantising import Quantiser
 from distfrag._neighbours.reading import full_rows, kernel_dtype
 from distfrag._neighbours.routes.route import CenterSet
@@ -66,6 +67,12 @@ def find_links(centers: np.ndarray) -> Links:
     return Links(np.searchsorted(pairs, k * np.arange(k + n_hubs + 1)), (pairs % k).astype(np.int32))
 
 
+def farthest(squared: np.ndarray, count: int) -> np.ndarray:
+    """Return the places of the `count` greatest. Of those that tie, the first count."""
+    edge = np.partition(squared, -count)[-count]
+    return np.concatenate([np.flatnonzero(squared > edge), np.flatnonzero(squared == edge)])[:count]
+
+
 class GraphSearch:
     """Centres as for `Search`, and their `links`. Only those travel to a worker, which prepares the rest."""
 
@@ -81,7 +88,7 @@ class GraphSearch:
     def centers(self) -> np.ndarray:
         return self._set.values
 
-    def _for_kernels(self, rows: np.ndarray) -> tuple[_Prepared, Scratch]:
+    def _for_kernels(self, rows: np.ndarray) -> _Prepared:
         full = full_rows(rows, self.cosine)
         with _preparing:
             if (dtype := kernel_dtype(full.values.dtype)) not in self._prepared:
@@ -93,31 +100,32 @@ class GraphSearch:
                     Graph(self.centers, quantised, quantiser.frame.scale, links),
                 )
         quantiser, graph = self._prepared[dtype]
-        return (full, quantiser.rows(full), graph), scratch_for(self._longest)
+        return full, quantiser.rows(full), graph
 
-    def _enter(self, rows: np.ndarray, prepared: _Prepared, work: Scratch) -> np.ndarray:
+    def _visit(self, prepared: _Prepared, lists: np.ndarray, some: np.ndarray, found: Found) -> None:
+        party = Party.empty(prepared[1].values.shape[1], self._longest)
+        visit(*prepared, lists, some[lists[some].argsort()], found, party)
+
+    def _enter(self, rows: np.ndarray, prepared: _Prepared) -> np.ndarray:
         """Return labels to walk from. Rows that are left far from their centre try more hubs."""
         lists, n = self._hubs.labels(rows) + np.int32(len(self.centers)), len(rows)
-        found = Found(np.zeros(n, np.int32), np.full(n, np.inf), lists.argsort())
-        visit(*prepared, lists, found, work)
-        far = np.argsort(-found.squared, kind="stable")[: -(-n // _RETRIED[0])]
+        self._visit(prepared, lists, np.arange(n), found := Found(np.zeros(n, np.int32), np.full(n, np.inf)))
+        far = farthest(found.squared, -(-n // _RETRIED[0]))
         hubs = self._hubs.nearest(rows[far], min(1 + len(_RETRIED), len(self._hubs.centers))).indices
         for part, others in zip(_RETRIED, hubs.T[1:], strict=False):
             lists[far] = others + len(self.centers)
-            some = far[np.argsort(-found.squared[far], kind="stable")[: -(-n // part)]]
-            visit(*prepared, lists, found._replace(order=some[lists[some].argsort()]), work)
+            self._visit(prepared, lists, far[farthest(found.squared[far], -(-n // part))], found)
         return found.labels
 
     def assign(self, rows: np.ndarray, labels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' labels and squared distances, which are no greater than those from `labels`."""
-        prepared, work = self._for_kernels(rows)
-        labels = self._enter(rows, prepared, work) if labels is None else labels.astype(np.int32)
-        walk(*prepared, found := Found(labels, np.empty(len(rows)), np.arange(len(rows))), work)
-        return labels, found.squared
+        prepared = self._for_kernels(rows)
+        labels = self._enter(rows, prepared) if labels is None else labels.astype(np.int32)
+        walk(*prepared, found := Found(labels, np.empty(len(rows))), scratch_for(self._longest))
+        return found
 
     def runner_up(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each row's squared distance to the nearest neighbour of its centre."""
-        prepared, work = self._for_kernels(rows)
-        found = Found(labels.astype(np.int32), np.full(len(rows), np.inf), labels.argsort())
-        visit(*prepared, found.labels.copy(), found, work)
+        found = Found(labels.astype(np.int32), np.full(len(rows), np.inf))
+        self._visit(self._for_kernels(rows), found.labels.copy(), np.arange(len(rows)), found)
         return found.squared

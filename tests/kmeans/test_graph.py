@@ -44,6 +44,14 @@ def test_a_walk_is_its_plain_twin(dtype, k):
     assert not any(label in linked[label] for label in range(k))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_empty_clusters_are_refilled(metric):
+    init = np.vstack([X[:40], np.repeat(X[:1], 10, axis=0)])
+    model = KMeans(50, init=init, metric=metric, algorithm="graph", tol=0, max_iter=4).fit(X)
+    assert len(np.unique(model.labels_)) == 50
+    assert (np.diff(model.history_) <= 0).all()
+
+
 @both
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_it_descends_to_near_the_exact_fit(estimator, metric):

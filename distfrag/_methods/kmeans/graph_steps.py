@@ -5,6 +5,7 @@ every row's label. Tasks return only the sums of the clusters that their rows to
 """
 
 import functools
+import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,10 +18,10 @@ from distfrag._methods.kmeans.kernels.cluster_sums import add_rows, recenter
 from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Sums, add_members
 from distfrag._methods.kmeans.lloyd import Workspace, on_sphere, spread_numbers
 from distfrag._methods.kmeans.weights import weights_of
-from distfrag._neighbours.graph import GraphSearch, find_links
+from distfrag._neighbours.graph import GraphSearch, farthest, find_links
 from distfrag._neighbours.kernels.walk import Links
 from distfrag._neighbours.queries import nearest_rows
-from distfrag._neighbours.reading import full_rows, read_only, squared_shifts, unit_rows
+from distfrag._neighbours.reading import full_rows, read_only, rounding_of, squared_shifts, unit_rows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
@@ -33,6 +34,7 @@ _LEAST_TASKS = 64
 _TOLERANCES = 20  # It stops when moving the centres gains under so many times what ends an exact fit.
 _RELINK_EVERY = 8  # Steps.
 _CHECKED_ROWS = 2000
+_SPARE_ROWS = 64  # Of each span, for refilling empty clusters.
 
 
 class _Touched:
@@ -43,6 +45,7 @@ class _Touched:
         self.sums = Sums(np.empty((0, d)), np.empty(0))
         self.labels: list[np.ndarray] = []
         self.weight = self.risk = 0.0
+        self.far: list[tuple[float, int]] = []  # The loss and number of each block's farthest few rows.
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "sums": Sums(*(each[: len(self.clusters)] for each in self.sums))}
@@ -91,6 +94,11 @@ def _add_block(
     slots = touched.slots_of(labels, most)
     add_members(full_rows(block.data, walk.search.cosine), slots, pulls, touched.sums)
     touched.labels.append(labels)
+    if width is None:  # As in the exact steps, the robust loss gives no centre to a far row.
+        losses = risks * (weights > 0)
+        far = farthest(losses, min(_SPARE_ROWS, len(block)))
+        far = far[losses[far] > rounding_of(walk.search.centers[labels[far]])]
+        touched.far += zip(losses[far].tolist(), (block.start + far).tolist(), strict=True)
     touched.weight, touched.risk = touched.weight + weights.sum(), touched.risk + (weights * risks).sum()
     return total
 
@@ -113,14 +121,14 @@ class GraphDescent(Descent):
 
     def _waves(self, search: GraphSearch, width: float | None) -> Iterator[_Touched]:
         """Yield the tasks' findings in the order of the rows. A task's blocks depend on the data alone."""
-        space, rows, (k, d) = self._space, self._space.rows, search.centers.shape
+        space, rows, (k, d) = self._space, self._space.passes.source, search.centers.shape
         length = -(-rows.n_blocks // _LEAST_TASKS)
         if 8 * k * d > TASK_BYTES:
             length = min(length, max(1, TASK_BYTES // (8 * d * rows.block_rows)))
         most, labels = min(k, length * rows.block_rows), self.carried.get("labels")
         wave = length * max(2 * space.plan.threads, WAVE_BYTES // (8 * d * most))
         for first in range(0, rows.n_blocks, wave):
-            start, stop = first * rows.block_rows, (first + wave) * rows.block_rows
+            start, stop = rows.start_of(first), rows.start_of(min(first + wave, rows.n_blocks))
             walk = _Walk(search, None if labels is None else labels[start:stop], start)
             yield from fold_pass(
                 rows,
@@ -129,7 +137,7 @@ class GraphDescent(Descent):
                 title="k-means step",
                 minor=True,
                 plan=space.plan,
-                beside=space.weights,
+                beside=space.passes.beside,
                 blocks=range(rows.n_blocks)[first : first + wave],
                 blocks_per_task=length,
             )
@@ -141,8 +149,10 @@ class GraphDescent(Descent):
         width = None if self.scale is None else 2 * self.scale**2
         sums, totals, weight, risk = aligned_zeros((k, d)), np.zeros(k), 0.0, 0.0
         labels: list[np.ndarray] = []
+        far: list[tuple[float, int]] = []
         for part in self._waves(self._search(centers), width):
             part.add_to(sums, totals)
+            far += part.far
             labels, weight, risk = labels + part.labels, weight + part.weight, risk + part.risk
         self.carried = {**self.carried, "labels": np.concatenate(labels), "age": age + 1}
         criterion, pull = risk / weight, totals.sum()
@@ -156,8 +166,16 @@ class GraphDescent(Descent):
         if self._space.cosine:
             shifts = squared_shifts(on_sphere(means, centers), centers)
         gain = math.fsum(totals * shifts) / pull
+        self._refill(means, np.flatnonzero(totals == 0), far)
         # A wild row swamps the criterion of the first step, after which it takes a centre for itself.
         return Step(means, float(criterion), bool(age and gain <= self._least_gain * criterion))
+
+    def _refill(self, centers: np.ndarray, empty: np.ndarray, far: list[tuple[float, int]]) -> None:
+        """Put empty clusters' centres on the farthest rows, and label those, which might not find them."""
+        if numbers := [number for _, number in heapq.nlargest(len(empty), far)]:
+            rows, empty = self._space.rows.take(numbers), empty[: len(numbers)]
+            centers[empty] = unit_rows(rows) if self._space.cosine else rows
+            self.carried["labels"][numbers] = empty
 
     def assigner(self, centers: np.ndarray) -> Assigner:
         return _Walk(self._search(centers), self.carried["labels"])
@@ -169,4 +187,5 @@ class GraphDescent(Descent):
         seen = unit_rows(checked) if search.cosine else checked
         nearest = nearest_rows(Rows(centers), seen, 1).squared[:, 0]
         is_nearest = np.isclose(found, nearest, rtol=1e-9, atol=1e-28 if search.cosine else 0)
-        return Labelling(_Walk(search, labels), search.runner_up, float(is_nearest.mean()))
+        spans = None if labels is None else (self._space.passes.source, self._space.passes.beside)
+        return Labelling(_Walk(search, labels), search.runner_up, float(is_nearest.mean()), spans)

@@ -42,9 +42,7 @@ class Fit(NamedTuple):
     def empty_clusters(self) -> str:
         """A warning, or nothing."""
         found, k = np.count_nonzero(self.model.sizes), len(self.model.sizes)
-        is_graph = self.model.settings.get("algorithm") == "graph"
-        cause = "the graph's steps refill none" if is_graph else "the data may hold few distinct ones"
-        return f"only {found} of {k} clusters have rows; {cause}" * int(found < k)
+        return f"only {found} of {k} clusters have rows; the data may hold few distinct ones" * int(found < k)
 
     @property
     def ignored_rows(self) -> str:

@@ -39,9 +39,11 @@ from distfrag._runtime.memory import MemoryPlan, plan_memory
 from distfrag._runtime.parameters import is_word, one_of, real_number
 from distfrag._runtime.passes import RepeatedPass
 from distfrag._runtime.passes.threads import pieces
+from distfrag._runtime.spans import Spans
 
 _MOST_LEVELLED_VALUES = 256 << 20  # In the graph's seeding sample, if that leaves four rows a cluster.
 _SCALED_VALUES = 1 << 20
+_SPAN_WORK = 1 << 34  # Rows times centres times values. More would leave too few spans for many threads.
 _SLOW_STEP = 5e12  # Rows times centres times values, for each thread.
 _MANY_CLUSTERS = 2000  # With fewer, the graph saves little.
 
@@ -88,9 +90,13 @@ class _EuclideanLearner(Learner):
             _log.warning(
                 "an exact step may take minutes; `algorithm='graph'` is far quicker, and nearly as good"
             )
-        with workspace(rows, weights, self.n_clusters, plan, self.metric == "cosine") as space:
+        with workspace(rows, weights, self._spans(rows), plan, self.metric == "cosine") as space:
             exact = self._exact_descent(space)
             yield exact if self.algorithm == "exact" else GraphDescent(space, exact)
+
+    def _spans(self, rows: Rows) -> Spans:
+        most_values = _SPAN_WORK // self.n_clusters if self.algorithm == "exact" else TASK_BYTES // 8
+        return spans_of(rows, rows.n_rows if wants_card() else most_values // rows.n_values)
 
     def _auto_init_size(self, rows: Rows) -> int:
         size = seeding.default_sample_size(self.n_clusters, rows.n_values, self._seeding_values)
@@ -100,9 +106,8 @@ class _EuclideanLearner(Learner):
     def _plan(self, rows: Rows) -> MemoryPlan:
         k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize
         centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
-        span_rows = (spans_of(rows, k) if self.algorithm == "exact" else rows).block_rows
         # Its blocks are read before they are joined, and then its state takes their place.
-        span = min(span_rows, rows.n_rows) * max(2 * row_bytes, span_row_bytes(rows))
+        span = min(self._spans(rows).block_rows, rows.n_rows) * max(2 * row_bytes, span_row_bytes(rows))
         block = span + 3 * rows.block_bytes + (4 << 20)
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":

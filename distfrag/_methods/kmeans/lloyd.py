@@ -31,7 +31,6 @@ from distfrag._neighbours.reading import (
 from distfrag._neighbours.search import Search, state_bytes
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.cache import JobCache, job_cache
-from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
 from distfrag._runtime.memory import MemoryPlan
@@ -43,7 +42,7 @@ _FEW_VALUES = 1 << 17  # Fewer would not repay the finding of their principal ax
 _ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
 _RUN_IN_SUMS = 32  # Merging a run's sums costs little if its rows have so many times their bytes.
 _FEWEST_RUNS = 16
-_SPAN_BYTES, _SPAN_WORK = 48 << 20, 1 << 34  # The second is in rows times centres times values.
+_SPAN_BYTES = 48 << 20
 T = TypeVar("T")
 
 SMALL_SUMS = 1 << 20  # Values. A task may hold several sums of up to this size.
@@ -83,15 +82,14 @@ def span_row_bytes(rows: Rows) -> int:
     return rows.n_values * rows.dtype.itemsize + state_bytes(rows.n_values) + 64
 
 
-def spans_of(rows: Rows, k: int) -> Spans:
-    """They decide the order of sums, so they depend on the data, k and the device alone."""
-    most_rows = rows.n_rows if wants_card() else _SPAN_WORK // (k * rows.n_values)
+def spans_of(rows: Rows, most_rows: int) -> Spans:
+    """They decide the order of sums, so `most_rows` must depend on no limit."""
     return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), most_rows))
 
 
 def spread_numbers(rows: Rows, count: int) -> np.ndarray:
     """Return the numbers of about `count` rows, from a few blocks spread over the data."""
-    blocks = np.unique(np.linspace(0, rows.n_blocks - 1, _BASIS_BLOCKS).astype(np.int64))
+    blocks = np.array(sorted({(rows.n_blocks - 1) * i // (_BASIS_BLOCKS - 1) for i in range(_BASIS_BLOCKS)}))
     each = -(-count // len(blocks))
     rng, starts = np.random.default_rng(0), blocks * rows.block_rows
     sizes = np.minimum(rows.block_rows, rows.n_rows - starts)
@@ -104,12 +102,11 @@ def spread_numbers(rows: Rows, count: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def workspace(
-    rows: Rows, weights: Rows | None, k: int, plan: MemoryPlan, cosine: bool = False
+    rows: Rows, weights: Rows | None, spans: Spans, plan: MemoryPlan, cosine: bool = False
 ) -> Iterator[Workspace]:
     numbers = spread_numbers(rows, min(_BASIS_ROWS, max(32, _BASIS_VALUES // rows.n_values)))
     examples = (unit_rows if cosine else for_kernels)(rows.take(numbers))
     basis = Basis.fit(examples, 0 if rows.n_rows * rows.n_values < _FEW_VALUES else None)
-    spans = spans_of(rows, k)
     passes = RepeatedPass(spans, "k-means step", plan, None if weights is None else spans.like(weights))
     with job_cache(plan.cache_bytes) as cache:
         yield Workspace(rows, weights, plan, cosine, examples, basis, cache, passes)

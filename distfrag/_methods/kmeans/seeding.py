@@ -27,6 +27,7 @@ _MOST_SEARCHED = 512  # Among so many centres, the search for the nearest alone 
 _CANDIDATES_EACH = 6  # For each centre that a round adds.
 _JUDGES_EACH, _LEAST_JUDGES = 24, 2048  # The rows that measure the candidates' gains, for each centre.
 _MOST_JUDGES = 8192  # Of one batch of candidates.
+_FIRST_JUDGES = 256
 _OWN_EVIDENCE = 1e-6  # Under a robust loss a row's gain from its own centre only breaks ties.
 _DROPPING_ROUNDS, _DEARER = 3, 2
 
@@ -116,8 +117,7 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> lis
 
 
 def _table(sample: SeedingSample, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    step, cell = sample.piece_rows(len(centers)), Cell(rows, np.arange(len(centers)))
-    shares = sample.shared([cell]) if kept_thread_count() > 1 else [cell]
+    step, shares = sample.piece_rows(len(centers)), sample.shared([Cell(rows, np.arange(len(centers)))])
     parts = [part for share in shares for part in pieces(share.rows, step)] or [rows]
     tables = map_on_threads(sample.table_to(centers), parts)
     return np.concatenate(tables) if len(tables) > 1 else tables[0]
@@ -181,8 +181,12 @@ def _best_additions(
 def _first_center(sample: SeedingSample, rng: np.random.Generator) -> Start:
     """Of some random rows, take the one whose median loss is least, which no outlier's is."""
     candidates = sample.as_centers(weighted_draws(sample.weights, LEAST_CANDIDATES, rng))
-    table = _table(sample, weighted_draws(sample.weights, 256, rng), candidates)[:, : len(candidates)]
-    centers = candidates[[np.median(table, axis=0).argmin()]]
+    table = _table(sample, weighted_draws(sample.weights, _FIRST_JUDGES, rng), candidates)[
+        :, : len(candidates)
+    ]
+    centers = candidates[
+        [np.sort(table.T)[:, _FIRST_JUDGES // 2 - 1 : _FIRST_JUDGES // 2 + 1].sum(axis=1).argmin()]
+    ]
     return Start(centers, *sample.nearest(centers))
 
 

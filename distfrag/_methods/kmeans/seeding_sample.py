@@ -24,7 +24,7 @@ from distfrag._runtime.kernels.simd import HALF
 from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, map_on_threads, pieces
 
 PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
-_LEAST_WORK = 1 << 22  # Rows times centres times values, for one thread.
+_LEAST_WORK = 1 << 24  # Rows times centres times values. Less is not worth sharing.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
 _SEARCH_VALUES = 1 << 20
 _SHORT_ROW = 16
@@ -93,7 +93,9 @@ class SeedingSample(ABC):
     def shared(self, cells: Sequence[Cell]) -> list[Cell]:
         """Cut cells into a few parts for each thread."""
         work = self.n_values * sum(len(cell.rows) * max(len(cell.centers), 16) for cell in cells)
-        most = max(_LEAST_WORK, work // (4 * kept_thread_count())) // self.n_values
+        if work <= _LEAST_WORK or (threads := kept_thread_count()) == 1:
+            return list(cells)
+        most = max(_LEAST_WORK // 4, work // (4 * threads)) // self.n_values
         return [
             Cell(rows, cell.centers)
             for cell in cells

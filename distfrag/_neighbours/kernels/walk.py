@@ -44,7 +44,6 @@ class Graph(NamedTuple):
 class Found(NamedTuple):
     labels: np.ndarray
     squared: np.ndarray
-    order: np.ndarray  # In which to take the rows, so that those which read one list follow each other.
 
 
 class Scratch(NamedTuple):
@@ -97,18 +96,18 @@ def _score(rows: Quantised, i: int, centers: QuantisedCenters, listed: np.ndarra
 
 
 @inline
-def _nearest_listed(
+def try_listed(
     rows: FullRows,
     quantised: Quantised,
     i: int,
     graph: Graph,
     number: int,
-    best: int,
-    least: float,
+    found: Found,
     work: Scratch,
-) -> tuple[int, float]:
-    """Return the first nearest centre of a list and its squared distance, if that is below `least`."""
+) -> None:
+    """Give row i the first nearest centre of a list, if that is nearer than the one that it has."""
     listed = graph.links.targets[graph.links.starts[number] : graph.links.starts[number + 1]]
+    best, least = unsigned(found.labels[i]), found.squared[i]
     upper = _score(quantised, i, graph.quantised, listed, work)
     reach = splat(np.float32(min(upper, np.sqrt(least) * graph.scale) + quantised.facts[i, ERROR]), 16)
     for first in range(0, len(listed), 16):
@@ -118,29 +117,19 @@ def _nearest_listed(
             j, lanes = unsigned(listed[unsigned(first + lowest_bit(lanes))]), lanes & (lanes - np.uint64(1))
             squared = exact_squared(rows.values, i, graph.centers, j, factor_of(rows.factors, i), i)
             best, least = j if squared < least else best, min(squared, least)
-    return best, least
-
-
-@lean_kernel
-def visit(
-    rows: FullRows, quantised: Quantised, graph: Graph, lists: np.ndarray, found: Found, work: Scratch
-) -> None:
-    """Give row i the nearest centre of list `lists[i]`, if that is nearer than the one that it has."""
-    for i in found.order:
-        found.labels[i], found.squared[i] = _nearest_listed(
-            rows, quantised, unsigned(i), graph, lists[i], unsigned(found.labels[i]), found.squared[i], work
-        )
+    found.labels[i], found.squared[i] = best, least
 
 
 @lean_kernel
 def walk(rows: FullRows, quantised: Quantised, graph: Graph, found: Found, work: Scratch) -> None:
     """Move each row on from its label, and fill in its squared distance."""
-    labels, order, last = found.labels, found.order, len(found.order) - 1
-    for turn in range(len(order)):
-        _fetch(rows, quantised, graph, order[min(turn + 1, last)], labels)
-        i, own, best = unsigned(order[turn]), -1, unsigned(labels[order[turn]])
-        least = exact_squared(rows.values, i, graph.centers, best, factor_of(rows.factors, i), i)
-        while best != own:
-            own = best
-            best, least = _nearest_listed(rows, quantised, i, graph, own, own, least, work)
-        labels[i], found.squared[i] = best, least
+    labels = found.labels
+    for i in range(len(labels)):
+        _fetch(rows, quantised, graph, min(i + 1, len(labels) - 1), labels)
+        own = -1
+        found.squared[i] = exact_squared(
+            rows.values, i, graph.centers, labels[i], factor_of(rows.factors, i), i
+        )
+        while labels[i] != own:
+            own = labels[i]
+            try_listed(rows, quantised, unsigned(i), graph, unsigned(own), found, work)

@@ -142,11 +142,6 @@ class PassGraph(Generic[T]):
         is_part = self.computes_blocks and sum(self._sizes.values()) < self._source.n_rows
         graph = cull(self._graph, roots)[0] if is_part else self._graph
         callbacks = [(None, None, None, count, None)]
-        if len(self._tasks) == 1 and not self.computes_blocks:  # Even scheduling would outlast a small pass.
-            key, function, arguments = self._tasks[0]
-            subtotals = Task(key, function, DataNode(None, self._folding), *arguments)()
-            count(key)
-            return [subtotals]
         if len(self._sizes) == 1:  # Starting a thread would take longer than many a small pass.
             return list(dask.local.get_sync(graph, roots, callbacks=callbacks))
         with single_threaded_blas:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from distfrag._runtime.blocks import Block, Source
-from distfrag._runtime.limits import thread_count
+from distfrag._runtime.limits import has_workers, single_threaded_blas, thread_count
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import Run, even_runs, runs_of, shares, short_run_count
@@ -44,6 +44,8 @@ class RepeatedPass:
 
     def fold_large(self, fold: Fold[T], merge: Merge[T], least_run: int = 1) -> T:
         """Fold the blocks into totals so large that a task may hold only one."""
+        if self._is_one_block():
+            return self._fold_here(fold)
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True)
         for run in runs_of(range(self.source.n_blocks), least_run):
             graph.add_runs([run])
@@ -54,6 +56,8 @@ class RepeatedPass:
 
         `absorb` is a quicker merge that may use up both totals.
         """
+        if self._is_one_block():
+            return self._fold_here(fold)
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True, absorb=absorb)
         runs = even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
         if graph.client is None and not graph.computes_blocks:
@@ -66,6 +70,8 @@ class RepeatedPass:
 
     def fold_exact(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, is_large: bool = False) -> T:
         """Fold the blocks into a total that is exact in any order, as integer sums are: one for each task."""
+        if self._is_one_block():
+            return self._fold_here(fold)
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True)
         if graph.computes_blocks:
             return (self.fold_large if is_large else self.fold)(fold, merge, least_run)
@@ -76,6 +82,16 @@ class RepeatedPass:
             for number, share in enumerate(self._shares(runs_of(blocks, length=1), self._task_count(graph))):
                 graph.add_runs([Run(number, blocks[share])])
         return self._compute(graph, 1 if is_large else _GATHERED)
+
+    def _is_one_block(self) -> bool:
+        """Whether the pass is so small that even making its graph would outlast it."""
+        is_at_hand = self.source.in_memory and (self.beside is None or self.beside.in_memory)
+        return is_at_hand and self.source.n_blocks == 1 and not has_workers()
+
+    def _fold_here(self, fold: Fold[T]) -> T:
+        readers = [each.read for each in (self.source, self.beside) if each is not None]
+        with single_threaded_blas:
+            return fold(None, Block(0, self.source, readers))
 
     def _compute(self, graph: PassGraph[T], gathered: int) -> T:
         started, is_brief = time.monotonic(), self._last_seconds < _BRIEF_SECONDS
