@@ -117,8 +117,8 @@ class PassGraph(Generic[T]):
                 parts = self._run_on_threads(roots, progress, plan.threads)
             else:
                 parts = run_on_workers(self._graph, roots, self._sizes, progress, self.client, self.slots)
-        if own := self.tree.subtotals():
-            return grand_total(own, self._folding.absorb)
+        if shared := self.tree.subtotals():
+            return grand_total(shared, self._folding.absorb)
         return grand_total(itertools.chain(*parts), self._folding.merge)
 
     def _finish_graph(self, gathered: int) -> list[Key]:
