@@ -122,4 +122,4 @@ def test_a_narrow_window_needs_no_more_memory_than_a_wide_one():
         Segmenter(3, window=9, random_state=0).fit(images)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < 300e6  # With a site in every cell it is 800 MB.
+    assert peak < 300e6
