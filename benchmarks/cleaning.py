@@ -34,9 +34,24 @@ def _crop(share: float, image: Image.Image, rng: np.random.Generator) -> Image.I
     return image.crop((left, top, left + width, top + height))
 
 
-def _captioned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _captioned(
+    image: Image.Image, rng: np.random.Generator, colour: str = "white", outline: int = 0
+) -> Image.Image:
     image, top = image.copy(), int(rng.integers(image.height * 3 // 4))
-    ImageDraw.Draw(image).text((10, top), "SAMPLE 2027", "white", font_size=image.width // 9)
+    style = {"font_size": image.width // 9, "stroke_width": outline, "stroke_fill": "black"}
+    ImageDraw.Draw(image).text((10, top), "SAMPLE 2027", colour, **style)
+    return image
+
+
+def _bordered(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    widths = rng.choice([(4, 4), (12, 12), (40, 40), (0, 60)]).tolist()
+    return ImageOps.expand(image, tuple(widths), str(rng.choice(["white", "black", "grey", "red"])))
+
+
+def _with_thing(image: Image.Image, thing: Image.Image, left: int, top: int) -> Image.Image:
+    image, mask = image.copy(), Image.new("L", thing.size)
+    ImageDraw.Draw(mask).ellipse((0, 0, *thing.size), 255)
+    image.paste(thing, (left, top), mask)
     return image
 
 
@@ -131,6 +146,32 @@ def bench_album(settings: Settings) -> None:
     report("pHash on albums", **_scores(table.assign(group=table.phash)))
 
 
+def bench_kept(settings: Settings) -> None:
+    """Is the original kept, and not its captioned or bordered copy? Are both kept if something has moved?"""
+    photographs, rng = _photographs()[: 20 if settings.quick else None], np.random.default_rng(0)
+    edits = {
+        "white": _captioned,
+        "black": functools.partial(_captioned, colour="black"),
+        "outlined": functools.partial(_captioned, outline=2),
+        "border": _bordered,
+    }
+    for kind in [*edits, "moved"]:
+        (folder := settings.scratch / kind).mkdir()
+        for source, image in enumerate(photographs):
+            if kind == "moved":
+                thing, (left, top) = (
+                    photographs[source - 1].crop((120, 120, 160, 200)),
+                    rng.integers(20, 160, 2),
+                )
+                other = _with_thing(image, thing, left + rng.integers(10, 100), top + rng.integers(30))
+                image = _with_thing(image, thing, left, top)
+            _save(image, folder, source, "original")
+            _save(other if kind == "moved" else edits[kind](image, rng), folder, source, kind)
+        jobs.clean(folder, f"{folder}.out")
+        table = _review(folder)
+        report(f"clean on {kind}", dropped=(~table.keep).groupby(table.kind).sum().to_dict())
+
+
 def bench_look_alikes(settings: Settings) -> None:
     """Pictures that all differ, so that every join is wrong."""
     with zipfile.ZipFile(shared("data/solar.zip")) as archive:
@@ -145,6 +186,11 @@ def bench_look_alikes(settings: Settings) -> None:
         for source, image in enumerate(images):
             _save(image.convert("L"), folder, source, "original")
         _beside_phash(name, folder)
+    (folder := settings.scratch / "compressed").mkdir()
+    for source, image in enumerate(cells[: 60 if settings.quick else None]):
+        for kind in ("original", "jpeg")[: 1 + (source % 5 == 0)]:
+            _save(image.convert("L"), folder, source, kind)
+    _beside_phash("solar, a fifth with a copy", folder)
 
 
 def _warped(image: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -191,6 +191,7 @@ KINDS = {
         "clean",
         exports={"review": lambda options: distfrag._answers.cleaning.job.ExportJob(options)},
         view=lambda store: distfrag._answers.cleaning.view.ReviewView(store),
+        version=2,
     ),
     "duplicates": Kind(
         "duplicates",

@@ -25,9 +25,15 @@ def form(seed):
     return image
 
 
-def captioned(image):
+def captioned(image, colour="white"):
     image = image.copy()
-    ImageDraw.Draw(image).text((10, 20), "SAMPLE", "white", font_size=50)
+    ImageDraw.Draw(image).text((10, 20), "SAMPLE", colour, font_size=50)
+    return image
+
+
+def with_ball(image, left):
+    image = image.copy()
+    ImageDraw.Draw(image).circle((left, 120), 25, "white", "black", 4)
     return image
 
 

@@ -3,13 +3,13 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from distfrag import InputError, jobs
 from distfrag._answers.cleaning import checks, thumbnails
 from distfrag._runtime import shuffle
 from distfrag._runtime.stores.store import open_store
-from tests.cleaning.pictures import captioned, compressed, form, review, saved, scene
+from tests.cleaning.pictures import captioned, compressed, form, review, saved, scene, with_ball
 
 EDITS = {
     "half": lambda image: image.reduce(2),
@@ -22,6 +22,9 @@ EDITS = {
     "bright": lambda image: ImageEnhance.Brightness(image).enhance(1.4),
     "grey": lambda image: image.convert("L"),
     "caption": captioned,
+    "black caption": lambda image: captioned(image, "black"),
+    "border": lambda image: ImageOps.expand(image, 30, "white"),
+    "thin border": lambda image: ImageOps.expand(image, 4, "red"),
 }
 FLAWED = {
     "blank": Image.new("RGB", (300, 200), (90, 90, 200)),
@@ -132,6 +135,19 @@ def test_look_alikes_are_kept_and_their_plain_copies_dropped(tmp_path):
     summary, table = jobs.clean(saved(tmp_path / "forms", images), tmp_path / "out"), review(tmp_path / "out")
     assert table.match[~table.keep].to_dict() == {"copy": "form 3"}
     assert "9 images have many look-alikes" in summary["warnings"][0]
+
+
+def test_what_is_no_copy_and_no_flaw_is_kept(tmp_path):
+    page, goods = Image.new("L", (600, 800), 255), Image.new("RGB", (400, 400), "white")
+    for line, codes in enumerate(np.random.default_rng(0).integers(97, 123, (20, 50))):
+        ImageDraw.Draw(page).text((70, 90 + 30 * line), "".join(map(chr, codes)), 0, font_size=18)
+    goods.paste(scene(30, (200, 200)), (100, 100))
+    images = {f"scene {seed}": scene(seed) for seed in range(1, 24)} | {"page": page, "goods": goods}
+    images |= {f"ball at {left}": with_ball(scene(0), left) for left in (90, 230)}
+    images |= {"cut goods": goods.crop((30, 30, 370, 370))}  # A margin is no added border.
+    jobs.clean(saved(tmp_path / "mixed", images), tmp_path / "out")
+    table = review(tmp_path / "out")
+    assert table.match[~table.keep].to_dict() == {"cut goods": "goods"}
 
 
 def test_a_panorama_is_not_dropped_along_a_chain(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from distfrag._answers.alignment import planes
+from distfrag._answers.alignment import kernels, planes
 from distfrag._answers.alignment.comparing import areas, compare, covering, inverses
 from distfrag._answers.cleaning import landmarks, matching
 from tests.cleaning.pictures import captioned, scene
@@ -43,6 +43,17 @@ def test_a_rough_pose_is_refined_and_only_the_same_picture_agrees():
     np.testing.assert_allclose(
         [areas(true[None]), covering(true[None]), covering(inverses(true[None]))], [[0.49], [0.49], [1]]
     )
+
+
+def test_the_side_of_an_addition_is_that_of_a_plain_computation():
+    a, b = (grey(each, (90, 60)).astype("f4") for each in (scene(0), captioned(scene(0), "black")))
+
+    def edges(plane):
+        return np.hypot(np.diff(plane, axis=0)[:, :-1], np.diff(plane, axis=1)[:-1])
+
+    gains = planes.blurred(np.pad(edges(b - a) ** 2 * (edges(b) - edges(a)), (0, 1)), 1.5, 1.5)
+    assert kernels._added(a, b) == pytest.approx(gains.sum() / np.abs(gains).sum(), 1e-4)
+    assert kernels._added(a, b) == -kernels._added(b, a) > 0.8
 
 
 def marks_of(picture):

@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 
     A block's error is its difference over what noise and resampling explain. `usual` is the error of the
     better 60%, and `worst` the greatest. `off` is the share of blocks that show something else, and `added`
-    is positive if the second picture seems to have had something put there. `similarity` runs from 0 to 1.
+    is 1 if that was all put on the second picture, and -1 if on the first. `similarity` runs from 0 to 1.
     """
 
     pose: np.ndarray

@@ -262,40 +262,45 @@ def _block_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _excess(moments: np.ndarray, is_off: np.ndarray) -> float:
-    """Say from -1 to 1 how much stronger b is than a in the blocks that are off, beside the other blocks."""
-    sums = np.full((2, 2), 1e-6)
-    for block, (aa, bb, _) in enumerate(moments):
-        sums[0, is_off[block]] += np.sqrt(aa)
-        sums[1, is_off[block]] += np.sqrt(bb)
-    ratio = sums[1, 1] * sums[0, 0] / (sums[0, 1] * sums[1, 0])
-    return (ratio - 1) / (ratio + 1)
+def _added(a: np.ndarray, b: np.ndarray) -> float:
+    """Say from -1 to 1 whether the edges of their difference are all edges of a, or all of b.
+
+    The outline of a caption is in the picture that has it, whatever its colour and its ground.
+    """
+    gains = np.zeros(a.shape, np.float32)
+    for y in range(len(a) - 1):
+        for x in range(a.shape[1] - 1):
+            a_down, a_along = a[y + 1, x] - a[y, x], a[y, x + 1] - a[y, x]
+            b_down, b_along = b[y + 1, x] - b[y, x], b[y, x + 1] - b[y, x]
+            weight = (a_down - b_down) * (a_down - b_down) + (a_along - b_along) * (a_along - b_along)
+            gains[y, x] = weight * (
+                np.sqrt(b_down * b_down + b_along * b_along) - np.sqrt(a_down * a_down + a_along * a_along)
+            )
+    net, gross = 0.0, 1e-6
+    for gain in blurred(gains, 1.5, 1.5).ravel():
+        net, gross = net + gain, gross + abs(gain)
+    return net / gross
 
 
 @kernel
 def differences(a: np.ndarray, b: np.ndarray, noise: float) -> np.ndarray:
     """Return how two overlaps differ once a has b's tones, as the fields of `Comparison` after its pose."""
+    whole_a, whole_b = a, b
     if a.size > 2500 and min(a.shape) >= 2 * LEAST_SIDE + 4:
         # The rim may hold a little of what lies beyond it in only one of them.
         a, b, noise = halved(a[2:-2, 2:-2].copy()), halved(b[2:-2, 2:-2].copy()), noise / 4
-    detail = _detail(b, 0.8, 3.0)
-    moments, noise = _block_moments(_detail(_retoned(a, b), 0.8, 3.0), detail), _LEAST_NOISE + 0.2 * noise
-    errors, is_off, count, agreeing = np.empty(len(moments)), np.zeros(len(moments), np.int64), 0, 0.0
-    for block, (aa, bb, ab) in enumerate(moments):
+    moments = _block_moments(_detail(_retoned(a, b), 0.8, 3.0), _detail(b, 0.8, 3.0))
+    errors, noise, count, agreeing = np.empty(len(moments)), _LEAST_NOISE + 0.2 * noise, 0, 0.0
+    for aa, bb, ab in moments:
         if max(aa, bb) > 2 * _LEAST_NOISE:
             # A change of contrast counts for little: no curve of the grey follows one of each colour.
             residual = 2 * (np.sqrt(aa * bb) - ab) + 0.25 * (np.sqrt(aa) - np.sqrt(bb)) ** 2
             errors[count] = np.sqrt(max(residual, 0) / (noise + _SLACK * (aa + bb) / 2))
             agreeing += 1 / (1 + (errors[count] / OFF) ** 2)
-            is_off[block] = errors[count] > OFF
             count += 1
     if not count:
         return np.array([0, np.inf, np.inf, 1, 0, 0])
-    added = 0.0
-    if is_off.any():  # A caption adds contrast. On a busy ground it may not, but most are light.
-        added = _excess(_block_moments(_detail(a, 0.8, 3.0), detail), is_off) + _excess(
-            _block_moments(a, b), is_off
-        )
     errors = np.sort(errors[:count])
-    usual = np.sqrt((errors[: int(0.6 * count) + 1] ** 2).mean())
-    return np.array([agreeing / count, usual, errors[-1], is_off.sum() / count, added, count])
+    usual, off = np.sqrt((errors[: int(0.6 * count) + 1] ** 2).mean()), (errors > OFF).sum() / count
+    added = _added(_retoned(whole_a, whole_b), whole_b) if 0 < off < 0.5 else 0.0
+    return np.array([agreeing / count, usual, errors[-1], off, added, count])

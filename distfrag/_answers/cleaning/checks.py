@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distfrag._answers.alignment.comparing import Comparison, compare
+from distfrag._answers.cleaning.borders import added_border
 from distfrag._answers.cleaning.flaws import MEASURES, noise
 from distfrag._answers.cleaning.gallery import Gallery, picture_of
 from distfrag._runtime.limits import stop_if_abandoned
@@ -15,7 +16,7 @@ from distfrag._runtime.shuffle import Receipt, Shuffle, pass_once
 from distfrag._runtime.stores.folder import Folder
 
 _ASKED = [("image", "<i8"), ("other", "<i8"), ("pose", "<f8", (3, 3))]
-PAIR = np.dtype([*_ASKED, *((name, "<f4") for name in Comparison._fields[1:])])
+PAIR = np.dtype([*_ASKED, *((name, "<f4") for name in Comparison._fields[1:]), ("border", "i1")])
 
 _REQUEST = np.dtype([*_ASKED, ("block", "<i8")])
 _BATCH = 64
@@ -51,10 +52,9 @@ class Check:
         for parcel, variance in zip(parcels, noises.tolist(), strict=True):
             stop_if_abandoned()
             own = picture_of(pixels[parcel["image"] - start], measures[parcel["image"] - start])
-            if found := compare(
-                own, picture_of(parcel["pixels"], parcel["measures"]), parcel["pose"], variance
-            ):
-                pairs.append((parcel["image"], parcel["other"], *found))
+            other = picture_of(parcel["pixels"], parcel["measures"])
+            if found := compare(own, other, parcel["pose"], variance):
+                pairs.append((parcel["image"], parcel["other"], *found, added_border(own, other, found.pose)))
         return np.array(pairs, PAIR)
 
     def _compare(self, parcels: Shuffle, files: list[str], pairs: Shuffle, block: int) -> Receipt:

@@ -29,6 +29,8 @@ _SPREADS = 4  # A flawed image lies so many robust deviations from the median, a
 _BLANK_SHARE, _TONE_SHARE, _SHARP_SHARE = 0.04, 0.3, 0.65
 _SOFT = 0.65  # A sharp photograph has about 1.1. Dense print has far more, and so makes a picture seem soft.
 _BURNT, _SELDOM_BURNT = 0.55, 0.15
+_DEEP = 0.3  # A thing on a white ground has darker shadows, and a burnt-out photograph seldom has.
+_PAPER, _PRINT, _INK = 0.4, 1.5, 0.93  # A page among photographs is pale too, but sharper.
 
 
 @kernel
@@ -73,7 +75,10 @@ def find_flaws(measures: np.ndarray, norm: np.ndarray) -> np.ndarray:
         measures["brightest"] <= 1.001
     )
     if len(norm) and np.quantile(norm["white"], 0.9) < _SELDOM_BURNT:  # Not pages, nor goods on white.
-        is_bright |= measures["white"] > _BURNT
+        is_bright |= (measures["white"] > _BURNT) & (measures["darkest"] > _DEEP)
+    is_bright &= ~(
+        (measures["white"] > _PAPER) & (measures["sharpness"] > _PRINT) & (measures["darkest"] < _INK)
+    )
     flaws = {
         UNREADABLE: measures["height"] == 0,
         BLANK: ranges <= np.maximum(least, 1e-6 * np.abs(measures["brightest"])),

@@ -16,9 +16,10 @@ LEAST_COVER = 0.75  # Of a dropped image, so much lies inside the one that is ke
 
 _EDITED_USUAL, _SLIPPED_USUAL, _ALIKE_USUAL = 1.3, 0.6, 1.8
 _MOST_OFF, _SLIPPED_OFF = 0.4, 0.05
+_EVEN_WORST, _MOSTLY_ALIKE, _TWO_TONES = 1.5, 0.25, 0.85
 _LEAST_BLOCKS, _SLIP_PIXELS = 20, 2
 _LEAST_SHOWN = 0.6  # Of a dropped image, so much is both inside the kept one and unchanged.
-_OVERLAID_WORST, _OVERLAID_OFF, _LEAST_ADDED = 8, 0.02, 0.02
+_OVERLAID_WORST, _OVERLAID_OFF, _ONE_SIDED = 8, 0.02, 0.45
 _MOST_EDITS, _MOST_OVERLAYS = 9, 3  # Of one picture. Of one with many plain copies, a few more.
 _SAME_AREA, _SAME_SIZE, _SAME_DAMAGE = 1.03, 1.05, 1.06
 
@@ -62,11 +63,20 @@ class Verdicts:
         return slips(self.pairs["pose"])
 
     @cached_property
-    def _is_plain(self) -> np.ndarray:
-        """A lone spot matches any other, wherever it lies. So little detail counts only in the same frame."""
-        usual, worst, n_blocks = (self.pairs[name] for name in ("usual", "worst", "n_blocks"))
+    def _has_detail(self) -> np.ndarray:
+        """A lone spot matches any other once it is moved and stretched, and so does a silhouette's edge."""
+        is_silhouette = (self.measures["white"] + self.measures["black"])[self.pairs["image"]] > _TWO_TONES
         return np.asarray(
-            is_plain(usual, worst, n_blocks) & ((n_blocks >= _LEAST_BLOCKS) | (self._slips == 0))
+            self.pairs["n_blocks"] >= _LEAST_BLOCKS * np.where(is_silhouette & (self._slips > 0), 3, 1)
+        )
+
+    @cached_property
+    def _is_plain(self) -> np.ndarray:
+        """Coarse JPEG raises the usual error, but unlike another thing of the same make it spoils no block."""
+        usual, worst, n_blocks = (self.pairs[name] for name in ("usual", "worst", "n_blocks"))
+        is_even = (worst <= _EVEN_WORST * trust(n_blocks) ** 2) & (self._slips == 0)
+        return np.asarray(
+            (is_plain(usual, worst, n_blocks) | is_even) & (self._has_detail | (self._slips == 0))
         )
 
     @cached_property
@@ -85,7 +95,7 @@ class Verdicts:
         has_slipped = (self._slips > 0) & (self._slips < np.maximum(SLIP, _SLIP_PIXELS / sides))
         is_near = usual <= np.where(has_slipped, _SLIPPED_USUAL, _EDITED_USUAL) * trust(n_blocks)
         most_off = np.where(has_slipped, _SLIPPED_OFF, _MOST_OFF) * trust(n_blocks) ** 4
-        return np.asarray(is_near & (off <= most_off) & (n_blocks >= _LEAST_BLOCKS))
+        return np.asarray(is_near & (off <= most_off) & self._has_detail)
 
     @cached_property
     def has_look_alikes(self) -> np.ndarray:
@@ -108,7 +118,16 @@ class Verdicts:
 
     @cached_property
     def _is_copy(self) -> np.ndarray:
-        return np.asarray(self._is_plain | (self._is_edited & ~self.has_look_alikes[self.pairs["image"]]))
+        """A caption is in one of the two. Where each shows what the other lacks, something has moved.
+
+        In a collection of look-alikes any two may be twins of one make, so edits must be slight.
+        """
+        is_stark = self._is_overlaid & (self.pairs["worst"] > 2 * _OVERLAID_WORST)  # Clipping is milder.
+        has_moved = is_stark & (np.abs(self.pairs["added"]) < _ONE_SIDED)
+        is_edited = self._is_edited & ~has_moved & ~self.has_look_alikes[self.pairs["image"]]
+        if self.has_look_alikes.mean() > _MOSTLY_ALIKE:
+            is_edited &= self.pairs["usual"] <= _SLIPPED_USUAL
+        return np.asarray(self._is_plain | is_edited)
 
     @cached_property
     def _copies(self) -> np.ndarray:
@@ -116,7 +135,7 @@ class Verdicts:
         forth = self.pairs[self._is_copy]
         back = forth.copy()
         back["image"], back["other"] = forth["other"], forth["image"]
-        back["pose"] = inverses(forth["pose"])
+        back["pose"], back["border"] = inverses(forth["pose"]), -forth["border"]
         return np.concatenate([forth, back])
 
     @cached_property
@@ -142,13 +161,18 @@ class Verdicts:
 
     @cached_property
     def ranks(self) -> np.ndarray:
-        """The best of a family is first: the most complete, then the largest, then the least damaged."""
+        """The best of a family is first: the most complete, then the largest, then the least damaged.
+
+        Of an image with a border only the inside counts, and the border is damage, as a caption is.
+        """
         overlaid, numbers = self.pairs[self._is_copy & self._is_overlaid], np.arange(len(self.measures))
-        harm, overlaid = damage(self.measures), overlaid[np.abs(overlaid["added"]) > _LEAST_ADDED]
+        harm = damage(self.measures)
         harm[np.where(overlaid["added"] > 0, overlaid["other"], overlaid["image"])] *= 4
-        harm = _steps_below_best(1 / harm, self._families, _SAME_DAMAGE)
-        extent = _steps_below_best(areas(self._poses), self._families, _SAME_AREA)
-        size = _steps_below_best(self.measures["pixels"], self._families, _SAME_SIZE)
+        inside, bordered = np.ones(len(numbers)), self._copies[self._copies["border"] > 0]
+        inside[bordered["other"]] = areas(bordered["pose"])
+        harm = _steps_below_best(1 / np.where(inside < 1, 4 * harm, harm), self._families, _SAME_DAMAGE)
+        extent = _steps_below_best(inside * areas(self._poses), self._families, _SAME_AREA)
+        size = _steps_below_best(inside * self.measures["pixels"], self._families, _SAME_SIZE)
         return np.argsort(np.lexsort((harm, size, extent, self.flaws != NONE, numbers < self.n_own)))
 
     def _may_keep(self, images: np.ndarray) -> np.ndarray:
@@ -159,7 +183,7 @@ class Verdicts:
         """The image that is kept for each, or -1, and their similarity. The best are kept first."""
         copies, ranks = self._copies, self.ranks
         keeper, dropped, sizes = copies["image"], copies["other"], areas(copies["pose"])
-        cover = covering(copies["pose"])
+        cover = np.where(copies["border"] > 0, 1, covering(copies["pose"]))
         is_leak = (
             keeper >= self.n_own
         )  # A leak may also be the whole of which the other collection has a crop.

@@ -3,7 +3,7 @@
 function reviewView(result, view) {
   const { counts, pictures } = result;
   const RULES = {
-    copy: `An image is a copy if ${percent(result.cover)} of it or more lies inside a better one, and their aligned pixels agree but for size, tone, compression or a caption. The better is the more complete, then the larger, then the less damaged. The most doubtful pairs come first.`,
+    copy: `An image is a copy if ${percent(result.cover)} of it or more lies inside a better one, and their aligned pixels agree but for size, tone, compression, a caption or a border. The better is the more complete, then the larger, then the less damaged. The most doubtful pairs come first.`,
     leak: "An image leaks if it and one of the other collection are copies, either way round. The most doubtful pairs come first.",
     blank: "These have almost no contrast, beside the rest of the collection.",
     blurred: "Even the sharpest part of these is far softer than is usual in the collection.",
