@@ -13,7 +13,7 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
-from distfrag._runtime.stores.arrays import read_sealed, seal
+from distfrag._runtime.stores.arrays import is_sealed, read_sealed, seal
 from distfrag._runtime.stores.folder import Folder
 
 PIECE_BYTES = 16 << 20  # What a task holds of a shuffle at once, be it writing or reading.
@@ -68,7 +68,9 @@ class Shuffle:
         return files
 
     def _content(self, batches: list[np.ndarray]) -> bytes:
-        records = np.frombuffer(b"".join(batch.tobytes() for batch in batches), self.dtype)
+        records = np.concatenate([np.ascontiguousarray(batch).view(np.uint8) for batch in batches]).view(
+            self.dtype
+        )
         buckets = self.buckets[records[self.key] // self.step].astype(np.int16)
         places = np.split(np.argsort(buckets, kind="stable"), np.cumsum(np.bincount(buckets))[:-1])
         segments = [seal(records.take(some).tobytes()) if len(some) else b"" for some in places]
@@ -110,11 +112,10 @@ class Shuffle:
     def read(self, piece: Sequence[Segment]) -> np.ndarray:
         parts = []
         for segment in piece:
-            content = self._read(segment)
-            parts.append(content[:-_SEAL_BYTES])
-            if seal(parts[-1]) != content:
+            if not is_sealed(content := self._read(segment)):
                 raise self._damaged(segment)
-        return np.frombuffer(b"".join(parts), self.dtype)
+            parts.append(np.frombuffer(content, np.uint8)[:-_SEAL_BYTES])
+        return np.concatenate([np.empty(0, np.uint8), *parts]).view(self.dtype)
 
     def read_bucket(self, files: Sequence[str], bucket: int) -> Iterator[np.ndarray]:
         return map(self.read, self.pieces(files, bucket))

@@ -106,6 +106,18 @@ def test_a_search_that_cuts_corners_says_so_and_misses_at_most_one_pair_in_1000(
     assert (summary["exact"], summary["n_to_drop"]) == (True, 2000)
 
 
+@pytest.mark.parametrize(("n", "n_alike"), [(1, 0), (7, 0), (700, 0), (700, 300)])
+def test_suspects_are_those_of_a_plain_search(n, n_alike):
+    rng = np.random.default_rng(n)
+    entries = np.zeros(2 * n, pairs.entry_dtype(3))
+    entries["sketch"], entries["radius"] = rng.integers(0, 2 + n // 20, (2 * n, 3)), 0.6
+    entries["is_home"], entries["sketch"][n // 2 :][:n_alike] = rng.random(2 * n) < 0.7, 1
+    near = cdist(entries["sketch"], entries["sketch"]) < 1.2
+    near &= (entries["is_home"] | entries["is_home"][:, None]) & ~np.eye(2 * n, dtype=bool)
+    found = pairs.find_suspects([n, n], np.split(entries, 2).__getitem__)
+    assert np.array_equal(found, near.any(axis=1))
+
+
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_a_crowd_of_copies_takes_linear_work(tmp_path, monkeypatch, caplog, noise):
     monkeypatch.setattr(shuffle, "PIECE_BYTES", 1 << 20)

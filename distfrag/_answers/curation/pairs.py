@@ -11,11 +11,14 @@ import numpy as np
 
 from distfrag._answers.curation.groups import LINK, ranks_of
 from distfrag._answers.curation.kernels import Contenders, claim_near
+from distfrag._answers.curation.overlap_kernels import TILE_ROWS, Balls, mark_until_crowd
 from distfrag._neighbours.basis import Sketches
+from distfrag._neighbours.kernels.instructions import PANEL
 from distfrag._neighbours.kernels.projection import EPS
+from distfrag._neighbours.kernels.tables import in_lanes
 from distfrag._neighbours.reading import full_rows
 
-_TILE_ROWS, _TILE_COLUMNS = 256, 768
+_TILE_COLUMNS = 768
 _PROBED_CELL, _PROBE_COLUMNS = 3000, 32  # A large cell may be a crowd, which a few columns show.
 _AMPLE_LEAKS = 32
 _LARGEST_HALF = 60_000.0
@@ -122,8 +125,10 @@ def _mark_cell(left: Piece, right: Piece, cell: int, is_suspect: np.ndarray, *, 
     home_places = home_places[right.entries["is_home"][home_places]]
     if len(places) and len(home_places):
         entries, homes = _sides(left, places, right, home_places)
-        for first in range(0, len(entries), _TILE_ROWS):
-            stop = first + _TILE_ROWS
+        ours = Balls(entries.balls, entries.nodes)
+        theirs, stop = Balls(in_lanes(homes.balls, PANEL, np.float32), homes.nodes), 0
+        while (first := mark_until_crowd(ours, stop, theirs, left is right, is_suspect)) < len(entries):
+            stop = first + TILE_ROWS
             _mark_tile(entries[first:stop], homes[:stop] if left is right else homes, is_suspect)
 
 
@@ -171,7 +176,7 @@ class Turn:
             claimants, others = _sides(left, places[own.ranks[places].argsort(kind="stable")], right, targets)
             waiting, height = (
                 np.arange(len(places)),
-                min(_TILE_ROWS, -(-_TILE_ROWS * _TILE_COLUMNS // len(others))),
+                min(TILE_ROWS, -(-TILE_ROWS * _TILE_COLUMNS // len(others))),
             )
             n_leaks = np.zeros(len(right.nodes), int)
             while len(waiting) and len(others):

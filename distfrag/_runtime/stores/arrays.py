@@ -65,9 +65,13 @@ def seal(content: bytes) -> bytes:
     return content + google_crc32c.value(content).to_bytes(4, "little")
 
 
+def is_sealed(content: bytes) -> bool:
+    return len(content) > 4 and google_crc32c.value(content) == _CRC_RESIDUE
+
+
 def read_sealed(folder: Folder, name: str) -> memoryview:
     content = folder.read(name)
-    if content is None or len(content) <= 4 or google_crc32c.value(content) != _CRC_RESIDUE:
+    if content is None or not is_sealed(content):
         fault = "is missing" if content is None else "is damaged (its checksum is wrong)"
         raise StoreError(f"{folder.path(name)} {fault}; {REMAKE}")
     return memoryview(content)[:-4]
