@@ -30,9 +30,9 @@ _WHOLE_IMAGES = [
     "apply novelty/novelty.zarr images.zarr -o applied.zarr",
     "export scores novelty/novelty.zarr -o scores.csv",
     "export occurrences motifs/motifs.zarr -o occurrences.csv",
-    "clean {} -o cleaned",
     "report segments -o segments.html",
 ]
+_CLEAN = "clean {} -o cleaned"
 _PATCHES = [
     "ingest {} --size 8 -o patches.zarr",
     "fragment patches.zarr -o fragments.zarr",
@@ -84,12 +84,13 @@ def _blobs(shape: tuple[int, ...]) -> np.ndarray:
 
 def bench_tiny_images(settings: Settings) -> None:
     np.save(settings.scratch / "tiny.npy", _blobs((300 if settings.quick else 5000, 16, 16)))
-    _measure("tiny images", _WHOLE_IMAGES + _PATCHES, "tiny.npy --axes IYX", settings.scratch)
+    _measure("tiny images", [*_WHOLE_IMAGES, _CLEAN, *_PATCHES], "tiny.npy --axes IYX", settings.scratch)
 
 
 def bench_many_bands(settings: Settings) -> None:
     np.save(settings.scratch / "bands.npy", _blobs((1, 128, 128, 20 if settings.quick else 200))[0])
     _measure("many bands", _WHOLE_IMAGES + _PATCHES, "bands.npy --axes YXC --channels keep", settings.scratch)
+    _measure("many bands", [_CLEAN], "bands.npy --axes YXC", settings.scratch)
 
 
 def bench_dense_finds(settings: Settings) -> None:
@@ -128,12 +129,16 @@ def bench_long_text(settings: Settings) -> None:
 
 
 def bench_full_blocks(settings: Settings) -> None:
-    """Large files of several formats, for the commands whose plans have no room for a compiler."""
+    """Large files of several formats, and 400 MB of vectors. No task is smaller than it is planned to be."""
     (folder := settings.scratch / "large").mkdir(exist_ok=True)
     picture = np.tile(_blobs((1, 600, 600, 3))[0], (1, 1, 1) if settings.quick else (4, 5, 1))
     for number, suffix in enumerate(["png", "jpg", "webp", "jp2", "tif"]):
         Image.fromarray(np.roll(picture, 100 * number, 1)).save(folder / f"{number}.{suffix}")
+    shape = (2000 if settings.quick else 400_000, 256)
+    np.save(settings.scratch / "rows.npy", np.random.default_rng(0).random(shape, np.float32))
     lines = [
+        "ingest rows.npy --vectors -o rows.zarr",
+        "kmeans rows.zarr -k 64 --max-iter 3 -o centres.zarr",
         "ingest {} --images --channels rgb -o images.zarr",
         "ingest {} --size 16 --channels rgb -o patches.zarr",
         "mean patches.zarr -o mean.npy",

@@ -72,7 +72,7 @@ class Verdicts:
 
     @cached_property
     def _is_plain(self) -> np.ndarray:
-        """Coarse JPEG raises the usual error, but unlike another thing of the same make it spoils no block."""
+        """Coarse JPEG raises the usual error too, but a look-alike also has some block that is far off."""
         usual, worst, n_blocks = (self.pairs[name] for name in ("usual", "worst", "n_blocks"))
         is_even = (worst <= _EVEN_WORST * trust(n_blocks) ** 2) & (self._slips == 0)
         return np.asarray(

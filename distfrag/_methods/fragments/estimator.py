@@ -219,6 +219,11 @@ class Fragmenter(
         return tags
 
 
+def model_of(estimator: Fragmenter) -> Model:
+    check_is_fitted(estimator)
+    return estimator._model
+
+
 def load_model(store: Store) -> Fragmenter:
     model = Model.read(store)
     options = dataclasses.asdict(model.settings)

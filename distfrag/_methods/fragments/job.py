@@ -68,13 +68,8 @@ class ApplyJob(Job):
         model = Model.read(saved)
         self._model = dataclasses.replace(model, codebook=fitted_to(model.codebook, self._rows))
         self._coder = Coder(self._model.codebook, model.settings.assignment, model.sigma)
-        self.destination = StoreDestination(
-            options.output,
-            KIND,
-            settings=saved.settings,
-            inputs={"model": saved.fingerprint, "patches": patches.fingerprint},
-            overwrite=options.overwrite,
-            reads=[saved, *patches.stores],
+        self.destination = StoreDestination.applying(
+            options, saved, {"patches": patches.fingerprint}, patches.stores
         )
 
     def plan(self) -> None:

@@ -155,13 +155,8 @@ class ApplyJob(Job):
         patches = open_rows_like(saved, saved["centers"].shape[1:], options.input, options.stride)
         self._saved, self._model = saved, Model.read(saved)
         self._rows = _fitting_rows(saved, self._model, patches)
-        self.destination = StoreDestination(
-            options.output,
-            KIND,
-            settings=saved.settings,
-            inputs={"model": saved.fingerprint, "patches": patches.fingerprint},
-            overwrite=options.overwrite,
-            reads=[saved, *patches.stores],
+        self.destination = StoreDestination.applying(
+            options, saved, {"patches": patches.fingerprint}, patches.stores
         )
 
     def work(self, output: Output) -> Summary:

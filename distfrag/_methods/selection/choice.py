@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from distfrag._data.rows.arrays import as_rows
 from distfrag._methods.fragments.codebook import Codebook
 from distfrag._methods.fragments.coder import Coder, Totals, fitted_to, measure
-from distfrag._methods.fragments.estimator import Fragmenter
+from distfrag._methods.fragments.estimator import Fragmenter, model_of
 from distfrag._methods.kmeans.estimators import KMeans
 from distfrag._methods.kmeans.robust_estimator import RobustKMeans
 from distfrag._methods.selection.paired import PairedLosses, paired_losses
@@ -201,7 +201,7 @@ def choose_codebook(
     if sigma is not None and a is not None:
         raise InputError("sigma is for the weak loss and a for the squared one; give only one of them")
     sigma, a = None if sigma is None else _scale("sigma", sigma), None if a is None else _scale("a", a)
-    books, deviations = [fitted_to(model._model.codebook, rows) for model in found], []
+    books, deviations = [fitted_to(model_of(model).codebook, rows) for model in found], []
     for number, book in enumerate(books):
         try:
             deviations.append(_unit_deviation(book, rows.n_rows, sigma is not None, delta))

@@ -60,13 +60,8 @@ class ApplyJob(Job):
                 f"{saved} was learned on sets of {model.n_symbols:,} symbols, but {fragments} has "
                 f"{sets.n_symbols:,} fragments; learn a grammar on it with `distfrag syntax`"
             )
-        self.destination = StoreDestination(
-            options.output,
-            KIND,
-            settings=saved.settings,
-            inputs={"model": saved.fingerprint, "fragments": fragments.fingerprint},
-            overwrite=options.overwrite,
-            reads=[saved, fragments],
+        self.destination = StoreDestination.applying(
+            options, saved, {"fragments": fragments.fingerprint}, [fragments]
         )
 
     def plan(self) -> None:

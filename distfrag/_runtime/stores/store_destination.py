@@ -3,11 +3,11 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError, StoreError
-from distfrag._runtime.options import Summary
+from distfrag._runtime.options import ApplyOptions, Summary
 from distfrag._runtime.stores.arrays import ROOT, StoredArray
 from distfrag._runtime.stores.claim import Claim
 from distfrag._runtime.stores.destination import DRAFT, LITTER, OVERWRITING, Destination, claimed, tidy
@@ -105,6 +105,20 @@ class StoreDestination(Destination):
         super().__init__(location, overwrite, reads)
         self.kind, self.settings, self.inputs = kind, plain(settings), plain(inputs)
         self.begun: Store | None = None  # This same work, if `check` found it unfinished.
+
+    @classmethod
+    def applying(
+        cls, options: ApplyOptions, saved: Store, inputs: Mapping[str, object], reads: Sequence[Store]
+    ) -> Self:
+        """Return where `apply` puts what a `saved` model says of new inputs: a store of the same kind."""
+        return cls(
+            options.output,
+            saved.kind,
+            settings=saved.settings,
+            inputs={"model": saved.fingerprint, **inputs},
+            overwrite=options.overwrite,
+            reads=[saved, *reads],
+        )
 
     @property
     def is_begun(self) -> bool:
