@@ -26,10 +26,9 @@ class Listing:
         return ", ".join(f"{kind} ({count:,})" for kind, count in visible[:6])
 
 
-def _order(found: tuple[int, Entry]) -> tuple[int | str, ...]:
-    rank, entry = found
+def _order(entry: Entry) -> str:
     path = natural_key(unquote(entry.path) if is_web(entry.path) else entry.path)
-    return (rank, *path, *natural_key(entry.member)) if entry.member else (rank, *path)
+    return path + natural_key(entry.member) if entry.member else path
 
 
 class Collector:
@@ -40,19 +39,21 @@ class Collector:
         self.rank = 0
         self.pages: tuple[int, ...] = ()  # Those wanted of the next file, or none for all.
         self.sidecars: dict[str, Entry] = {}  # By their names in lower case.
-        self._found: dict[tuple[str, str], tuple[int, Entry]] = {}
+        self._found: dict[str, Entry] = {}  # These two are by the name without links.
+        self._ranks: dict[str, int] = {}
         self.unread: dict[
             str, Failure
         ] = {}  # Sound files of other formats: the reason, if there is no image.
 
     def keep(self, entry: Entry, real: str) -> None:
         """`real` is the path without links."""
-        rank, other = self._found.setdefault((real, entry.member), (self.rank, entry))
+        other = self._found.setdefault(key := f"{real}\0{entry.member}", entry)
+        self._ranks.setdefault(key, self.rank)
         if self.pages:
             self.listing.pages[entry.name] = self.listing.pages.get(entry.name, ()) + self.pages
         if other is not entry:
             self.listing.passed_over["named twice"] += 1
-            self._found[real, entry.member] = rank, min(other, entry, key=lambda e: (e.path != real, e.path))
+            self._found[key] = min(other, entry, key=lambda e: (e.path != real, e.path))
 
     def pass_over(self, base: str) -> None:
         kind = "hidden file" if is_hidden(base) else f".{suffix_of(base)}" if "." in base else "no suffix"
@@ -63,10 +64,11 @@ class Collector:
 
     def finish(self) -> Listing:
         listing = self.listing
-        found = sorted(self._found.values(), key=_order)
-        listing.entries = [
-            with_sidecars(entry, self.sidecars) if self.sidecars else entry for _, entry in found
-        ]
+        keys = sorted(
+            sorted(self._found, key=lambda key: _order(self._found[key])), key=self._ranks.__getitem__
+        )
+        found = map(self._found.__getitem__, keys)
+        listing.entries = [with_sidecars(entry, self.sidecars) if self.sidecars else entry for entry in found]
         used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
         listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
         for path in listing.lists:

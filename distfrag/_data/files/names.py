@@ -18,8 +18,8 @@ ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz
 LIST_SUFFIXES = frozenset({"txt", "text", "lst", "list", "csv", "tsv"})
 # Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
 LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"})
-_SPARK_FILES = frozenset({"_SUCCESS", "_metadata", "_common_metadata", "_temporary"})
+_HIDDEN = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"}
+_HIDDEN |= {"_SUCCESS", "_metadata", "_common_metadata", "_temporary"}  # Spark's.
 _DIGITS, _ESCAPE = re.compile("[0-9]+"), re.compile(r"\\x([89a-f][0-9a-f])")
 
 
@@ -38,9 +38,7 @@ def suffix_of(base: str) -> str:
 
 
 def is_hidden(base: str) -> bool:
-    return (
-        (base.startswith(".") and base not in (".", "..")) or base in _SYSTEM_FOLDERS or base in _SPARK_FILES
-    )
+    return base in _HIDDEN or (base.startswith(".") and base not in (".", ".."))
 
 
 def absolute(path: str) -> str:
@@ -60,10 +58,10 @@ def _folder_by_value(folder: str) -> str:
     return _DIGITS.sub(_by_value, folder)
 
 
-def natural_key(name: str) -> tuple[str, str]:
+def natural_key(name: str) -> str:
     """Return what sorts names as text, but the numbers in them by value: emb_2 before emb_10."""
     folder, slash, base = name.rpartition("/")
-    return _folder_by_value(folder) + slash + _DIGITS.sub(_by_value, base), name
+    return f"{_folder_by_value(folder)}{slash}{_DIGITS.sub(_by_value, base)}\0{name}\0"
 
 
 def unescaped(name: str) -> str:

@@ -42,7 +42,7 @@ def is_small_picture(header: Header) -> bool:
 
 
 def _are_alike(first: Header, other: Header) -> bool:
-    return first == other or first._replace(placement=other.placement) == other
+    return first == other or (first._replace(placement=other.placement) == other and bool(first.placement))
 
 
 def _spans_of(header: Header, wanted: Sequence[int] | None) -> list[range]:

@@ -179,7 +179,7 @@ class Survey:
         table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
         table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         columns = dict(zip(IMAGE_TABLE, table.T, strict=True))
-        if any(header.placement for contents in set(self.contents) for header in contents.headers):
+        if any(run.header.placement for run in runs):
             stacks = zip(table[:, 0], np.repeat([run.header.part for run in runs], repeats), strict=True)
             places = (self.contents[file].headers[part].placement for file, part in stacks)
             texts = [json.dumps(place._asdict()) if place else "" for place in places]
