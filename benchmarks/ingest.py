@@ -5,7 +5,9 @@ import itertools
 import os
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+import rasterio
 import tifffile
 import zarr
 from PIL import Image
@@ -13,6 +15,8 @@ from sklearn.datasets import load_sample_image
 
 from benchmarks.harness import race, report, run_measured
 from distfrag import ingest, open_patches
+from distfrag._data.files.formats.gdal import quietly
+from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
 from distfrag._data.files.formats.pictures import JpegReader, PngReader
 
 SIDE = 32
@@ -73,6 +77,24 @@ def compare_headers(folder, title, repeats):
         pillow_seconds=plain.seconds,
         speed_up=plain.seconds / ours.seconds,
         same_sizes=ours.result == plain.result,
+    )
+
+
+def bench_jpeg_2000_headers(settings):
+    """Pillow does not give their depth, so the peer is GDAL."""
+    data = imagecodecs.jpeg2k_encode(load_sample_image("china.jpg")[:SIDE, :SIDE])
+
+    def by_gdal():
+        with rasterio.MemoryFile(data) as file, quietly(), file.open("JP2OpenJPEG") as dataset:
+            return dataset.shape
+
+    contenders = {
+        "distfrag": lambda: [Jpeg2000Reader(io.BytesIO(data)).inspect().headers[0].shape for _ in range(500)],
+        "gdal": lambda: [by_gdal() for _ in range(500)],
+    }
+    ours, peer = race(contenders, settings.repeats).values()
+    report(
+        "parse JPEG 2000 headers", speed_up=peer.seconds / ours.seconds, same_sizes=ours.result == peer.result
     )
 
 

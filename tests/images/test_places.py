@@ -106,6 +106,19 @@ def test_no_file_sends_gdal_elsewhere(tmp_path, server, name):
     assert not asked
 
 
+def test_no_mask_sends_gdal_elsewhere(tmp_path, server):
+    url, asked = server
+    item = f'<Item name="OVERVIEW_FILE" domain="OVERVIEWS">/vsicurl/{url}/c.tif</Item>'
+    options = {"extratags": [(42112, "s", 0, f"<GDALMetadata>{item}</GDALMetadata>")], "metadata": None}
+    tifffile.imwrite(f"{save(tmp_path / 'a.png', IMAGE)}.msk", IMAGE > 99, **options)
+    assert_same(pages(tmp_path / "a.png", nodata=0), [IMAGE * (IMAGE > 99)])
+    with tifffile.TiffWriter(tmp_path / "b.tif") as tiff:
+        tiff.write(IMAGE, **options)
+        tiff.write(IMAGE > 99, subfiletype=4, photometric="mask", metadata=None)
+    assert run([tmp_path / "a.png", tmp_path / "b.tif"], nodata=0, on_error="skip")["n_files"] == 1
+    assert not asked
+
+
 @pytest.mark.parametrize("boxes", [{"GeoJP2": "NO"}, {"GMLJP2": "NO"}])
 def test_either_box_places_jpeg_2000(tmp_path, boxes):
     place = place_of(write(tmp_path / "a.jp2", driver="JP2OpenJPEG", crs=UTM, transform=NORTH_UP, **boxes))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -32,9 +32,6 @@ class Settings:
     seed: int
     resize: tuple[int, int] | None = None
 
-    def recorded(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def check_settings(**given: Any) -> Settings:
     size = pair("size", given["size"])
@@ -44,7 +41,6 @@ def check_settings(**given: Any) -> Settings:
         raise InputError("`stride` cuts a grid and `samples` draws at random; give one of them")
     if stride and not size:
         raise InputError("`stride` needs `size`, since without it each image is one patch")
-    resize = pair("resize", given["resize"])
     channels = "grey" if given["channels"] == "gray" else given["channels"]
     return Settings(
         size=size,
@@ -62,7 +58,7 @@ def check_settings(**given: Any) -> Settings:
         exif=bool(given["exif"]),
         on_error=one_of("on_error", given["on_error"], ("fail", "skip")),
         seed=whole_number("seed", given["seed"], least=0),
-        resize=resize,
+        resize=pair("resize", given["resize"]),
     )
 
 

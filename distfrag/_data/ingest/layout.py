@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 def is_small_picture(header: Header) -> bool:
     is_plain = (header.format in ("PNG", "JPEG") or header.is_plain) and not header.masked
-    return is_plain and header.height * header.width <= CELL_PIXELS // 4
+    return is_plain and header.height * header.width * header.weight <= CELL_PIXELS // 4
 
 
 def _are_alike(first: Header, other: Header) -> bool:

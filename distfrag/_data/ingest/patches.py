@@ -1,5 +1,6 @@
 """`ingest`: from image files to a patch store."""
 
+import dataclasses
 import functools
 import hashlib
 import logging
@@ -39,7 +40,7 @@ class IngestJob(FilesJob):
     def __init__(self, options: IngestOptions) -> None:
         self._settings = check_settings(**options.recorded())
         self._max_pixels = whole_number("max_pixels", options.max_pixels)
-        super().__init__(options, IMAGES, self._settings.recorded())
+        super().__init__(options, IMAGES, dataclasses.asdict(self._settings))
         if table := resemblance.first_with_vectors(self._listing.entries[:_FILES_TO_JUDGE]):
             _log.warning("%s: %s", printable(table), resemblance.NOTE)
             self._listing.notes[resemblance.NOTE].append(table)

@@ -151,7 +151,9 @@ class FileReader:
         header, slots = run.header, run.pages.start + images
         if is_small := is_small_picture(header):
             files, slots = np.unique(run.file + images, return_inverse=True)
-            fitting = CELL_PIXELS // max(header.height * header.width, math.prod(header.shape))
+            fitting = (
+                CELL_PIXELS // header.weight // max(header.height * header.width, math.prod(header.shape))
+            )
         size = min(READ_AHEAD_FILES, max(1, fitting)) if is_small else cell_shape(header)[0]
         for span in _stretches(slots // size):
             group = int(slots[span.start]) // size

@@ -58,6 +58,11 @@ class Header(NamedTuple):
         return self.unit or (1, self.height, self.width)
 
     @property
+    def weight(self) -> int:
+        """How many of the largest pixels of a PNG, of 8 bytes, one of these counts as."""
+        return -(-self.channels * self.bits // 64)
+
+    @property
     def needs_all_bands_empty(self) -> bool:
         """Whether a pixel is nodata only if all its bands are: where 0 is nodata, pure red is a colour."""
         return self.dtype == "uint8" or (self.is_rgb and self.dtype[0] == "u")

@@ -1,6 +1,7 @@
 """JPEG 2000, as a JP2 file or a bare codestream (ITU-T T.800).
 
-Pillow's header gives neither the depth nor the sign of the samples, so the two parts that do are read here.
+Pillow's header gives neither the depth nor the sign of the samples. GDAL's lacks the sign of bytes, and takes
+many times as long (benchmarks/ingest.py). So the two parts that give them are read here.
 """
 
 import os

@@ -1,7 +1,7 @@
 """PNG and JPEG, of which a collection may hold millions of small files.
 
 Their headers are parsed here, since Pillow takes over three times as long (benchmarks/ingest.py),
-cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG.
+cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG. A small, plain TIFF is decoded here too.
 """
 
 import functools
