@@ -166,7 +166,9 @@ def test_petabytes_and_hopeless_loops_are_refused_at_once(made, tmp_path):
 
 def test_run_gives_its_whole_memory_figure_first(made, tmp_path):
     with pytest.raises(InputError, match=r"needs (\d+ MB)") as refusal:
-        jobs.run(made / "scene.png", tmp_path / "out", size=16, stride=1, memory="390MB")
+        jobs.run(
+            made / "scene.png", tmp_path / "out", size=16, stride=1, memory=memory.process_bytes() + 10**7
+        )
     assert not list(tmp_path.iterdir())
     enough = re.search(r"needs (\d+ MB)", str(refusal.value))[1]
     assert jobs.run(made / "scene.png", tmp_path / "out", size=16, stride=1, memory=enough)["report"]

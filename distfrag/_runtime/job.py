@@ -129,23 +129,24 @@ def _work_keeping_warnings(job: Job, output: Output) -> Summary:
     return {**summary, "warnings": warnings} if warnings else summary
 
 
-@sharing_plans()
 def run_job(job: Job) -> Summary:
     """Take a checked job through its other steps, and return its summary."""
     if job.destination is not None and (summary := job.destination.check()) is not None:
         _log.info("%s is already complete", job.destination)
         return job.conclude(summary)
-    plan_job(job)
-    if note := job.destination and job.destination.note:
-        _log.warning("%s", note)
-    return_freed_memory()
-    with contextlib.nullcontext() if job.destination is None else job.destination.claim() as output:
-        if not isinstance(output, Output):
-            summary = job.work(output)
-        elif output.complete:
-            summary = output.summary
-        else:
-            summary = output.finish(_work_keeping_warnings(job, output), _gather_checksums)
+    with sharing_plans() as plans:
+        plan_job(job)
+        plans.is_accepted = True
+        if note := job.destination and job.destination.note:
+            _log.warning("%s", note)
+        return_freed_memory()
+        with contextlib.nullcontext() if job.destination is None else job.destination.claim() as output:
+            if not isinstance(output, Output):
+                summary = job.work(output)
+            elif output.complete:
+                summary = output.summary
+            else:
+                summary = output.finish(_work_keeping_warnings(job, output), _gather_checksums)
     return job.conclude({**summary, "restarted": note} if note else summary)
 
 

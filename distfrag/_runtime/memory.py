@@ -8,7 +8,7 @@ import resource
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -16,7 +16,8 @@ import psutil
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import active_client, current_limits, has_workers, thread_count
 
-PROCESS_BYTES = 380_000_000  # The interpreter, the libraries and a compiler at work.
+PROCESS_BYTES = 380_000_000  # The interpreter, the usual libraries and a compiler at work.
+_COMPILER_BYTES = 175_000_000
 BARE_BYTES = 120_000_000  # The interpreter with NumPy, Zarr, Dask and the readers of images.
 _LIBRARY_BYTES = {
     "botocore": 50_000_000,
@@ -45,14 +46,15 @@ class MemoryPlan:
 
 
 @dataclass
-class _JobPlan:
+class JobPlan:
     """What the plans of one job have in common: the most that its process needs, and the fewest threads."""
 
     process_bytes: int = 0
     threads: int = sys.maxsize
+    is_accepted: bool = False
 
 
-_job_plan: ContextVar[_JobPlan | None] = ContextVar("distfrag_job_plan", default=None)
+_job_plan: ContextVar[JobPlan | None] = ContextVar("distfrag_job_plan", default=None)
 
 
 class TooLittleMemoryError(InputError):
@@ -114,13 +116,16 @@ def allowed_bytes() -> int:
 def process_bytes(compiles: bool = True) -> int:
     """Return what this process needs beside its data.
 
-    Kernels are imported before their job plans, so without numba nothing will be compiled. Such a job is
-    given only what its libraries take, unless an earlier plan of it was given more.
+    Kernels are imported before their job plans, so without numba nothing will be compiled. A job that is at
+    work keeps the figure that it was accepted with.
     """
-    if has_workers() or (compiles and "numba" in sys.modules):
-        return PROCESS_BYTES
-    loaded = sum(size for name, size in _LIBRARY_BYTES.items() if name in sys.modules)
-    return max(min(PROCESS_BYTES, BARE_BYTES + loaded), (_job_plan.get() or _JobPlan()).process_bytes)
+    if (job := _job_plan.get()) is not None and job.is_accepted and job.process_bytes:
+        return job.process_bytes
+    libraries = sum(size for name, size in _LIBRARY_BYTES.items() if name in sys.modules)
+    loaded = min(PROCESS_BYTES, BARE_BYTES + libraries)
+    if compiles and "numba" in sys.modules:
+        return max(PROCESS_BYTES, loaded + _COMPILER_BYTES)
+    return PROCESS_BYTES if has_workers() else loaded
 
 
 def import_bytes(*libraries: str) -> int:
@@ -223,11 +228,12 @@ def plan_memory(
 
 
 @contextlib.contextmanager
-def sharing_plans() -> Iterator[None]:
+def sharing_plans() -> Iterator[JobPlan]:
     """Enclose a job, whose passes inherit its plans. A stage's process holds what that of its chain does."""
-    token = _job_plan.set(_JobPlan((_job_plan.get() or _JobPlan()).process_bytes))
+    job = replace(_job_plan.get() or JobPlan(), threads=sys.maxsize)
+    token = _job_plan.set(job)
     try:
-        yield
+        yield job
     finally:
         _job_plan.reset(token)
 

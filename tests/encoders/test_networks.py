@@ -13,6 +13,7 @@ from sklearn.datasets import load_sample_images
 import distfrag
 from distfrag import Encoder, InputError, NoveltyDetector, Segmenter, jobs
 from distfrag._data.images import tiling
+from distfrag._runtime.memory import process_bytes
 from tests.jobs.harness import assert_same_store
 from tests.words.pictures import surface, two_workers
 
@@ -116,9 +117,9 @@ def test_a_model_that_cannot_be_fetched_gets_one_line(monkeypatch):
 
 
 def test_the_plan_counts_the_network(photos, tmp_path):
-    jobs.features(photos, tmp_path / "pixels.npy", encoder="pixels", memory="600MB")
+    jobs.features(photos, tmp_path / "pixels.npy", encoder="pixels", memory=process_bytes() + 220_000_000)
     with pytest.raises(InputError, match="needs"):
-        jobs.features(photos, tmp_path / "f.npy", encoder=RESNET, memory="600MB")
+        jobs.features(photos, tmp_path / "f.npy", encoder=RESNET, memory=process_bytes() + 220_000_000)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a card")

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.scenes import accuracy, mosaics
 from distfrag import InputError, NoveltyDetector, Segmenter, VisualWords, resources
+from distfrag._runtime.memory import process_bytes
 from tests import workloads
 from tests.words.pictures import as_bytes, grain, halves, surface
 
@@ -117,7 +118,7 @@ def test_magnetic_tiles():
 
 def test_a_narrow_window_needs_no_more_memory_than_a_wide_one():
     images = np.random.default_rng(0).integers(256, size=(4, 384, 384), dtype=np.uint8)
-    with resources(memory="800MB", threads=1):
+    with resources(memory=process_bytes() + 420_000_000, threads=1):
         tracemalloc.start()
         Segmenter(3, window=9, random_state=0).fit(images)
         peak = tracemalloc.get_traced_memory()[1]

@@ -128,7 +128,7 @@ class SearchJob(Job):
     def plan(self) -> None:
         if self._sheet is not None:
             self._sheet.destination.check()
-        plan_table()
+        plan_table(self.destination.suffix)
         plan_search(self._rows, 1, self._n)
 
     @contextlib.contextmanager

@@ -40,6 +40,11 @@ def _windows(planes: Sequence[Plane], size: int, rng: np.random.Generator) -> np
     return windows
 
 
+def learning_bytes(n_pixels: int, n_channels: int) -> int:
+    """Return what `Cues.learn` holds: windows of 3x3 in all channels, in parts and joined."""
+    return min(n_pixels, _WINDOWS) * 36 * n_channels
+
+
 def _kmeans(n_words: int, windows: np.ndarray, rng: np.random.Generator) -> KMeans:
     return KMeans(min(n_words, len(windows)), max_iter=LLOYD_STEPS, init_size=10_000, random_state=rng)
 
@@ -64,8 +69,8 @@ class Cues:
     def learn(cls, planes: Sequence[Plane], words: WordModel | None, rng: np.random.Generator) -> Self:
         if words is None:
             # In photographs one mixture of the channels holds nearly all the detail.
-            pairs = _windows(planes, 3, rng).astype(np.int32)
-            mixer = Mixer.principal(pairs[:, 0, 0] - pairs[:, 2, 1], _TEXTURE_CHANNELS, _TEXTURE_SHARE)
+            steps = np.subtract(*_windows(planes, 3, rng)[:, [0, 2], [0, 1]].swapaxes(0, 1), dtype=np.int32)
+            mixer = Mixer.principal(steps, _TEXTURE_CHANNELS, _TEXTURE_SHARE)
         else:
             mixer = words.mixer
         mixed = [plane.mixed(mixer) for plane in planes]

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from distfrag._answers.segments.cues import WORD_SIZE
+from distfrag._answers.segments.cues import WORD_SIZE, learning_bytes
 from distfrag._answers.segments.learn import SAMPLED_CELLS, Learner, sampled_tiles
 from distfrag._answers.segments.marks import MOST_SEGMENTS, Labels
 from distfrag._answers.segments.model import CellGrid, SegmentModel
@@ -147,7 +147,8 @@ class SegmentsMethod(ImageMethod[Model]):
             for some in (pixels, min(pixels, DENSE_SITES * grid.side**2))
         )
         site_bytes = (24 if self.encoder is None and self.labels is None else 16) * n_features + 80 * count
-        return Memory(memory.process, task), pixels * pixel_bytes + sites * site_bytes + grids
+        passing = max(sites * site_bytes, learning_bytes(pixels, images.n_channels))
+        return Memory(memory.process, task), pixels * pixel_bytes + passing + grids
 
     def _fit_plan(self, images: Images) -> MemoryPlan:
         memory, held = self._memory(images)
