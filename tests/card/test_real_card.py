@@ -13,7 +13,7 @@ from distfrag import Encoder, InputError, KMeans, NearestNeighbors, RobustKMeans
 torch = pytest.importorskip("torch")
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no card"),
-    pytest.mark.filterwarnings("ignore:only . of", "ignore:the fit ignored"),
+    pytest.mark.filterwarnings("ignore:only .* clusters have rows", "ignore:the fit ignored"),
 ]
 
 
