@@ -121,11 +121,11 @@ class Upload:
         import torch
 
         card, like = own_card(), torch.from_numpy(np.empty(0, dtype))
-        self._stream = _upload_stream(card)  # Its copies need not wait for the work in hand.
-        with torch.cuda.stream(self._stream), _needing_room():
+        self._stream = _upload_stream(card)  # Its copies go on beside later kernels.
+        with _needing_room():
             self.tensor = torch.empty(shape, dtype=like.dtype, device=card)
-        if self.tensor.is_cuda:
-            self.tensor.record_stream(torch.cuda.current_stream(card))
+        if self._stream is not None:  # Kernels that are still queued may use this memory.
+            self._stream.wait_stream(torch.cuda.current_stream(card))
 
     @classmethod
     def of(cls, values: np.ndarray) -> "torch.Tensor":
@@ -151,11 +151,15 @@ def download(tensor: "torch.Tensor") -> np.ndarray:
     return values
 
 
-def has_room(reserved_bytes: int) -> bool:
+def has_room(other_bytes: int) -> bool:
     """Say whether what the card holds now may stay, and still leave it so much beside room to work."""
     import torch
 
     if (card := own_card()).type == "cpu":
         return True
-    unused = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
-    return bool(torch.cuda.mem_get_info(card)[0] + unused >= WORKING_BYTES + reserved_bytes)
+    held = torch.cuda.memory_stats_as_nested_dict(card)  # What torch has freed counts, but for splinters.
+    reserved, active, splinters = (
+        held[f"{name}_bytes"]["all"]["current"] for name in ("reserved", "active", "inactive_split")
+    )
+    free = torch.cuda.mem_get_info(card)[0] + reserved - active - splinters
+    return bool(free >= WORKING_BYTES + other_bytes)

@@ -73,20 +73,15 @@ class _Following:
         """Label a span of rows. Batches that are still on the card have done that already, or do it once."""
         index, first = divmod(block.start, self.batch_rows)
         batches = [self.cache.get(("card", each)) for each in range(index, -(-block.stop // self.batch_rows))]
-        rows = None if all(batches) else CardRows.of(block.data, self.cosine)
+        values = None if all(batches) else block.data
         with working():
-            if rows is None:
-                found, part = (
-                    [each.follow(self.centers) for each in batches],
-                    slice(first, first + len(block)),
-                )
+            if values is None:
+                found = [each.follow(self.centers) for each in batches]
             else:
-                found, part = [self.centers.follow(rows)], slice(None)
-            labels, squared = (
-                torch.cat([each.labels for each in found]),
-                torch.cat([each.squared for each in found]),
-            )
-            return download(labels[part].int()), download(squared[part])
+                found, first = [self.centers.follow(CardRows.of(values, self.cosine))], 0
+            labels = torch.cat([each.labels for each in found])[first:][: len(block)]
+            squared = torch.cat([each.squared for each in found])[first:][: len(block)]
+            return download(labels.int()), download(squared)
 
 
 def _sum_batch(width: float, centers: CardCenters, batch: _Batch) -> CardSums:
@@ -119,9 +114,8 @@ def _rounding(centers: torch.Tensor) -> torch.Tensor:
 def _farthest(count: int, centers: CardCenters, batch: _Batch) -> Farthest:
     _, labels, squared, _ = batch.known
     # A mean of equal floats can miss them by rounding, which is no reason to split them.
-    squared = squared.where(
-        (batch.weights > 0) & (squared > _rounding(centers.targets.rows.values)[labels]), 0
-    )
+    rounding = _rounding(centers.targets.rows.values)
+    squared = squared.where((batch.weights > 0) & (squared > rounding[labels]), 0)
     far = squared.argsort(descending=True, stable=True)[:count]
     far = far[squared[far] > 0]
     return tuple(map(download, (squared[far], batch.rows.exact(far), labels[far], batch.weights[far])))
@@ -160,12 +154,9 @@ class _CardDescent(EuclideanDescent):
     def allowed(self, centers: torch.Tensor, fallback: torch.Tensor) -> torch.Tensor:
         if self._space.cosine:
             return _on_sphere(centers, fallback)
-        dtype = self._space.rows.dtype
-        return (
-            centers.clamp(float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
-            if dtype.kind in "iu"
-            else centers
-        )
+        if (dtype := self._space.rows.dtype).kind in "iu":
+            return centers.clamp(float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        return centers
 
     def extrapolated(self, centers: torch.Tensor, velocity: torch.Tensor, momentum: float) -> torch.Tensor:
         return velocity * momentum + centers

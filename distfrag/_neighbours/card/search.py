@@ -24,14 +24,14 @@ class CardSearch(Search):
         return self.assign(rows)[0]
 
     def assign(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        asking = CardRows.of(rows, self.cosine)
         with working():
+            asking = CardRows.of(rows, self.cosine)
             labels, squared, _ = self._targets.labels(asking, asking.numbers())
             return download(labels.int()), download(squared)
 
     def nearest(self, rows: np.ndarray, m: int) -> Neighbours:
-        asking = CardRows.of(unit_rows(rows) if self.cosine else rows)
         with working():
+            asking = CardRows.of(unit_rows(rows) if self.cosine else rows)
             return Neighbours(*map(download, self._targets.nearest(asking, asking.numbers(), m)))
 
 

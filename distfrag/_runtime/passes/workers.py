@@ -26,6 +26,7 @@ Key: TypeAlias = tuple[str, int]
 _LONG_MINOR_PASS = 128  # Tasks. Fewer end in seconds, and following them would double their overhead.
 _SLOTS_SECONDS = 1.0  # Asking the scheduler before each of many short passes would slow them.
 _RELEASE_SECONDS = 0.03
+_ANY_SIZE = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _AT_ONCE_SECONDS = 10.0
 _known_slots: "weakref.WeakKeyDictionary[Client, tuple[float, list[str]]]" = weakref.WeakKeyDictionary()
 _sent_blocks: "weakref.WeakKeyDictionary[Source, tuple[str, list[Future]]]" = weakref.WeakKeyDictionary()
@@ -63,9 +64,9 @@ def sent_blocks(source: Source, client: "Client") -> "list[Future]":
             block, key = DataNode(None, source.read(index)), f"block-{uuid.uuid4().hex}"
             rows = source.start_of(index), source.start_of(index + 1), source.n_rows
             home = _home(slots, *rows) if slots else None
-            futures.append(
-                client.submit(_same, block, key=key, workers=home, allow_other_workers=bool(slots))
-            )
+            with dask.config.set(_ANY_SIZE):
+                future = client.submit(_same, block, key=key, workers=home, allow_other_workers=bool(slots))
+            futures.append(future)
         _sent_blocks[source] = client.id, futures
     return _sent_blocks[source][1]
 
@@ -90,7 +91,7 @@ def run_on_workers(
     homes = {"workers": lambda key: placed[key[1]], "allow_other_workers": True}
     layers = {"runs": MaterializedLayer(runs, homes if slots else None), "rest": MaterializedLayer(graph)}
     whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+    with dask.config.set(_ANY_SIZE):
         futures = client.get(whole, [*roots, *marks], sync=False)
     try:
         for future in as_completed(futures[len(roots) :], loop=client.loop) if marks else ():
