@@ -113,9 +113,12 @@ def test_the_empty_border_of_a_scene_is_nodata(tmp_path, write):
     assert_same(whole(path, tmp_path).read(0).valid, [RIGHT_HALF])
 
 
-def test_a_band_of_data_is_found_in_a_mosaic_that_is_mostly_blank(tmp_path):
+@pytest.mark.parametrize("others", [0, 255])
+def test_a_band_of_data_is_found_in_a_mosaic_that_is_mostly_blank_or_masked(tmp_path, others):
     place = [(33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, 100, 50, 0))]
     for number in range(34):
-        scene = noise(8, 8, 4) * np.uint8(number == 1)
+        scene = noise(8, 8, 4).copy()
+        if number != 1:
+            scene[:, :4, 3], scene[:, 4:, 3] = 0, others
         tifffile.imwrite(tmp_path / f"{number}.tif", scene, extratags=place, metadata=None)
     assert run(tmp_path)["transparency"] == "band"

@@ -34,8 +34,11 @@ def settle(
     files = [(entry, each) for entry, each in zip(entries, contents, strict=True) if each in kinds]
     judged = files[:: -(-len(files) // _FILES_TO_JUDGE)]
     roles = _look_at(judged, settings, alpha.role)
-    if not any(roles) and len(judged) < len(files) and files[0][1].headers[0].format in _RASTERS:
-        judged, roles = files, _look_at(files, settings, alpha.role)  # Much of a mosaic may be blank.
+    rasters = [(entry, each) for entry, each in files if each.headers[0].format in _RASTERS]
+    if (
+        "data" not in roles and len(judged) < len(files) and rasters
+    ):  # Much of a mosaic may be blank, or masked.
+        judged, roles = judged + rasters, roles + _look_at(rasters, settings, alpha.role)
     # A translucent picture among others is no reason to look for bands in them all, but a raster is.
     formats = {
         each.headers[0].format for (_, each), role in zip(judged, roles, strict=True) if role == "data"
@@ -62,7 +65,7 @@ def _are_masks(files: _Files, roles: list[alpha.Role | None], settings: Settings
     pictures = [(entry, each) for entry, each in files if not each.headers[0].placement.transform]
     if pictures and ("mask" not in roles or settings.nodata == "fail"):
         return False
-    return len(roles) == len(files) or set(_look_at(pictures, settings, alpha.role)) <= {"mask", None}
+    return len(files) <= _FILES_TO_JUDGE or set(_look_at(pictures, settings, alpha.role)) <= {"mask", None}
 
 
 def _look_at(
