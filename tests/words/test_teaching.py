@@ -45,13 +45,19 @@ def folders(tmp_path):
     return tmp_path / "images", tmp_path / "labels", tmp_path / "out"
 
 
-@pytest.mark.parametrize("encoder", ["words", "pixels"])
+@pytest.mark.parametrize("encoder", ["words", "pixels", "whitened"])
 def test_strokes_in_one_image_teach_all_with_the_users_own_labels(encoder, tmp_path):
     images = as_bytes(np.array([SECOND, FIRST]) + 60 * TRUTH * (encoder == "pixels"))
     model = Segmenter(encoder=encoder, random_state=0).fit(images, labels=[None, STROKES])
     model.save(tmp_path / "model.zarr")
     assert model.classes_.tolist() == [4, 9]
     assert (distfrag.load(tmp_path / "model.zarr").predict(images[:1]) == WANTED).mean() > 0.93
+
+
+def test_whitened_windows_tell_two_grains_apart_without_strokes():
+    image, truth = halves((256, 256))
+    labels = Segmenter(2, encoder="whitened", random_state=0).fit_predict([image])
+    assert accuracy(np.array(labels), truth[None]) > 0.93
 
 
 def test_a_small_region_is_not_drowned_by_a_large_one():

@@ -26,7 +26,6 @@ from distfrag._encoders.model import Fit
 from distfrag._encoders.resizing import Resizing
 from distfrag._encoders.samples import crop_pixels, sample_values
 from distfrag._encoders.shades import PixelRange
-from distfrag._encoders.windows import WhitenedWindows
 from distfrag._encoders.words.method import WordsMethod
 from distfrag._encoders.words.model import WordModel
 from distfrag._runtime.blocks import Block
@@ -91,8 +90,6 @@ class SegmentsMethod(ImageMethod[Model]):
         for name in ("texture_only", "per_image"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise InputError(f"`{name}` must be True or False, not {getattr(self, name)!r}")
-        if self.encoder is not None and self.encoder.tag == WhitenedWindows.tag:
-            raise InputError("whitened windows change sign within one texture; segment by `encoder='words'`")
         if self.texture_only and self.encoder is not None:
             raise InputError("`texture_only` applies only to `encoder='words'`, since others see colour too")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import softmax
 
 from distfrag._answers.segments.cues import WORD_SIZE, ByCue, Cues
@@ -18,12 +19,14 @@ from distfrag._encoders.planes import Plane, block_sums, blurred, cell_middles, 
 from distfrag._encoders.resizing import GRID_HALO, ResizingEncoder
 from distfrag._encoders.shades import SPAN
 from distfrag._encoders.visits import one_image
+from distfrag._encoders.windows import WhitenedWindows
 from distfrag._runtime.memory import MemoryPlan
 
 _ROUNDS = 5
 _PULL = 10  # In log odds: of neighbours that all agree, and the most that a cell's own evidence counts.
 _LEAST_SAY = np.float32(0.1)  # Of a cell without words.
 _SPREADING_STEPS = 60
+_POOLED = 3  # The side of a square of whitened windows.
 _EDGE = 0.05  # Of the pixels' range: a step in colour that lets a quarter as much of the odds through.
 _FIRST_CERTAINTY = 4  # A window's mean evidence is surer than the small patch's that the table is for.
 
@@ -103,6 +106,13 @@ class VectorEvidence:
     encoder: Annotated[ResizingEncoder, Stored("encoder")]
     axes: Annotated[np.ndarray, Stored("axes")]
 
+    def components(self, grid: Grid) -> Grid:
+        """Whitened windows change sign within one texture, so their local strength on each axis counts."""
+        values = grid.vectors @ self.axes
+        if isinstance(self.encoder.describer, WhitenedWindows):
+            values = ndimage.uniform_filter(np.abs(values), _POOLED, axes=(1, 2))
+        return grid._replace(vectors=values)
+
 
 @dataclass(frozen=True, eq=False)
 class SegmentModel(PixelModel):
@@ -133,11 +143,8 @@ class SegmentModel(PixelModel):
         side, colours = self.grid.side, None
         plane = Plane.of(tile, self.pixel_range(tile.pixels), side)
         if self.vectors is not None:
-            vectors = vectors or self.vectors.encoder.grid(tile)
-            vectors, colours = (
-                vectors._replace(vectors=vectors.vectors @ self.vectors.axes),
-                plane.reduced(side),
-            )
+            vectors = self.vectors.components(vectors or self.vectors.encoder.grid(tile))
+            colours = plane.reduced(side)
         return Scene(
             self.cues.bins(plane), self.grid.coverage(plane), cell_middles(tile, side, side), colours, vectors
         )
