@@ -1,8 +1,11 @@
 """What encoders find in real pictures, and how fast a network runs. The networks need their extra."""
 
+import functools
 import importlib.util
 import io
+import itertools
 import json
+import shutil
 import sys
 import time
 import zipfile
@@ -10,13 +13,16 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from skimage.feature import multiscale_basic_features
+from skimage.future import fit_segmenter, predict_segmenter
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score, roc_auc_score
 
 import distfrag
 from benchmarks.harness import MissingData, Settings, race, report, run_measured, shared
 
-_PARTS = "train", "good", "defective"
-_DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+_INSPECTED, _PARTS = ("defects", "solar"), ("train", "good", "defective")
+_DINOV2, _RESNET = "timm/vit_small_patch14_dinov2.lvd142m", "timm/resnet18.a1_in1k"
 
 
 def _with_networks(*names: str) -> list[str]:
@@ -44,10 +50,10 @@ def inspected(name: str) -> list[list[np.ndarray]]:
     return [[np.asarray(Image.open(file).convert("L")) for file in files] for files in folders]
 
 
-def inspect(name: str, contender: str, is_spoilt: bool, step: int = 1) -> dict[str, float]:
+def inspect(name: str, contender: str, is_spoilt: bool, seed: int, step: int) -> dict[str, float]:
     """A tenth as many defective images as there are normal ones are set apart, to spoil those with."""
     normal, good, defective = (part[::step] for part in inspected(name))
-    rng, count = np.random.default_rng(0), len(normal) // 10
+    rng, count = np.random.default_rng(seed), len(normal) // 10
     apart, rest = np.split(rng.permutation(len(defective)), [count])
     if is_spoilt:
         for place, number in zip(rng.permutation(len(normal)), apart, strict=False):
@@ -58,9 +64,10 @@ def inspect(name: str, contender: str, is_spoilt: bool, step: int = 1) -> dict[s
 
         scores = patchcore.scores(normal, good + defective)
     else:
-        model = distfrag.NoveltyDetector(contender, random_state=0).fit(normal)
+        model = distfrag.NoveltyDetector(contender, random_state=seed).fit(normal)
         scores = -model.score_samples(good + defective)
         figures["false_alarms"] = np.mean(scores[: len(good)] > model.threshold_)
+        figures["caught_of_the_rest"] = np.mean(scores[len(good) :][rest] > model.threshold_)
     of_good, of_defective = np.split(scores, [len(good)])
     for title, some in {
         "auroc_of_the_rest": of_defective[rest],
@@ -73,21 +80,32 @@ def inspect(name: str, contender: str, is_spoilt: bool, step: int = 1) -> dict[s
 
 
 def _inspections(settings: Settings, contenders: list[str], is_spoilt: bool) -> None:
-    for name in ("defects", "solar"):
-        for contender in contenders:
-            arguments = json.dumps([name, contender, is_spoilt, 8 if settings.quick else 1])
-            figures, seconds, peak = run_measured("-m", __name__, arguments)
-            report(
-                f"inspecting {name}", by=contender, spoilt=is_spoilt, **figures, seconds=seconds, peak=peak
-            )
+    """Each repeat has another seed."""
+    for name, contender, seed in itertools.product(_INSPECTED, contenders, range(settings.repeats)):
+        arguments = json.dumps([name, contender, is_spoilt, seed, 8 if settings.quick else 1])
+        figures, _, peak = run_measured("-m", __name__, arguments)
+        report(f"inspecting {name}", by=contender, spoilt=is_spoilt, seed=seed, **figures, peak=peak)
 
 
 def bench_inspection(settings: Settings) -> None:
-    _inspections(settings, _with_networks("words", "dinov2", "timm/resnet18.a1_in1k", "patchcore"), False)
+    _inspections(settings, _with_networks("words", "dinov2", _RESNET, "patchcore"), False)
 
 
 def bench_spoilt_inspection(settings: Settings) -> None:
     _inspections(settings, _with_networks("words", "dinov2"), True)
+
+
+def bench_false_alarms(settings: Settings) -> None:
+    """All sound images are split in two at random, and each half is inspected by the other."""
+    for name, encoder in itertools.product(_INSPECTED, _with_networks("words", "dinov2")):
+        normal, good, _ = inspected(name)
+        sound = (normal + good)[:: 8 if settings.quick else 1]
+        for seed in range(settings.repeats):
+            order = np.random.default_rng(seed).permutation(len(sound))
+            halves = [[sound[number] for number in half] for half in np.array_split(order, 2)]
+            model = distfrag.NoveltyDetector(encoder, random_state=seed)
+            rates = [np.mean(model.fit(one).predict(other) < 0) for one, other in (halves, halves[::-1])]
+            report(f"false alarms on {name}", by=encoder, seed=seed, rates=rates, mean=np.mean(rates))
 
 
 def bench_clusters(settings: Settings) -> None:
@@ -125,6 +143,20 @@ def _scribbles(regions: np.ndarray) -> np.ndarray:
     return marks
 
 
+def _by_forest(photo: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """scikit-image's trainable segmentation, with its default features and scikit-learn's default forest."""
+    features = multiscale_basic_features(photo, channel_axis=-1)
+    forest = fit_segmenter(marks + 1, features, RandomForestClassifier(random_state=0))
+    return np.asarray(predict_segmenter(features, forest) - 1)
+
+
+def bench_forest(settings: Settings) -> None:
+    right = [
+        np.mean(_by_forest(photo, _scribbles(drawn[0])) == drawn[0]) for photo, drawn in _outlined(settings)
+    ]
+    report("outlined", by="a random forest", right_from_scribbles=np.mean(right))
+
+
 def bench_segments(settings: Settings) -> None:
     photos, drawn = zip(*_outlined(settings), strict=True)
     for name in _with_networks("words", "dinov2"):
@@ -143,12 +175,13 @@ def bench_segments(settings: Settings) -> None:
         )
 
 
-def _plain_loop(files: list[Path]) -> np.ndarray:
+def _plain_loop(name: str, files: list[Path]) -> np.ndarray:
     """As timm's documentation has it: batches of 32 in float32, on all cores."""
     import timm
     import torch
 
-    network = timm.create_model(_DINOV2, pretrained=True, num_classes=0, img_size=224).eval()
+    size = {"img_size": 224} if name == _DINOV2 else {}
+    network = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0, **size).eval()
     prepare = timm.data.create_transform(
         **timm.data.resolve_data_config({"input_size": (3, 224, 224)}, model=network)
     )
@@ -162,37 +195,50 @@ def _plain_loop(files: list[Path]) -> np.ndarray:
         )
 
 
-def bench_speed(settings: Settings) -> None:
-    """From JPEG files to vectors, the building of the network included."""
-    _with_networks("dinov2")
+def _speed(settings: Settings, name: str, copies: int) -> None:
+    """From JPEG files to vectors, the building of the network included.
+
+    With ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2, a processor stands
+    in for one without bfloat16.
+    """
+    _with_networks(name)
     from distfrag._encoders.networks import running
 
-    files, output = (
-        sorted(shared("data/photos").glob("*.jpg"))[: 8 if settings.quick else None],
-        settings.scratch / "f.npy",
-    )
+    photos = sorted(shared("data/photos").glob("*.jpg"))
+    photos = photos[:8] if settings.quick else photos * copies
+    files = [shutil.copyfile(each, settings.scratch / f"{number}.jpg") for number, each in enumerate(photos)]
 
-    def ours(files: list[Path]) -> np.ndarray:
+    def ours(name: str, files: list[Path]) -> np.ndarray:
         running._kept.cache_clear()
-        distfrag.jobs.features(files, output, encoder="dinov2", keep_order=True, overwrite=True)
+        output = settings.scratch / "f.npy"
+        distfrag.jobs.features(files, output, encoder=name, keep_order=True, overwrite=True)
         return np.load(output)
 
     loops = {"distfrag": ours, "plain loop": _plain_loop}
     timings = race(
-        {name: lambda loop=loop: loop(files) for name, loop in loops.items()},
+        {title: functools.partial(loop, name, files) for title, loop in loops.items()},
         settings.repeats,
-        {name: lambda loop=loop: loop(files[:2]) for name, loop in loops.items()},
+        {title: functools.partial(loop, name, files[:2]) for title, loop in loops.items()},
     )
     first, second = (
         timing.result / np.linalg.norm(timing.result, axis=1, keepdims=True) for timing in timings.values()
     )
-    rates = {name: len(files) / timing.seconds for name, timing in timings.items()}
     report(
         "JPEG files to vectors",
+        network=name,
+        bfloat16=running.processor_has_bfloat16(),
         files=len(files),
-        **rates,
+        **{f"{title}, seconds": timing.seconds for title, timing in timings.items()},
         least_cosine=float((first * second).sum(axis=1).min()),
     )
+
+
+def bench_dinov2_speed(settings: Settings) -> None:
+    _speed(settings, _DINOV2, 1)
+
+
+def bench_resnet_speed(settings: Settings) -> None:
+    _speed(settings, _RESNET, 4)
 
 
 if __name__ == "__main__":

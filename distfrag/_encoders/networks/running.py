@@ -37,6 +37,11 @@ def _in_this_thread() -> Iterator[None]:
         yield
 
 
+def processor_has_bfloat16() -> bool:
+    """Where torch is held to older instructions, bfloat16 is far slower than float32."""
+    return target_has("avx512bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _create(weights: Weights, side: int) -> Any:
     config = weights.described
     known = {name: value for name, value in config["pretrained_cfg"].items() if name in _PREPROCESSING}
@@ -57,7 +62,7 @@ class Runner:
     """A network on its device. It takes normalised views (n, y, x, 3) of one side."""
 
     def __init__(self, weights: Weights, side: int, device: torch.device) -> None:
-        has_bfloat16 = torch.cuda.is_bf16_supported() if device.type == "cuda" else target_has("avx512bf16")
+        has_bfloat16 = torch.cuda.is_bf16_supported() if device.type == "cuda" else processor_has_bfloat16()
         self._device, self._dtype = device, torch.bfloat16 if has_bfloat16 else torch.float32
         self._name, self._side = weights.name, side
         with self._refusing("be built"):
