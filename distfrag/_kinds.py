@@ -169,6 +169,7 @@ KINDS = {
         ),
         exports={**_MAPS, "scores": lambda options: distfrag._answers.novelty.export.ScoresJob(options)},
         view=lambda store: distfrag._answers.novelty.view.NoveltyView(store),
+        version=2,
     ),
     "words": Kind(
         "words",

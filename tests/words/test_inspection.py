@@ -11,8 +11,9 @@ from PIL import Image
 import distfrag
 from distfrag import InputError, NoveltyDetector, jobs
 from distfrag._answers.novelty.centers import NormalVectors
-from distfrag._answers.novelty.learn import _threshold
 from distfrag._answers.novelty.method import NoveltyMethod
+from distfrag._answers.novelty.threshold import n_far_out, threshold_of
+from distfrag._data.images import tiling
 from distfrag._data.images.images import as_images
 from tests.words.pictures import as_bytes, grain, surface, two_workers
 
@@ -36,7 +37,7 @@ def detector(request):
 )
 def test_the_threshold_is_the_lowest_score_that_keeps_the_rate(count, rate, passed, caplog):
     scores = np.arange(count, dtype=float)
-    assert (scores > _threshold(scores, rate)).sum() == passed
+    assert (scores > threshold_of(scores, rate)).sum() == passed
     assert (passed + 1) / (count + 1) <= rate < (passed + 2) / (count + 1)
     assert not caplog.text
 
@@ -65,11 +66,49 @@ def test_a_hole_that_is_missing_or_in_the_wrong_place_is_suspect(detector):
     assert detector.predict([part(70, None), part(71, (20, 46))]).tolist() == [-1, -1]
 
 
+def test_an_encoder_keeps_what_the_words_see_in_a_large_image(monkeypatch):
+    """The image has several tiles, and the encoder sees less of their halos than the words do."""
+    monkeypatch.setattr(tiling, "_LARGEST_SIDE", 192)
+    model = NoveltyDetector("pixels", 0.5, size=2, random_state=0)
+    model.fit([surface(seed, (80, 400)) for seed in range(2)])
+    (heat,) = model.maps([surface(9, (80, 400), flaw=(40, 300))])
+    assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (40, 300))).max() <= 10
+    assert heat.max() > model.threshold_
+
+
 def test_a_fold_does_not_vouch_for_its_own_vectors():
     usual, odd = np.zeros((1, 4), np.float32), np.ones((1, 4), np.float32)
     assert NormalVectors(None, (np.vstack([usual, odd]), usual, usual), np.ones(4)).distances(
         np.vstack([usual, odd])
     ).tolist() == [0, 4]
+
+
+@pytest.mark.parametrize("n_folds", [2, 3, 8])
+def test_a_new_vector_is_as_far_as_a_held_out_one_on_average(n_folds):
+    rng = np.random.default_rng(0)
+    normal = NormalVectors.learn(None, rng.normal(size=(n_folds, 1, 40, 4)).astype(np.float32), 1, seed=0)
+    new = rng.normal(size=(50, 4)).astype(np.float32)
+    held_out = [normal.without(fold).distances(new) for fold in range(n_folds)]
+    np.testing.assert_allclose(normal.distances(new), np.mean(held_out, axis=0))
+
+
+@pytest.mark.parametrize(("count", "rate"), [(19, 0.05), (60, 0.1), (200, 0.05), (1000, 0.01)])
+def test_setting_scores_apart_never_doubles_the_rate_of_sound_images(count, rate):
+    """Their tail is so long that a tenth lie far out. The share above a score is known exactly."""
+    shares = np.sort(np.random.default_rng(0).random((500, count)))[:, ::-1]
+    kept = [each[: count - n_far_out(1 / each, rate, are_normal=True)] for each in shares]
+    assert np.mean([1 / threshold_of(1 / each, rate) for each in kept]) < 1.9 * rate
+
+
+def test_flawed_images_among_the_normal_ones_are_named_and_do_not_set_the_threshold(caplog):
+    images = [surface(seed, flaw=(30, 40) if seed in (3, 12, 21, 30) else None) for seed in range(40)]
+    model = NoveltyDetector(false_alarms=0.1, random_state=0).fit(images)
+    assert (
+        "do not count for the threshold: 4, first of all image 3, image 21, image 30, image 12;"
+        in caplog.text
+    )
+    assert "if they are sound, expect 17% of false alarms" in caplog.text
+    assert model.predict([surface(seed, flaw=(30, 40)) for seed in range(50, 56)]).tolist() == [-1] * 6
 
 
 def test_too_few_images_are_said_to_be_so(caplog):

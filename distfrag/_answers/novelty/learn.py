@@ -9,11 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from distfrag._answers.novelty.centers import FOLDS, NormalVectors, peak_of, with_colours
+from distfrag._answers.novelty.centers import FOLDS, NormalVectors, grid_of, peak_of, with_colours
 from distfrag._answers.novelty.learn_windows import with_windows
 from distfrag._answers.novelty.measures import LogScale
 from distfrag._answers.novelty.model import SCORE, NoveltyModel, Thermometer, masked
 from distfrag._answers.novelty.places import LEAST_IMAGES, SOUND_SHARE, Evidence, Places, places_for
+from distfrag._answers.novelty.threshold import images_needed, n_far_out, rate_if_sound, threshold_of
 from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
@@ -36,12 +37,12 @@ _CROP_SIDE, _MOST_CROPS = 192, 1024
 _VISITED_PIXELS = 1 << 30  # Of whole images in one step of the fit, unless the threshold needs more.
 _ALARMS_SEEN = 10  # Among the held-out images, if there are enough. The rate is then right to about a third.
 _FEW_CROPS, _FEW_PIXELS = 64, 2 << 20
-_FAR_OUT = 6  # Times the way from the median score to the upper quartile: four deviations of a normal law.
+_NAMED = 10  # Images in a warning.
 _PEAK_CELLS = 16
 _LEAST_PEAK, _LEAST_SPREAD = 0.05, 0.25
 _RADIUS = 2  # In cells. Windows' measures are noisy, so their heat is averaged.
 _NARROW_WEIGHT = 1.5  # Of the last two measures, lines and colour, beside the seven that overlap.
-_COLOUR_WEIGHT = 0.35  # Beside an encoder's vectors, a colour counts only if it is plainly out of place.
+_VECTORS_WEIGHT = 2.5  # The heat of one spread of their peaks: about twice that of the windows' own.
 
 _log = logging.getLogger("distfrag")
 
@@ -83,7 +84,7 @@ def _highs(model: NoveltyModel, shape: tuple[int, int], tile: Tile) -> np.ndarra
 
 def _some_vectors(model: NoveltyModel, encoder: ResizingEncoder, count: int, tile: Tile) -> np.ndarray:
     tile, core = masked(tile, model.mask), tile.core
-    grid = encoder.grid(tile)
+    grid = grid_of(encoder, tile)
     vectors = with_colours(grid, model.evidence(tile))[grid.is_own[0]]
     rng = np.random.default_rng([model.fit.settings["seed"], core.first_image, core.top, core.left])
     return vectors[sample_indices(len(vectors), count, rng)].astype(np.float16)
@@ -99,22 +100,6 @@ def _by_image(found: Sequence[tuple[Region, T]], join: Callable[[T, T], T]) -> d
         image = core.first_image
         joined[image] = join(joined[image], result) if image in joined else result
     return joined
-
-
-def _threshold(scores: np.ndarray, false_alarms: float) -> float:
-    """Return what a new normal image passes with a chance of `false_alarms` at most, given sorted scores."""
-    rank = math.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9)
-    if rank > len(scores):
-        _log.warning(
-            "%d normal images are too few for %.3g%% of false alarms, which takes %d; the threshold is the "
-            "highest of their scores, so expect about %.2g%%",
-            len(scores), 100 * false_alarms, _images_needed(false_alarms), 100 / (len(scores) + 1),
-        )  # fmt: skip
-    return float(scores[min(rank, len(scores)) - 1])
-
-
-def _images_needed(false_alarms: float) -> int:
-    return math.ceil(1 / false_alarms - 1e-9) - 1
 
 
 @dataclass(frozen=True)
@@ -139,8 +124,8 @@ class Learner:
 
     def _learn_vectors(
         self, model: NoveltyModel, encoder: ResizingEncoder
-    ) -> tuple[NormalVectors, np.ndarray, dict[int, int]]:
-        """Also return the scales of their measure, and the fold of each image that they were drawn from."""
+    ) -> tuple[NormalVectors, dict[int, int]]:
+        """Also return the fold of each image that they were drawn from."""
         images, seed, rng = self.images, self.fit.settings["seed"], self._rng(2)
         tiles = tiles_of(images, sample_indices(len(images), SAMPLED_IMAGES, rng))
         tiles = tiles[sample_indices(len(tiles), SAMPLED_IMAGES, rng)]
@@ -163,40 +148,43 @@ class Learner:
             d for fold, some in enumerate(members) for d in map(normal.without(fold).distances, some)
         ]
         scales = _scales(np.concatenate(distances)[None], np.array([list(map(peak_of, distances))]))
-        return normal, scales, {image: fold for (image, _), fold in zip(found, folds.tolist(), strict=True)}
+        typical, usual_peak, spread = scales[:, 0].tolist()
+        normal = replace(normal, typical=typical, unit=usual_peak * spread / _VECTORS_WEIGHT)
+        return normal, {image: fold for (image, _), fold in zip(found, folds.tolist(), strict=True)}
 
-    def _with_threshold(
-        self, model: NoveltyModel, held_out: Callable[[int], NoveltyModel], folds: Mapping[int, int]
-    ) -> NoveltyModel:
-        rate = self.fit.settings["false_alarms"]
-        chosen = self._draw(
-            max(SAMPLED_IMAGES, math.ceil(_ALARMS_SEEN / rate)), 4, needed=_images_needed(rate)
+    def _held_out_scores(self, halo: int, held_out: Callable[[int], NoveltyModel]) -> list[tuple[float, int]]:
+        """Return the scores of some images, each with its image, from the lowest on."""
+        images, rate = self.images, self.fit.settings["false_alarms"]
+        count = max(SAMPLED_IMAGES, math.ceil(_ALARMS_SEEN / rate))
+        if len(chosen := self._draw(count, 4, needed=images_needed(rate))) < 2:
+            return []
+        work = functools.partial(_held_out_peaks, {image: held_out(image) for image in chosen.tolist()})
+        found = visit(
+            images, tiles_of(images, chosen), halo, on_this_device(work), "setting the threshold", self.plan
         )
-        scores = np.empty(0)
-        if len(chosen) > 1:
-            held_out = functools.cache(held_out)
-            work = functools.partial(
-                _held_out_peaks,
-                {image: held_out(folds.get(image, image % FOLDS)) for image in chosen.tolist()},
-            )
-            found = visit(
-                self.images,
-                tiles_of(self.images, chosen),
-                model.halo,
-                on_this_device(work),
-                "setting the threshold",
-                self.plan,
-            )
-            scores = np.sort(SCORE.rows(np.concatenate(list(_by_image(found, SCORE.combine).values()))))
-        if len(scores := scores[~np.isnan(scores)]) < 2:
+        peaks = _by_image(found, SCORE.combine)
+        scores = SCORE.rows(np.concatenate(list(peaks.values()))).tolist()
+        return sorted(pair for pair in zip(scores, peaks, strict=True) if not math.isnan(pair[0]))
+
+    def _with_threshold(self, model: NoveltyModel, held_out: Callable[[int], NoveltyModel]) -> NoveltyModel:
+        """`held_out` gives the model that an image has had no part in."""
+        if len(ranked := self._held_out_scores(model.halo, held_out)) < 2:
             _log.warning(
                 "the normal images are too few, or too large, to hold any out, so there is no threshold"
             )
             return model
-        if self.is_own_norm:
-            usual, high = np.quantile(scores, [0.5, 0.75])
-            scores = scores[scores <= usual + _FAR_OUT * (high - usual)]
-        return replace(model, normal_scores=scores, threshold=_threshold(scores, rate))
+        scores, rate = np.array([score for score, _ in ranked]), self.fit.settings["false_alarms"]
+        n_apart = n_far_out(scores, rate, are_normal=not self.is_own_norm)
+        scores = scores[: len(scores) - n_apart]
+        if n_apart and not self.is_own_norm:
+            _log.warning(
+                "normal images that score far above the rest, and so do not count for the threshold: %d, "
+                "first of all %s; if they are sound, expect %.2g%% of false alarms",
+                n_apart,
+                ", ".join(self.images.name(image) for _, image in ranked[::-1][: min(n_apart, _NAMED)]),
+                100 * rate_if_sound(len(scores), n_apart, rate),
+            )
+        return replace(model, normal_scores=scores, threshold=threshold_of(scores, rate))
 
     def _crops(self) -> list[Tile]:
         drawn = draw_crops(self.images, sampled_pixels(self.images), _CROP_SIDE, self._rng(0))
@@ -217,9 +205,8 @@ class Learner:
 
     def learn(self, encoder: ResizingEncoder | None) -> NoveltyModel:
         images, crops = self.images, self._crops()
-        model = self._blank(crops)
-        if encoder is None:
-            model = with_windows(model, crops, self._rng(1))
+        blank = self._blank(crops)
+        model = with_windows(blank, crops, self._rng(1))
         evidence, shape = list(map(model.evidence, crops)), places_for(images.tiling.stack_shapes)
         typical = np.median(np.hstack([each.local[:, each.valid][:, ::7] for each in evidence]), axis=1)
 
@@ -234,24 +221,24 @@ class Learner:
         scales = _crop_scales(places, evidence)
         # Only widespread words are kept, so in a large sample no one image has a say in them.
         is_small = len(crops) < _FEW_CROPS and sum(crop.core.n_pixels for crop in crops) < _FEW_PIXELS
-        crops, evidence = crops if is_small and encoder is None else [], []
+        crops, evidence = crops if is_small else [], []
 
-        vectors, folds = None, dict[int, int]()
-        if encoder is None:
-            scales[2, -2:] /= _NARROW_WEIGHT
-        else:
-            vectors, own_scales, folds = self._learn_vectors(model, encoder)
-            scales = np.hstack([own_scales, scales / [[1], [1], [_COLOUR_WEIGHT]]])
-        thermometer = replace(Thermometer(*scales), radius=_RADIUS if vectors is None else 0)
+        scales[2, -2:] /= _NARROW_WEIGHT
+        vectors, folds = (None, {}) if encoder is None else self._learn_vectors(blank, encoder)
+        thermometer = replace(Thermometer(*scales), radius=_RADIUS)
         model = replace(model, thermometer=thermometer, places=places, vectors=vectors)
 
+        def fold_of(image: int) -> int:
+            return folds.get(image, image % FOLDS)
+
+        @functools.cache
         def held_out(fold: int) -> NoveltyModel:
-            others = [each for image, each in highs.items() if folds.get(image, image % FOLDS) != fold]
+            others = [each for image, each in highs.items() if fold_of(image) != fold]
             unseen = Places.learn(others, typical, by_place=by_place) if others else places
             without = replace(
                 model, places=unseen, vectors=None if vectors is None else vectors.without(fold)
             )
-            rest = [crop for crop in crops if crop.core.first_image % FOLDS != fold]
+            rest = [crop for crop in crops if fold_of(crop.core.first_image) != fold]
             return with_windows(without, rest, self._rng(1)) if rest else without
 
-        return self._with_threshold(model, held_out, folds)
+        return self._with_threshold(model, lambda image: held_out(fold_of(image)))

@@ -21,7 +21,7 @@ from distfrag._data.images.results import write_results
 from distfrag._data.images.sources import image_origins
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
-from distfrag._encoders.resizing import GRID_HALO, Resizing
+from distfrag._encoders.resizing import Resizing
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.memory import MemoryPlan
@@ -81,7 +81,7 @@ def checked_mask(mask: ArrayLike | Location | None) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class NoveltyMethod(ImageMethod[NoveltyModel]):
-    """Without an `encoder`, words are learned for the purpose."""
+    """Words are learned for the purpose, and an `encoder` adds its vectors."""
 
     kind = "novelty"
     model_type = NoveltyModel
@@ -118,11 +118,12 @@ class NoveltyMethod(ImageMethod[NoveltyModel]):
     def _memory(self, images: Images) -> Memory:
         images.require_size(WORD_SIZE, "leave that image out")
         require_mask_shape(self.mask, images)
-        if self.encoder is not None:
-            memory = self.encoder.grid_memory(images)
-            return Memory(memory.process, memory.task + 20 * images.tiles(GRID_HALO).block_pixels)
         tiles = images.tiles(HALO)
-        return Memory(task=tiles.block_bytes + tiles.block_pixels * (30 * images.n_channels + 60))
+        windows = tiles.block_bytes + tiles.block_pixels * (30 * images.n_channels + 60)
+        if self.encoder is None:
+            return Memory(task=windows)
+        memory = self.encoder.grid_memory(images)
+        return Memory(memory.process, max(windows, memory.task + 40 * tiles.block_pixels))
 
     def _fit_plan(self, images: Images) -> MemoryPlan:
         memory, count = self._memory(images), min(len(images), SAMPLED_IMAGES)

@@ -110,11 +110,24 @@ def masked(tile: Tile, mask: np.ndarray | None) -> Tile:
     return dataclasses.replace(tile, pixels=tile.pixels * valid[..., None], valid=valid)
 
 
+def _in_core(tile: Tile, cells: np.ndarray) -> np.ndarray:
+    heat = enlarged(tile, cells[None], CELL, STEP)[0]
+    return heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, np.nan)
+
+
+def _added(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Scale the sum of two heats to peak at the sum of their peaks, since each sees its own flaws."""
+    total = first + second
+    one, other, both = (np.fmax.reduce(each, axis=(1, 2), keepdims=True) for each in (first, second, total))
+    return total * ((one + other) / np.where(both > 0, both, 1))
+
+
 @dataclass(frozen=True, eq=False)
 class NoveltyModel(PixelModel):
-    """What is normal is known by `words` and `cells`, or by the `vectors` of another encoder.
+    """What is normal is known by `words` and `cells`, and perhaps by the `vectors` of another encoder.
 
     `words` has a member for each of the first `RADII`. Models of format 2 have nothing after `thermometer`.
+    Early ones of format 3 have `vectors` in place of `words`, as the thermometer's first measure.
     `normal_scores` are those of held-out normal images, from which `threshold` is taken.
     """
 
@@ -131,7 +144,7 @@ class NoveltyModel(PixelModel):
 
     @property
     def halo(self) -> int:
-        return HALO if self.vectors is None else GRID_HALO
+        return HALO if self.words else GRID_HALO
 
     def required_threshold(self) -> float:
         if self.threshold is None:
@@ -172,14 +185,15 @@ class NoveltyModel(PixelModel):
         tile = masked(tile, self.mask)
         if self.places is None:
             logs = self.logs(tile, RADII)
-            found, valid = self._window_measures(logs), logs[CELL].valid
-        else:
-            evidence = self.evidence(tile)
-            found, valid = self.places.measures(evidence), evidence.valid
-            if self.vectors is not None:
-                found = np.concatenate([self.vectors.measure(tile, evidence)[None], found])
-        heat = enlarged(tile, self.thermometer.heat(found, valid)[None], CELL, STEP)[0]
-        return heat if tile.valid is None else np.where(tile.crop(tile.valid), heat, np.nan)
+            return _in_core(tile, self.thermometer.heat(self._window_measures(logs), logs[CELL].valid))
+        evidence = self.evidence(tile)
+        found = self.places.measures(evidence)
+        if self.vectors is None:
+            return _in_core(tile, self.thermometer.heat(found, evidence.valid))
+        far = self.vectors.measure(tile, evidence)
+        if not self.words:
+            return _in_core(tile, self.thermometer.heat(np.concatenate([far[None], found]), evidence.valid))
+        return _added(_in_core(tile, far), _in_core(tile, self.thermometer.heat(found, evidence.valid)))
 
     def results(self, tile: Tile) -> dict[str, np.ndarray]:
         """Return the core's heat, and each image's peak in it."""

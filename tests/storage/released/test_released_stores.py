@@ -17,6 +17,7 @@ from tests.storage.released.make import (
     meaning,
     more_meaning,
     run_command,
+    stamps,
     store_of,
     third_meaning,
 )
@@ -101,3 +102,9 @@ def test_their_models_map_their_images_as_they_did(more, kind):
     with np.load(more / "meaning.npz") as expected:
         assert len(np.unique(expected[f"{kind} maps"])) > 1
         np.testing.assert_array_equal(maps, expected[f"{kind} maps"])
+
+
+def test_a_detector_that_has_vectors_but_no_words_scores_as_it_did(tmp_path):
+    """`NoveltyDetector("pixels", 0.2, size=2)`, fitted on the stamps before encoders joined the words."""
+    model = distfrag.load(unpack("3-early-novelty", tmp_path) / "novelty.zarr")
+    np.testing.assert_allclose(model.score_samples(stamps()[:, ::-1]), np.load(tmp_path / "scores.npy"), 1e-5)
