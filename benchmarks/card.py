@@ -93,25 +93,6 @@ def bench_defaults(settings: Settings) -> None:
         _compare(f"RobustKMeans with defaults on {X.shape}, k = {k}", whole, small, settings.repeats)
 
 
-def bench_threads(settings: Settings) -> None:
-    """A job that has a card often has few cores, which must still send the rows and do most of the start."""
-    _require_card()
-    X = _embeddings(1_000_000, 768, settings.quick)
-    steps = {
-        "init": X[np.random.default_rng(0).choice(len(X), 1024, replace=False)],
-        "max_iter": STEPS,
-        "tol": 0,
-    }
-    for name, estimator, options in (
-        (f"{STEPS} steps of KMeans", distfrag.KMeans, steps),
-        (f"{STEPS} steps of RobustKMeans", distfrag.RobustKMeans, {**steps, "sigma": 1.0}),
-        ("RobustKMeans with defaults", distfrag.RobustKMeans, {}),
-    ):
-        whole, small = (functools.partial(_fit, estimator, each, 1024, **options) for each in (X, X[:50_000]))
-        with distfrag.resources(threads=2):
-            _compare(f"{name} on {X.shape}, k = 1024, two threads", whole, small, 1)
-
-
 def bench_search(settings: Settings) -> None:
     _require_card()
     X = _embeddings(1_000_000, 768, settings.quick)

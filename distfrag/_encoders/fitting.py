@@ -4,12 +4,14 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from distfrag._runtime.limits import on_threads
+from distfrag._runtime.cards import has_card, require_card, wants_card
+from distfrag._runtime.limits import current_limits, limited_to, on_threads
 
 E = TypeVar("E", bound=BaseEstimator)
 
@@ -31,6 +33,11 @@ def quietly() -> Iterator[None]:
 
 
 def fit_quietly(estimator: E, *data: np.ndarray) -> E:
-    with on_threads(), quietly():
+    """Fit a sample in this process: on its processor, if it has no card and drives workers that do."""
+    limits = current_limits()
+    if wants_card():
+        require_card()
+        limits = limits if has_card() else replace(limits, device="cpu")
+    with limited_to(limits), on_threads(), quietly():
         estimator.fit(*data)
     return estimator

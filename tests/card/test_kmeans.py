@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from distfrag import InformationKMeans, InputError, KMeans, RobustKMeans, jobs, load, resources
+from distfrag._encoders.fitting import fit_quietly
 from tests.words.pictures import two_workers
 
 pytestmark = pytest.mark.filterwarnings("ignore:only . of 7 clusters", "ignore:the fit ignored")
@@ -116,3 +117,15 @@ def test_a_command_resumes_to_the_same_bits_but_not_on_the_other_device(tmp_path
 def test_what_a_card_cannot_do_is_refused(model):
     with resources(device="cuda"), pytest.raises(InputError, match="leave `device` out"):
         model.fit(np.abs(ROWS))
+
+
+def test_only_a_driver_of_workers_may_lack_a_card_for_its_samples(on_card, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    model = KMeans(3, random_state=0)
+    with on_card():
+        with pytest.raises(InputError, match="needs a card"):
+            fit_quietly(model, ROWS)
+        with two_workers():
+            centers = fit_quietly(model, ROWS).cluster_centers_
+    np.testing.assert_array_equal(centers, model.fit(ROWS).cluster_centers_)

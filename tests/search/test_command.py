@@ -48,7 +48,7 @@ def test_the_table_has_each_querys_nearest_rows(vectors, metric):
 def test_an_interrupted_search_goes_on_from_its_last_batch(vectors, monkeypatch):
     jobs.search("rows.zarr", "rows.zarr", "whole.csv")
     monkeypatch.setattr(batches, "_BATCH_BYTES", 0)
-    passes, nearest_rows = [], job.nearest_rows
+    passes, nearest_rows = [], job.nearest_on_device
 
     def interrupted_once(*arguments, **options):
         passes.append(True)
@@ -56,7 +56,7 @@ def test_an_interrupted_search_goes_on_from_its_last_batch(vectors, monkeypatch)
             raise KeyboardInterrupt
         return nearest_rows(*arguments, **options)
 
-    monkeypatch.setattr(job, "nearest_rows", interrupted_once)
+    monkeypatch.setattr(job, "nearest_on_device", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         jobs.search("rows.zarr", "rows.zarr", "resumed.csv")
     jobs.search("rows.zarr", "rows.zarr", "resumed.csv")

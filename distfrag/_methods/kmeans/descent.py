@@ -1,4 +1,4 @@
-"""The loop that all k-means share: restarts, steps, and a checkpoint after each step."""
+"""The loop that all k-means share: restarts, steps, and checkpoints."""
 
 import logging
 import math
