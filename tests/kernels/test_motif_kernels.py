@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
-from distfrag._answers.motifs.kernels.keys import FARTHEST_KEY, KEY, PROPOSALS, KeyBank, Matches, match_keys
+from distfrag._answers.motifs.kernels.keys import KEY, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
 from distfrag._answers.motifs.searching.anchors import as_picture, find_blots, find_extreme_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
@@ -85,13 +85,13 @@ def test_an_anchor_gets_its_nearest_allowed_key_and_the_rivals():
         for each in (samples, weights)
     )
     bank = KeyBank(keys, *packs, np.float32(lowest), np.float32(lowest + 0.3))
-    matches = Matches(np.empty((200, PROPOSALS), np.int32), np.empty((200, PROPOSALS), np.float32))
+    matches = Matches(np.empty((200, 3), np.int32), np.empty((200, 3), np.float32), 0.4, 0.04)
     match_keys(bank, np.float32(descriptors), np.float32(tags), allowed, matches)
     for descriptor, tag, found in zip(descriptors, tags, matches.keys, strict=True):
         is_tried = allowed & np.repeat((lowest <= tag) & (tag <= lowest + 0.3), 16)
         distances = np.where(is_tried, (weights * np.square(samples - descriptor)).sum(axis=1), np.inf)
-        best = np.argsort(distances)[:PROPOSALS]
-        best = best[distances[best] < min(FARTHEST_KEY, 1.5 * distances.min() + 0.04)]
+        best = np.argsort(distances)[:3]
+        best = best[distances[best] < min(0.4, 1.5 * distances.min() + 0.04)]
         assert found[found >= 0].tolist() == best.tolist()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from distfrag._answers.motifs.kernels.places import PHASES
 from distfrag._answers.motifs.searching.anchors import stacks_of
 from distfrag._answers.motifs.searching.searcher import Found, Searcher, search_bytes
-from distfrag._answers.motifs.shape import Shape, sizes_of
+from distfrag._answers.motifs.shape import Form, Shape, sizes_of
 from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile
@@ -60,8 +60,10 @@ def in_order(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class Finder:
-    def __init__(self, shapes: Sequence[Shape], units: Units) -> None:
-        self._searcher, self._units = Searcher(shapes, units), units
+    def __init__(self, shapes: Sequence[Shape], forms: Sequence[Form], units: Units) -> None:
+        forms = [*(Form(shape, motif, 0, 0) for motif, shape in enumerate(shapes)), *forms]
+        self._searcher, self._units = Searcher([form.shape for form in forms], units), units
+        self._forms = np.array([form[1:] for form in forms], np.int32).reshape(-1, 3)
         self.sizes = units.shrink * sizes_of(shapes)
         # In the halo, a motif and those that compete with it are seen whole.
         self.halo = int(self.sizes.max(initial=0)) + units.shrink * _CONTEXT
@@ -74,12 +76,13 @@ class Finder:
             planes = units.coarsened(planes, extent.top, extent.left)
             found = self._searcher.find(planes)
             places, rows = found.places, np.zeros(len(found.places), OCCURRENCE)
-            rows["motif"], rows["visible"] = places["motif"], places["visible"]
+            rows["motif"], rows["top"], rows["left"] = self._forms[places["motif"]].T
+            rows["visible"] = places["visible"]
             rows["image"] = places["image"].astype(np.int64) + extent.first_image + some.start
             rows["is_hidden"] = places["hidden"] > _LEAST_HIDDEN
             rows["error"] = places["error"].astype(np.float64) * units.unit**2
             for side, phase, start in (("top", "down", extent.top), ("left", "across", extent.left)):
-                rows[side] = (start // units.shrink + places[side]) * units.shrink
+                rows[side] += (start // units.shrink + places[side]) * units.shrink
                 if units.shrink == 1:
                     rows[phase] = places[phase]
                 else:

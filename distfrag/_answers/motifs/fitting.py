@@ -9,6 +9,7 @@ import numpy as np
 
 from distfrag._answers.motifs.finding import Finder, join, plan_finding
 from distfrag._answers.motifs.learning.groups import growing_bytes
+from distfrag._answers.motifs.learning.kin import join_forms
 from distfrag._answers.motifs.learning.rounds import learn
 from distfrag._answers.motifs.learning.rules import BYTES_PER_OCCURRENCE, OCCURRENCES_AT_ONCE, learn_grammar
 from distfrag._answers.motifs.learning.sample import Sample, choose_blocks, sample_bytes
@@ -91,13 +92,14 @@ def fit_model(images: Images, settings: Settings, output: Output | None = None) 
     if sample.units.shrink > 1:
         _log.info("the print is ragged, so it is compared at 1/%d of its size", sample.units.shrink)
     is_wanted = settings.max_motifs != 0
-    motifs, units = learn(sample, max_size, settings.seed, output) if is_wanted else ([], sample.units)
+    learned, units = learn(sample, max_size, settings.seed, output) if is_wanted else ([], sample.units)
+    shapes, nats, forms = join_forms(learned, sample)
     del sample
-    if is_wanted and not motifs:
+    if is_wanted and not shapes:
         _log.warning("%s", NOTHING_RECURS)
-    motifs = motifs[: settings.max_motifs]
-    shapes = [each.shape for each in motifs]
-    finder, found, contents = Finder(shapes, units), join([]), np.empty(0, np.float32)
+    shapes, savings = shapes[: settings.max_motifs], nats[: settings.max_motifs] / math.log(2)
+    forms = [form for form in forms if form.motif < len(shapes)]
+    finder, found, contents = Finder(shapes, forms, units), join([]), np.empty(0, np.float32)
     if shapes:
         plan, work = plan_finding(images, int(finder.sizes.max())), functools.partial(_count, finder, units)
         found, totals, weights = run_pass(
@@ -113,6 +115,5 @@ def fit_model(images: Images, settings: Settings, output: Output | None = None) 
             blurred = [shape.enlarged(units.shrink).content.ravel() for shape in shapes]
             contents = np.where(weights > 0, totals / np.maximum(weights, 1), np.concatenate(blurred))
     counts = np.bincount(found["motif"], minlength=len(shapes))
-    savings = np.array([each.saving for each in motifs]) / math.log(2)
     grammar = learn_grammar(found, finder.sizes, n_pixels, settings.max_rules)
-    return Model(settings, units, images.dtype.name, n_pixels, shapes, counts, savings, grammar, contents)
+    return Model(settings, units, images.dtype.name, n_pixels, shapes, forms, counts, savings, grammar, contents)

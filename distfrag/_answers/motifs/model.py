@@ -11,7 +11,7 @@ from distfrag._answers.motifs.finding import Finder, plan_finding
 from distfrag._answers.motifs.grammar import RULE, Grammar
 from distfrag._answers.motifs.records import as_columns, as_structured
 from distfrag._answers.motifs.settings import Settings
-from distfrag._answers.motifs.shape import Shape, pack_shapes, sizes_of, unpack_shapes
+from distfrag._answers.motifs.shape import Form, Shape, pack_shapes, sizes_of, unpack_shapes
 from distfrag._answers.motifs.units import SPAN, Units, as_type
 from distfrag._data.images.collection import Images
 from distfrag._data.images.method import ImageModel
@@ -28,7 +28,7 @@ NOTHING_RECURS = (
 )
 _SAME_SCALE = 4  # Images of another type are on the model's scale if their peak is within this factor.
 _STORED_SETTINGS = "max_size", "max_motifs", "max_rules", "sample", "distortion", "alpha", "seed"
-_STORED_UNITS = "origin", "unit", "noise", "variance", "mix", "ground", "shrink", "blur", "bond"
+_STORED_UNITS = "origin", "unit", "noise", "variance", "mix", "ground", "shrink", "blur", "bond", "swell"
 _COPIES = 5  # Of a content in memory: the shape, its masks and slopes, and the search's planes.
 
 
@@ -86,6 +86,7 @@ class Model(ImageModel):
     dtype: str
     sample_pixels: int
     shapes: list[Shape]
+    forms: list[Form]
     counts: np.ndarray
     savings: np.ndarray
     grammar: Grammar
@@ -95,6 +96,10 @@ class Model(ImageModel):
         """Leave out of a pickle what is cached, which is several times as large."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    @property
+    def _searched(self) -> list[Shape]:
+        return self.shapes + [form.shape for form in self.forms]
+
     def disk_form(self) -> DiskForm:
         facts = {
             "settings": {name: getattr(self.settings, name) for name in _STORED_SETTINGS},
@@ -102,11 +107,13 @@ class Model(ImageModel):
             "dtype": self.dtype,
             "sample_pixels": self.sample_pixels,
         }
-        record = pack_shapes(self.shapes) | {
+        record = pack_shapes(self._searched) | {
             "counts": self.counts,
             "savings": self.savings,
             "sharp": self.sharp,
         }
+        if self.forms:
+            record["forms"] = np.array([form[1:] for form in self.forms])
         return DiskForm({"model": facts}, records={"model": record | as_columns(self.grammar.rules, "rule_")})
 
     @classmethod
@@ -116,12 +123,15 @@ class Model(ImageModel):
             unpack_shapes(record),
             Units(**{**facts["units"], "mix": tuple(facts["units"]["mix"])}),
         )
+        places = record["forms"].tolist() if "forms" in record else []
+        shapes, further = shapes[: len(record["counts"])], shapes[len(record["counts"]) :]
         return cls(
             Settings(**facts["settings"]),
             units,
             facts["dtype"],
             facts["sample_pixels"],
             shapes,
+            [Form(shape, *place) for shape, place in zip(further, places, strict=True)],
             record["counts"],
             record["savings"],
             Grammar(units.shrink * sizes_of(shapes), as_structured(record, RULE, "rule_")),
@@ -159,7 +169,7 @@ class Model(ImageModel):
 
     @property
     def nbytes(self) -> int:
-        return _COPIES * sum(shape.content.nbytes for shape in self.shapes)
+        return _COPIES * sum(shape.content.nbytes for shape in self._searched)
 
     @property
     def side(self) -> int:
@@ -167,7 +177,7 @@ class Model(ImageModel):
 
     @cached_property
     def finder(self) -> Finder:
-        return Finder(self.shapes, self.units)
+        return Finder(self.shapes, self.forms, self.units)
 
     @cached_property
     def full_shapes(self) -> list[Shape]:

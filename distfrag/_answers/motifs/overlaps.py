@@ -4,14 +4,16 @@ import contextlib
 import functools
 import itertools
 import logging
+import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from distfrag._answers.alignment.comparing import compare, is_plain
 from distfrag._answers.alignment.kernels import LEAST_SIDE
+from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments
 from distfrag._answers.motifs.landmarks import (
     LANDMARK,
     LEAST_OVERLAP,
@@ -45,7 +47,7 @@ _COMPARED_SIDE = 192
 _MISFIT, _ROUGH_MISFIT = 0.06, 0.25  # Of what unrelated pixels would differ by: in the end, and a pixel out.
 _LEAST_THINGS, _WIDEST_THING, _AMPLE_SHARE = 3, 64, 0.15
 _GRAIN_ALLOWED, _MOST_STRETCH = 2, 0.6  # Times the grain that is measured; and in compared pixels.
-_PAIRS_PER_TASK = 256
+_PAIRS_PER_TASK = 64
 
 _log = logging.getLogger("distfrag")
 
@@ -138,14 +140,6 @@ def _likeliest(pairs: np.ndarray, most: int) -> np.ndarray:
     return pairs[np.sort(order[np.argsort(ranks, kind="stable")[:most]])]
 
 
-def _shows_a_scene(grey: np.ndarray, factor: int, noise: float) -> bool:
-    """Say whether an overlap holds more than a thing or two on a flat ground, as any two screens may."""
-    stands_out = abs(grey - np.median(grey)) > 4 * noise + 2
-    things, count = ndimage.label(ndimage.maximum_filter(stands_out, 3))
-    widest = max((each.stop - each.start for box in ndimage.find_objects(things) for each in box), default=0)
-    return bool(stands_out.mean() > 0.5 or count >= _LEAST_THINGS or factor * widest > _WIDEST_THING)
-
-
 def _windows(images: Images, pair: np.void) -> list[Tile]:
     """Fill in a pair's common size, and read that overlap from both, or its middle if it exceeds a tile."""
     ours, theirs = images.tiling.shapes_of([pair["image"], pair["other_image"]])
@@ -162,30 +156,32 @@ def _windows(images: Images, pair: np.void) -> list[Tile]:
 def _is_same(images: Images, units: Units, pair: np.void, *, may_move: bool = True) -> bool:
     """Fill in a pair's error, and say whether their overlap shows the same scene."""
     tiles = _windows(images, pair)
-    planes = np.concatenate([units.planes(tile.pixels, tile.valid) for tile in tiles])
-    has_data = ~np.isnan(planes[:, 0]).any(axis=0)
-    if not has_data.any() or min(has_data.shape) < LEAST_SIDE:
-        return False
-    if not has_data.all():
-        planes[..., ~has_data] = planes[0][:, has_data].mean(axis=1, keepdims=True)
-    error = float(np.square(planes[0] - planes[1]).mean())
-    pair["error"] = error / has_data.mean() * units.unit**2
-    unrelated, noise = planes.var(axis=(2, 3)).sum(axis=0).mean(), units.noise * units.shrink
-    if error > _ROUGH_MISFIT * unrelated:
-        return False
-    factor = max(1, round(np.sqrt(has_data.size) / _COMPARED_SIDE))
-    small = replace(units, shrink=factor, blur=0).coarsened(units.mixed(planes)[:, None])[:, 0]
-    first, second = np.rint((small + SPAN / 2) * (255 / SPAN)).clip(0, 255).astype(np.uint8)
-    grey = 255 / SPAN / factor  # What a unit of noise becomes.
-    if not (all(tile.core.is_whole for tile in tiles) or _shows_a_scene(first, factor, grey * noise)):
+    planes, size = [units.planes(tile.pixels, tile.valid) for tile in tiles], tiles[0].pixels.shape[1:3]
+    masks, share = [tile.valid[0] for tile in tiles if tile.valid is not None], 1.0
+    if masks and 0 < (share := float((has_data := np.logical_and.reduce(masks)).mean())) < 1:
+        mean = planes[0][..., has_data].mean(axis=2, keepdims=True)
+        planes[0][..., ~has_data] = planes[1][..., ~has_data] = mean
+    if not share or min(size) < LEAST_SIDE:
         return False
     # Noise and compression differ from one pixel to the next. Pictures that only look alike differ broadly.
-    grain = np.square(np.diff(np.diff(planes[0] - planes[1], axis=1), axis=2)).mean() / 4
+    error, unrelated, grain = pair_moments(planes[0][0], planes[1][0])
+    pair["error"], noise = error / share * units.unit**2, units.noise * units.shrink
+    if error > _ROUGH_MISFIT * unrelated:
+        return False
+    factor = max(1, round(math.sqrt(math.prod(size)) / _COMPARED_SIDE))
+    shrinking = replace(units, shrink=factor, blur=0, swell=0)
+    small = np.array([shrinking.coarsened(units.mixed(each)[:, None])[0, 0] for each in planes])
+    first, second = np.rint((small + SPAN / 2) * (255 / SPAN)).clip(0, 255).astype(np.uint8)
+    grey = 255 / SPAN / factor  # What a unit of noise becomes.
+    # Any two screens may share a thing or two on a flat ground.
+    is_whole = all(tile.core.is_whole for tile in tiles)
+    if not (is_whole or has_things(first, 4 * grey * noise + 2, _LEAST_THINGS, _WIDEST_THING / factor)):
+        return False
     found = compare(first, second, np.eye(3), float(_GRAIN_ALLOWED * grey**2 * grain))
     if found is None or not is_plain(found.usual, found.worst, found.n_blocks):
         return False
     corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
-    moves = (found.pose @ corners - corners)[:2].T * has_data.shape
+    moves = (found.pose @ corners - corners)[:2].T * size
     if error > 1.2 * grain and np.ptp(moves, axis=0).max() > _MOST_STRETCH * factor:  # At another zoom.
         return False
     down, across = np.rint(moves.mean(axis=0)).astype(int)  # Few votes can be a pixel out.

@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from distfrag._answers.motifs.kernels.places import PHASES
 
@@ -107,6 +109,16 @@ class Shape:
         """How far a figure stands out from its ground. It is NaN for other motifs."""
         return self.on_ground - (np.nan if self.ground is None else self.ground)
 
+    @property
+    def ink(self) -> np.ndarray:
+        """The size of a figure's relief on its support, and zero round it."""
+        return np.asarray(np.sqrt(np.square(self.relief).mean(axis=0)) * self.support)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The row and column of a figure's centre of ink, on the canvas."""
+        return np.array(ndimage.center_of_mass(self.ink))
+
     @cached_property
     def flaw(self) -> float:
         """The blurred difference, at any one pixel, that tells another figure from this one."""
@@ -143,6 +155,15 @@ class Shape:
         """Return the content, moved by some phases."""
         slope_down, slope_across = slopes(self.content)
         return np.asarray(self.content - down / PHASES * slope_down - across / PHASES * slope_across)
+
+
+class Form(NamedTuple):
+    """A further shape by which a motif is found, and where the motif lies from it, in the images' pixels."""
+
+    shape: Shape
+    motif: int
+    down: int
+    across: int
 
 
 _NUMBERS = ("scatter", "rate", "price")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
+from distfrag._answers.motifs.kernels.scale import coarsen
 from distfrag._runtime.errors import InputError
 
 SPAN = 512  # Of the sample's values, in these units.
@@ -20,7 +20,8 @@ class Units:
     `mix` weighs the channels into the one plane on which anchors are found, and `ground` is the usual
     flat ground in that plane, if there is one. Ragged figures are compared at a coarser scale: after
     a Gaussian `blur`, each square of `shrink` pixels a side becomes one. `noise` is of that scale.
-    `bond` is the share of its greatest relief at which the pixels of a figure hold together.
+    `bond` is the share of its greatest relief at which the pixels of a figure hold together. Before the
+    blur, dark strokes are made a pixel wider if `swell` is -1, and bright ones if it is 1.
     """
 
     origin: float
@@ -32,6 +33,7 @@ class Units:
     shrink: int = 1
     blur: float = 0
     bond: float = 0.27
+    swell: int = 0
 
     @property
     def is_coarse(self) -> bool:
@@ -65,16 +67,16 @@ class Units:
 
     def coarsened(self, planes: np.ndarray, top: int = 0, left: int = 0) -> np.ndarray:
         """Blur and shrink planes whose corner is this pixel of their image, on that image's grid."""
-        step = self.shrink
-        for axis, start in ((2, top), (3, left)) if self.is_coarse else ():
-            spare = [(0, 0)] * 4
-            spare[axis] = start % step, -(start + planes.shape[axis]) % step
-            planes = np.pad(planes, spare, "edge")
-            planes = ndimage.gaussian_filter(planes, self.blur, mode="nearest", truncate=3, axes=[axis])
-            planes = (
-                np.asarray(sum(planes[*[slice(None)] * axis, first::step] for first in range(step))) / step
-            )
-        return planes
+        if not self.is_coarse:
+            return planes
+        step, radius = self.shrink, int(3 * self.blur + 0.5)
+        bell = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / (self.blur or 1)))
+        taps = np.convolve(bell / bell.sum(), np.full(step, 1 / step)).astype(np.float32)
+        top, left, (height, width) = top % step, left % step, planes.shape[2:]
+        coarse = np.empty((*planes.shape[:2], -(-(top + height) // step), -(-(left + width) // step)), np.float32)
+        fine = np.ascontiguousarray(planes).reshape(-1, height, width)
+        coarsen(fine, taps, step, -top - radius, -left - radius, self.swell, coarse.reshape(-1, *coarse.shape[2:]))
+        return coarse
 
     def values(self, planes: np.ndarray) -> np.ndarray:
         """Turn (channel, y, x) back into float64 (y, x, channel)."""

@@ -8,9 +8,7 @@ from distfrag._answers.motifs.kernels.anchors import DESCRIPTOR, LANES
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import at_most, lane, load, lowest_bit, splat
 
-PROPOSALS = 3  # For each anchor, at most.
-FARTHEST_KEY = 0.4  # A key's squared distance from an anchor, over the key's own contrast.
-_RIVAL_RATIO, _RIVAL_MARGIN = 1.5, 0.04  # A key is a rival of the nearest if it is no farther than this.
+_RIVAL_RATIO = 1.5
 _STRIDE = 8  # Samples between looks at whether any key of a pack is still near.
 
 KEY = np.dtype([("motif", np.int32), ("y", np.float32), ("x", np.float32)], align=True)
@@ -30,15 +28,21 @@ class KeyBank(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """For each anchor, its nearest keys and their distances (anchor, PROPOSALS), and -1 for none."""
+    """For each anchor, its nearest keys and their distances (anchor, rank), and -1 for none.
+
+    A distance is a squared one, over the key's own contrast. None is past `farthest`, or past
+    1.5 times the nearest plus `margin`.
+    """
 
     keys: np.ndarray
     distances: np.ndarray
+    farthest: float
+    margin: float
 
 
 @inline
 def _insert(matches: Matches, anchor: int, key: int, distance: float) -> None:
-    place = PROPOSALS - 1
+    place = matches.keys.shape[1] - 1
     while place and matches.distances[anchor, place - 1] > distance:
         matches.distances[anchor, place] = matches.distances[anchor, place - 1]
         matches.keys[anchor, place] = matches.keys[anchor, place - 1]
@@ -73,8 +77,8 @@ def _try_pack(
         key, distance = pack * LANES + number, lane(even + odd, number)
         if distance < limit and allowed[bank.keys[key].motif]:
             _insert(matches, anchor, key, distance)
-            rival = np.float32(_RIVAL_RATIO * matches.distances[anchor, 0] + _RIVAL_MARGIN)
-            limit = min(matches.distances[anchor, PROPOSALS - 1], rival)
+            rival = np.float32(_RIVAL_RATIO * matches.distances[anchor, 0] + matches.margin)
+            limit = min(matches.distances[anchor, -1], rival)
     return limit
 
 
@@ -84,8 +88,8 @@ def match_keys(
 ) -> None:
     """Find each anchor's nearest key among those of `allowed` motifs, and its rivals."""
     for anchor in range(len(tags)):
-        limit, tag = np.float32(FARTHEST_KEY), splat(tags[anchor], LANES)
-        for place in range(PROPOSALS):
+        limit, tag = np.float32(matches.farthest), splat(tags[anchor], LANES)
+        for place in range(matches.keys.shape[1]):
             matches.keys[anchor, place], matches.distances[anchor, place] = -1, limit
         for first in range(0, len(bank.lowest), LANES):
             packs = at_most(load(bank.lowest, first, LANES), tag)
@@ -95,6 +99,6 @@ def match_keys(
                     bank, first + lowest_bit(packs), descriptors, anchor, allowed, matches, limit
                 )
                 packs &= packs - np.uint64(1)
-        for place in range(1, PROPOSALS):
+        for place in range(1, matches.keys.shape[1]):
             if matches.distances[anchor, place] > limit:
                 matches.keys[anchor, place] = -1

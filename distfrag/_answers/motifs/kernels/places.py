@@ -56,6 +56,7 @@ PLACE = np.dtype(
         ("misfit", np.float32),  # A figure's error, as a share of the energy of the pixels.
         ("boldness", np.float32),  # The share of its relief that is added to it.
         ("score", np.float32),
+        ("excused", np.float32),  # What its score is spared for ink that lies beside it.
         ("error", np.float32),
         ("visible", np.float32),
         ("detail", np.float32),  # The share of the motif's detail that is in sight.
@@ -173,7 +174,7 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
     """
     channels, height, width = picture.pixels.shape
     planes, size, share = bank.planes, layout.height * layout.width, _all(1 / channels)
-    energy = misfit = seen = agreeing = error = overlap = _all(0)
+    energy = misfit = seen = agreeing = error = overlap = beside = _all(0)
     down_pull = across_pull = down_squares = across_squares = products = _all(0)
     for column in _columns(layout, place.left, width):
         for row in range(max(0, -place.top), min(layout.height, height - place.top)):
@@ -195,6 +196,7 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
             agrees = weights * _positive(load(planes, there + PIXEL_LIMIT * size, LANES) - unshifted)
             energy, misfit = energy + weights * reliefs, misfit + weights * errors
             overlap = overlap + weights * gap_relief
+            beside = beside + (weights - weights * load(planes, there + SUPPORT * size, LANES)) * errors
             seen, agreeing, error = seen + weights, agreeing + agrees, error + agrees * errors
             down_pull, across_pull = down_pull + agrees * gap_down, across_pull + agrees * gap_across
             down_squares, across_squares = down_squares + agrees * downs, across_squares + agrees * acrosses
@@ -223,8 +225,9 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
         return variance * count - 2 * (left - gain)
     whole, relief_energy = lane_sum(misfit) / channels - gain - eased, lane_sum(energy) / channels
     place.misfit = whole / (relief_energy + 1)
-    if layout.give:
-        return relief_energy - STRICTNESS * whole
+    if layout.give:  # Ink beside it may be the next letter's, and counts neither for it nor against it.
+        place.excused = (STRICTNESS - 1) * lane_sum(beside) / channels
+        return relief_energy - STRICTNESS * whole + place.excused
     # Unusual errors count for more, or a large figure would take the place of two small ones like it.
     return relief_energy - 2 * whole - _CAUTION * max(whole - layout.scatter * lane_sum(seen), 0)
 

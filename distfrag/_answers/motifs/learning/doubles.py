@@ -15,8 +15,9 @@ from distfrag._answers.motifs.units import Units
 
 _LEAST_SHOWN = 0.8  # Of its detail.
 _FLAW = 0.21  # Of a figure's greatest relief: the most by which its double differs at any pixel.
-_NEAR, _NEAR_FLAW = 0.035, 1.6  # A ragged double within this share of its energy may have a larger flaw.
-_FRAGMENT = 1 / 4  # A part that is found so seldom, against the whole, is no figure by itself.
+_RAGGED_FLAW = 0.18  # Less, since close doubles do no harm: they become forms of one motif.
+_SPECK = 0.22  # Of a figure's ink.
+_SELDOM = 1 / 4  # Of the count of a figure against that of its part, or the other way round.
 
 
 def _unexplained(relief: np.ndarray, parts: list[Shape], places: np.ndarray, units: Units) -> np.ndarray:
@@ -40,18 +41,26 @@ def _unexplained(relief: np.ndarray, parts: list[Shape], places: np.ndarray, uni
     return np.asarray(relief - (basis @ np.linalg.lstsq(basis, relief.ravel())[0]).reshape(relief.shape))
 
 
+def _may_be_split(figure: Candidate, parts: list[Candidate], units: Units) -> bool:
+    count, rarest = len(figure.spots), min(len(part.spots) for part in parts)
+    if not units.is_coarse:
+        # The two legs of a broken "h" are motifs too, but are seldom found once the whole letter is.
+        return not figure.refits or rarest >= _SELDOM * count
+    # In ragged print "c" and "l" are nearly a "d", and a stem and a dot can pass for many letters.
+    second = sorted(part.shape.ink.sum() for part in parts)[-2]
+    return bool(figure.refits and count < _SELDOM * rarest and second >= _SPECK * figure.shape.ink.sum())
+
+
 def _is_made_of(figure: Candidate, parts: list[Candidate], places: np.ndarray, units: Units) -> bool:
     shape, count = figure.shape, len(figure.spots)
-    # The two legs of a broken "h" are motifs too, but are seldom found once the whole letter is.
-    if len(parts) > 1 and figure.refits and min(len(part.spots) for part in parts) < _FRAGMENT * count:
+    if len(parts) > 1 and not _may_be_split(figure, parts, units):
         return False
     if not units.is_coarse and places["detail"].min() < APART:
         return False
     relief = softened(shape.relief)
     gaps = softened(_unexplained(shape.relief, [part.shape for part in parts], places, units))
-    flaw = _FLAW * relief.max() + 1.5 * math.sqrt(shape.scatter / min(count, 32))
-    is_near = units.is_coarse and len(parts) == 1 and np.square(gaps).sum() <= _NEAR * np.square(relief).sum()
-    return bool(gaps.max() <= flaw * (_NEAR_FLAW if is_near else 1))
+    flaw = (_RAGGED_FLAW if units.is_coarse else _FLAW) * relief.max() + 1.5 * math.sqrt(shape.scatter / min(count, 32))
+    return bool(gaps.max() <= flaw)
 
 
 def _is_reproduced(one: Candidate, others: list[Candidate], searcher: Searcher, allowed: np.ndarray) -> bool:
@@ -74,13 +83,13 @@ def _is_reproduced(one: Candidate, others: list[Candidate], searcher: Searcher, 
     return bool(error <= TOLERANCE / 3 * shape.contrast + 0.7 * shape.scatter)
 
 
-def _standing(candidate: Candidate) -> tuple[float, float]:
+def _standing(candidate: Candidate, units: Units) -> tuple[float, float]:
     """Return a key by which the first of two motifs that reproduce each other is the one to drop.
 
     Among motifs on no ground that is the rarer or the larger: a thing joined with one of its backgrounds.
     """
     if candidate.shape.is_figure:
-        return 0, candidate.saving
+        return len(candidate.spots) * units.is_coarse, candidate.saving
     return len(candidate.spots), -int(candidate.shape.support.sum())
 
 
@@ -88,7 +97,7 @@ def without_doubles(candidates: list[Candidate], units: Units) -> list[Candidate
     searcher = Searcher([each.shape for each in candidates], units, [each.keys for each in candidates])
     # A seed is grown from a few chosen members, so it ousts no motif until it has been searched for.
     is_tried, alive = np.array([each.refits > 0 for each in candidates], bool), np.ones(len(candidates), bool)
-    for index in sorted(range(len(candidates)), key=lambda index: _standing(candidates[index])):
+    for index in sorted(range(len(candidates)), key=lambda index: _standing(candidates[index], units)):
         alive[index] = False
         rivals = alive & is_tried if is_tried[index] else alive
         alive[index] = not _is_reproduced(candidates[index], candidates, searcher, rivals)

@@ -19,6 +19,7 @@ _RAGGED_SHARE = 0.25  # Of the blots, that have no exact copy.
 _USUAL_SIDE = 11  # Of a letter, at the scale for which the search is made.
 _BOND, _LEAST_BOND, _MOST_BOND = 2.7, 0.27, 0.5
 _MOST_SHRINK = 8
+_TWO_TONE_BLUR, _THIN_STROKE, _SWELLING = 0.65, 1.6, 0.75  # In pixels. A stroke is twice its area over its outline.
 _SIDE_IN_BLURS, _MOST_BLUR, _LEAST_BLUR = (
     14,
     0.8,
@@ -105,6 +106,10 @@ def with_scale(units: Units, stacks: Iterable[np.ndarray], max_size: int | None)
     side, stroke = float(np.median(blots["side"])), float(np.median(2 * blots["area"] / blots["outline"]))
     if (copies == 1).sum() < _RAGGED_SHARE * len(blots) or 3 * stroke > side:
         return units
+    # Where pixels are only black or white, a stroke is a pixel wider or narrower by chance, and thin ones break.
+    is_two_tone, swell = 2 * (steps > 0.9 * SPAN).sum() > len(steps), 0
+    if is_two_tone and stroke < _THIN_STROKE:
+        side, stroke, swell = side + 1, stroke + _SWELLING, int(np.sign(np.median(blots["relief"])))
     shrink = max(
         1,
         round(min(side / _USUAL_SIDE, 1.2 * stroke, (max_size or math.inf) / _USUAL_SIDE - 1, _MOST_SHRINK)),
@@ -112,8 +117,10 @@ def with_scale(units: Units, stacks: Iterable[np.ndarray], max_size: int | None)
     # A blur of b pixels leaves an edge steps of about 0.5 / b of its height.
     present = 0.5 * SPAN / np.quantile(steps, 0.95) if len(steps) else math.inf
     wanted = min(side / _SIDE_IN_BLURS, max(1, _MOST_BLUR * shrink))
-    blur = math.sqrt(max(wanted**2 - present**2, _LEAST_BLUR**2))
+    least = _TWO_TONE_BLUR if is_two_tone else _LEAST_BLUR
+    blur = math.sqrt(max(wanted**2 - present**2, least**2))
     # Bold letters all but touch, and light ones have hairlines that all but vanish.
     boldness = stroke / side * float(np.median(abs(blots["relief"]))) / SPAN
     bond = min(max(_BOND * boldness, _LEAST_BOND), _MOST_BOND)
-    return replace(units, shrink=shrink, blur=blur, bond=bond, noise=max(units.noise / shrink, LEAST_NOISE))
+    noise = max(units.noise / shrink, LEAST_NOISE)
+    return replace(units, shrink=shrink, blur=blur, bond=bond, swell=swell, noise=noise)

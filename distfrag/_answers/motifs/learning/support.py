@@ -13,6 +13,7 @@ _BARE, _FAINT = (
     0.06,
 )  # Of a figure's greatest relief: the most on bare ground, and the least on its rim.
 _JOINING = np.array([[0, 1], [1, 1], [1, 1], [0, 1]], bool)  # It closes a gap of 1 across, or of 3 down.
+_RIM = 2  # The most pixels by which a ragged figure reaches past its body.
 _WITNESSES = 6  # Members, without which no piece is joined.
 _STEADY_SHARE, _STEADY_ERROR = 0.85, 0.3  # So many members show a piece, within this share of its energy.
 
@@ -89,7 +90,8 @@ def figure_part(
     others = (relief > units.bond * peak) & ~ndimage.binary_dilation(own, EIGHT)
     nearest = ndimage.distance_transform_edt(~(own | others), return_distances=False, return_indices=True)
     faint = agreed & own[*nearest] & (relief > max(_FAINT * peak, units.noise))
-    support = ndimage.binary_propagation(own, EIGHT, faint | own)
+    # Further from a ragged figure, what is faint is the mean of its neighbours.
+    support = ndimage.binary_dilation(own, EIGHT, _RIM if units.is_coarse else 0, faint | own)
     if ndimage.label(support, EIGHT)[1] > 1:  # The ground between its pieces connects them.
         box = box_of(support)
         support[box] |= ndimage.binary_dilation(own, _JOINING)[box]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._answers.motifs.kernels.anchors import DESCRIPTOR, LANES
-from distfrag._answers.motifs.kernels.keys import KEY, PROPOSALS, KeyBank, Matches, match_keys
+from distfrag._answers.motifs.kernels.keys import KEY, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.places import PLACE
 from distfrag._answers.motifs.searching.anchors import (
     BLURRED_NOISE,
@@ -34,6 +34,17 @@ _BRIGHTNESS_SLACK = 0.7  # Of a key's standard deviation.
 _KIND_STEP = 4096  # Added to the brightness for each scale and sign, so that only like anchors meet.
 _PLACES = (1 << 20, 1 << 13, 1 << 14, 1 << 14)  # Bounds on motifs, images of a stack, rows and columns.
 _ROW = _PLACES[3]
+
+
+class Reach(NamedTuple):
+    """How many keys an anchor may match, and the limits of `Matches` on their distances."""
+
+    n_keys: int
+    farthest: float
+    margin: float
+
+
+NARROW, WIDE = Reach(3, 0.4, 0.04), Reach(6, 0.8, 0.3)
 
 
 class Keys(NamedTuple):
@@ -131,13 +142,14 @@ class Proposer:
         np.minimum.at(weakest, anchors.kinds, abs(anchors.response))
         self.least = np.maximum(weakest.reshape(-1, 2) / 2, least_responses(units))
 
-    def propose(self, anchors: Anchors, allowed: np.ndarray | None = None) -> np.ndarray:
+    def propose(self, anchors: Anchors, allowed: np.ndarray | None, reach: Reach) -> np.ndarray:
         """Return distinct places, without those that only one of a motif's many keys proposes."""
         allowed = np.ones(len(self._has_many_keys), bool) if allowed is None else allowed
-        matches = Matches(*(np.empty((len(anchors), PROPOSALS), each) for each in (np.int32, np.float32)))
+        size = len(anchors), reach.n_keys
+        matches = Matches(np.empty(size, np.int32), np.empty(size, np.float32), reach.farthest, reach.margin)
         match_keys(self._bank, anchors.descriptors, _tags(anchors), allowed, matches)
         hits = np.flatnonzero(matches.keys >= 0)
-        anchor, keys = hits // PROPOSALS, self._bank.keys[matches.keys.ravel()[hits]]
+        anchor, keys = hits // reach.n_keys, self._bank.keys[matches.keys.ravel()[hits]]
         tops, lefts = (
             np.rint(each[anchor] - keys[name]).astype(int)
             for each, name in ((anchors.y, "y"), (anchors.x, "x"))

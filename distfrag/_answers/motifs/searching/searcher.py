@@ -26,9 +26,10 @@ from distfrag._answers.motifs.searching.anchors import (
     as_picture,
     find_anchors,
     find_blot_anchors,
+    join_anchors,
     whole_vectors,
 )
-from distfrag._answers.motifs.searching.keys import Keys, Proposer, choose_keys, place_names
+from distfrag._answers.motifs.searching.keys import NARROW, WIDE, Keys, Proposer, Reach, choose_keys, place_names
 from distfrag._answers.motifs.shape import TOLERANCE, Shape, box_of, grounds_of, slopes, softened
 from distfrag._answers.motifs.units import Units
 from distfrag._runtime.kernels.buffers import aligned_copy, aligned_empty
@@ -150,8 +151,8 @@ class Searcher:
             is_doubtful |= is_figure & ((places["detail"] < APART) | (places["hidden"] > _LEAST_HIDDEN))
         return np.asarray(is_doubtful)
 
-    def _settled(self, picture: Picture, anchors: Anchors, allowed: np.ndarray | None) -> np.ndarray:
-        places = self._proposer.propose(anchors, allowed)
+    def _settled(self, picture: Picture, anchors: Anchors, allowed: np.ndarray | None, reach: Reach) -> np.ndarray:
+        places = self._proposer.propose(anchors, allowed, reach)
         settle(picture, self._bank, places, self.units.variance)
         return places.compress(np.isfinite(places["score"]))
 
@@ -175,9 +176,9 @@ class Searcher:
         rival, own = np.divmod(pairs, len(places))
         is_inside = 2 * areas > np.bincount(rival, areas)[rival]
         fee = _FEE * STRICTNESS * np.median(self._bank.layouts["scatter"] * self._bank.layouts["area"])
-        scores = np.bincount(own[is_inside], rivals["score"][rival[is_inside]] - fee, len(places))
+        scores = np.bincount(own[is_inside], (rivals["score"] - rivals["excused"])[rival[is_inside]] - fee, len(places))
         return places[
-            (scores > places["score"] - fee) & (np.bincount(own[is_inside], minlength=len(places)) > 1)
+            (scores > places["score"] - places["excused"] - fee) & (np.bincount(own[is_inside], minlength=len(places)) > 1)
         ]
 
     def find(self, pixels: np.ndarray) -> Found:
@@ -189,12 +190,14 @@ class Searcher:
         self, picture: Picture, anchors: Anchors, width: int, allowed: np.ndarray | None = None
     ) -> Found:
         """Find the motifs, or the `allowed` ones, from anchors that are known already."""
-        proposed = _best_first(self._settled(picture, anchors, allowed))
+        proposed = _best_first(self._settled(picture, anchors, allowed, NARROW))
         places, board = self._claim(picture, proposed)
         if self.units.is_coarse and len(places):
             # A figure that touches another has other anchors, but is a blot once that one is taken away.
             rest = np.where(board.free[:, None] > 0, picture.pixels, np.nan)[..., LANES : LANES + width]
-            if len(more := self._settled(picture, find_blot_anchors(rest, self.units), allowed)):
+            image, y, x = anchors.pixels
+            left = [anchors[board.free[image, y, x + LANES] > 0], find_blot_anchors(rest, self.units)]
+            if len(more := self._settled(picture, join_anchors(left), allowed, WIDE)):
                 proposed = _best_first(np.concatenate([proposed, more], dtype=PLACE))
                 places, board = self._claim(picture, proposed)
         if self.units.is_coarse and len(beaten := self._beaten(picture, proposed, places, board)):
