@@ -1,13 +1,14 @@
 """What motifs find, on workloads whose answers are known, and how long their code is."""
 
-import io
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from skimage import data
 
-from benchmarks import scenes, workloads
+from benchmarks import prints, scenes, workloads
+from benchmarks.components import Components
 from benchmarks.harness import Settings, report, shared
 from benchmarks.reading import read_pages
 from benchmarks.worth_alignment import overlaps
@@ -21,6 +22,7 @@ TYPEFACES = {
     "STIXGeneral.ttf": 26,
     "cmr10.ttf": 28,
 }
+PEERS = [(Components.by_bitmaps, 0.45), *((Components.by_blurs, limit) for limit in (0.1, 0.15, 0.2))]
 
 
 def noisy_kittens(seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -90,33 +92,47 @@ def bench_book(_: Settings) -> None:
     report("motifs", data="book", **_sizes(model), covered_by_100=_ink_covered(model, pages))
 
 
-def bench_scans(settings: Settings) -> None:
+def _reading(found: pd.DataFrame, pages: list[np.ndarray]) -> dict[str, object]:
     """A character has the motif that most often stands for it. The text has italics and small print too."""
-    files = sorted(shared("data/scans").glob("*.tiff"))
-    texts = [file.with_suffix(".txt").read_text() for file in files]
-    wanted = Counter("".join("".join(texts).split()))
-    for shrink in (1,) if settings.quick else (1, 2):
-        pages = [np.asarray(Image.open(file).convert("L").reduce(shrink)) for file in files]
-        model = MotifFinder().fit(pages)
-        table = read_pages(model, pages, texts)
-        right = table.max(axis=1).groupby(table.idxmax(axis=1)).max()
+    wanted = Counter("".join("".join(prints.texts()).split()))
+    table, counts = read_pages(found, pages, prints.texts()), found.motif.value_counts()
+    right = table.max(axis=1).groupby(table.idxmax(axis=1)).max()
+    return {
+        "read_right": right.sum() / wanted.total(),
+        "share_of_e": table["e"].max() / wanted["e"],
+        "found_and_wanted": {
+            each: [int(counts[table[each].idxmax()]), count] for each, count in wanted.most_common(5)
+        },
+    }
+
+
+def _read_prints(cases: prints.Prints, settings: Settings) -> None:
+    for name, make in list(cases.items())[: 1 if settings.quick else None]:
+        model = MotifFinder().fit(pages := make())
+        found = model.occurrences(pages)
+        found[["height", "width"]] = np.array([motif.support.shape for motif in model.motifs_])[found.motif]
         report(
             "motifs",
-            data=f"scans at {300 // shrink} dpi",
+            data=name,
             **_sizes(model),
-            characters=len(wanted),
             covered_by_100=_ink_covered(model, pages),
-            read_right=right.sum() / wanted.total(),
-            found_and_wanted={
-                each: [model.motifs_[table[each].idxmax()].count, count]
-                for each, count in wanted.most_common(12)
-            },
+            **_reading(found, pages),
         )
+        components = Components(pages)
+        for method, limit in PEERS:
+            found = method(components, limit)
+            inks = found.groupby("motif").area.sum()
+            sizes = {"groups": len(inks), "covered_by_100": inks.nlargest(100).sum() / inks.sum()}
+            report(f"components {method.__name__}", data=name, limit=limit, **sizes, **_reading(found, pages))
 
 
-def _as_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
-    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=quality)
-    return np.asarray(Image.open(file))
+def bench_scans(settings: Settings) -> None:
+    _read_prints(prints.TUNED_ON, settings)
+
+
+def bench_other_scans(settings: Settings) -> None:
+    """Variants that played no part in choosing the method's constants."""
+    _read_prints(prints.KEPT_BACK, settings)
 
 
 def bench_crops(settings: Settings) -> None:
@@ -128,7 +144,7 @@ def bench_crops(settings: Settings) -> None:
         for number, photo in enumerate(photos):
             height, width = size = np.multiply(photo.shape[:2], rng.uniform(0.3, 0.8)).astype(int)
             top, left = rng.integers(photo.shape[:2] - size).tolist()
-            crops.append(_as_jpeg(photo[top : top + height, left : left + width], quality))
+            crops.append(prints.as_jpeg(photo[top : top + height, left : left + width], quality))
             wanted.add((number, len(photos) + number, top, left))
         table = MotifFinder(max_motifs=0).fit(photos + crops).overlaps(photos + crops)
         found = set(map(tuple, table[["image", "other_image", "top", "left"]].to_numpy().tolist()))

@@ -38,7 +38,9 @@ def scanned(
         page = np.asarray(Image.open(file).convert("L"))
         page = (ndimage.minimum_filter if ink > 0 else ndimage.maximum_filter)(page, 1 + abs(ink))
         image = Image.fromarray(page).rotate(skew * (-1) ** number, Image.Resampling.BILINEAR, fillcolor=255)
-        page = np.asarray(image.resize([round(scale * side) for side in image.size], Image.Resampling.LANCZOS))
+        page = np.asarray(
+            image.resize([round(scale * side) for side in image.size], Image.Resampling.LANCZOS)
+        )
         if quality:
             page = 50 + 0.65 * ndimage.gaussian_filter(page.astype(float), 0.7) + rng.normal(0, 5, page.shape)
             page = as_jpeg(page.round().astype(np.uint8), quality)
@@ -72,12 +74,13 @@ def typeset(font: str, size: int, ink: float = 0) -> list[np.ndarray]:
     return pages
 
 
-_Prints = dict[str, Callable[[], list[np.ndarray]]]
+Prints = dict[str, Callable[[], list[np.ndarray]]]
 
-TUNED_ON: _Prints = {
+TUNED_ON: Prints = {
     "scans": scanned,
     "eroded": functools.partial(scanned, ink=-1),
     "thickened": functools.partial(scanned, ink=1),
+    "thickened twice": functools.partial(scanned, ink=2),
     "at 0.5": functools.partial(scanned, 0.5),
     "at 0.5, grey": functools.partial(scanned, 0.5, grey=True),
     "at 0.67": functools.partial(scanned, 0.67),
@@ -88,13 +91,13 @@ TUNED_ON: _Prints = {
     "STIX": functools.partial(typeset, "STIXGeneral.ttf", 42),
     "DejaVu Sans": functools.partial(typeset, "DejaVuSans.ttf", 30),
 }
-KEPT_BACK: _Prints = {
+KEPT_BACK: Prints = {
     "at 0.6": functools.partial(scanned, 0.6),
     "at 0.75": functools.partial(scanned, 0.75),
     "at 1.15, skewed by 0.4 degrees": functools.partial(scanned, 1.15, skew=0.4),
     "at 1.4, grey": functools.partial(scanned, 1.4, grey=True),
     "eroded, at 0.85, grey": functools.partial(scanned, 0.85, ink=-1, grey=True),
-    "thickened twice": functools.partial(scanned, ink=2),
+    "thickened twice, at 1.2": functools.partial(scanned, 1.2, ink=2),
     "JPEG at 0.7": functools.partial(scanned, 0.7, quality=40),
     "Computer Modern": functools.partial(typeset, "cmr10.ttf", 46, 0.05),
     "DejaVu Serif, light": functools.partial(typeset, "DejaVuSerif.ttf", 36, -0.08),

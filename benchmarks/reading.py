@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
 
-from distfrag import MotifFinder
-
 _SKIP = 1.0  # The cost of a character or an occurrence that has no partner.
 
 
-def _in_reading_order(model: MotifFinder, found: pd.DataFrame, page: np.ndarray) -> np.ndarray:
+def _in_reading_order(found: pd.DataFrame, page: np.ndarray) -> np.ndarray:
     """Return a page's motifs line by line, with -1 for a space."""
-    sizes = np.array([motif.support.shape for motif in model.motifs_])[found.motif]
+    sizes = found[["height", "width"]].to_numpy()
     side = np.median(sizes[:, 0])
     ink = ndimage.gaussian_filter1d((page < 128).sum(axis=1).astype(float), side / 3)
     middles = signal.find_peaks(ink, distance=side)[0]
@@ -38,14 +36,13 @@ def _aligned(gains: np.ndarray) -> list[tuple[int, int]]:
     return pairs
 
 
-def read_pages(model: MotifFinder, pages: list[np.ndarray], texts: list[str]) -> pd.DataFrame:
+def read_pages(found: pd.DataFrame, pages: list[np.ndarray], texts: list[str]) -> pd.DataFrame:
     """Return how often each motif (a row) stands where the text has each character (a column)."""
-    found = model.occurrences(pages)
-    lines = [_in_reading_order(model, found[found.image == i], page) for i, page in enumerate(pages)]
+    lines = [_in_reading_order(found[found.image == i], page) for i, page in enumerate(pages)]
     letters = sorted(set(" ".join(" ".join(texts).split())))  # The space comes first.
     spelled = [np.searchsorted(letters, list(" ".join(text.split()))) for text in texts]
     # At first only the spaces are known, and that frequent motifs are frequent letters.
-    n_found = np.bincount(np.concatenate(lines) + 1, minlength=len(model.motifs_) + 1)[:, None] + 1.0
+    n_found = np.bincount(np.concatenate(lines) + 1, minlength=found.motif.max() + 2)[:, None] + 1.0
     gains = 2 * _SKIP - 0.5 * abs(np.log(n_found / np.bincount(np.concatenate(spelled))))
     gains[0], gains[:, 0], gains[0, 0] = 0, 0, 6 * _SKIP
     for _ in range(4):

@@ -145,7 +145,7 @@ KINDS = {
             "motifs": lambda options: distfrag._answers.motifs.export.PicturesJob(options),
         },
         view=lambda store: distfrag._answers.motifs.view.MotifsView(store),
-        version=2,
+        version=3,
     ),
     "segments": Kind(
         "segment",

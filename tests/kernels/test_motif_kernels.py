@@ -1,5 +1,7 @@
 """The kernels of motifs against plain twins."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -7,6 +9,7 @@ from scipy import ndimage
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
 from distfrag._answers.motifs.kernels.keys import KEY, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
+from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments
 from distfrag._answers.motifs.searching.anchors import as_picture, find_blots, find_extreme_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import Shape
@@ -93,6 +96,41 @@ def test_an_anchor_gets_its_nearest_allowed_key_and_the_rivals():
         best = np.argsort(distances)[:3]
         best = best[distances[best] < min(0.4, 1.5 * distances.min() + 0.04)]
         assert found[found >= 0].tolist() == best.tolist()
+
+
+@pytest.mark.parametrize(("shrink", "blur", "swell"), [(1, 0.8, 0), (3, 0, 0), (2, 1.2, -1), (1, 0.65, 1)])
+def test_coarsening_widens_blurs_and_shrinks_on_the_grid_of_the_image(shrink, blur, swell):
+    planes = expected = field((2, 2, 21, 26), grain=0.5)
+    planes[0, :, 9, 9] = np.nan
+    for axis, start in ((2, 7), (3, 5)):
+        expected = np.moveaxis(expected, axis, 0)
+        if swell:
+            expected = swell * np.maximum(swell * expected, swell * np.r_[expected[:1], expected[:-1]])
+        rows = np.arange(-(start % shrink), len(expected) + -(start + len(expected)) % shrink)
+        expected = expected[rows.clip(0, len(expected) - 1)]
+        expected = ndimage.gaussian_filter(expected, blur, mode="nearest", truncate=3, axes=[0])
+        expected = np.moveaxis(expected.reshape(-1, shrink, *expected.shape[1:]).mean(axis=1), 0, axis)
+    coarse = replace(UNITS, shrink=shrink, blur=blur, swell=swell).coarsened(planes, 7, 5)
+    np.testing.assert_allclose(coarse, expected, atol=1e-3)
+
+
+def test_the_moments_of_a_pair():
+    pair = np.array([field((3, 20, 23), seed) + 50 for seed in (0, 1)])
+    gaps = pair[0] - pair[1]
+    twists = np.diff(np.diff(gaps, axis=1), axis=2)
+    expected = np.square(gaps).mean(), pair.var(axis=(2, 3)).sum(axis=0).mean(), np.square(twists).mean() / 4
+    assert pair_moments(*pair) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("contrast", [10, 90, 110, 126])
+def test_things_are_the_grown_pieces_of_what_stands_out(contrast):
+    grey = np.uint8((128 + field((30, 41)) / 2).clip(0, 255))
+    stands_out = abs(grey - np.median(grey)) > contrast
+    things, count = ndimage.label(ndimage.maximum_filter(stands_out, 3))
+    widest = max((each.stop - each.start for box in ndimage.find_objects(things) for each in box), default=0)
+    for least, side in [(count + 1, widest), (max(count, 1), widest), (count + 1, widest - 1)]:
+        expected = stands_out.mean() > 0.5 or count >= least or 0 < widest > side
+        assert has_things(grey, float(contrast), least, float(side)) == expected
 
 
 def atlas_of(image):

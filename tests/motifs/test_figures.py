@@ -1,6 +1,8 @@
 """Figures on a flat ground: exact glyphs, and ragged print."""
 
+import itertools
 import pickle
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 import distfrag
+from benchmarks import scenes
 from distfrag import MotifFinder
 
 LETTERS = "aehkstw"
@@ -88,3 +91,31 @@ def test_each_ragged_letter_is_one_motif_at_any_resolution(size, tmp_path):
     for other in (distfrag.load(tmp_path / "model.zarr"), pickle.loads(pickle.dumps(model))):
         assert other.occurrences([page]).equals(found)
         assert (other.picture(0) == model.picture(0)).all()
+
+
+def test_a_letter_that_often_breaks_is_one_motif_with_several_forms(tmp_path):
+    """Where "e" has lost its bar it is nearer to "c", but it keeps the neighbours of an "e"."""
+    rng, font = np.random.default_rng(0), ImageFont.load_default(48)
+    image, counts = Image.new("L", (2400, 1900)), Counter()
+    pen = ImageDraw.Draw(image)
+    for top, left in itertools.product(range(20, 1800, 70), range(20, 2200, 160)):
+        for letter in rng.choice(["the", "set", "hew", "acks", "tact", "was"]):
+            pen.text((left, top), letter, 255, font)
+            if letter == "e" and rng.random() < 0.3:
+                pen.rectangle((left + 8, top + 30, left + rng.integers(12, 19), top + 38), 0)
+            left += font.getlength(letter) + 7 + rng.random()
+            counts[letter] += 1
+    ink = ndimage.gaussian_filter(np.asarray(image.reduce(2), float), 0.5)
+    page = np.uint8(255 * (ink * (1 + 0.3 * rng.standard_normal(ink.shape)) < 110))
+    model = MotifFinder().fit([page])
+    np.testing.assert_allclose(counts_of(model), sorted(counts.values()), rtol=0.02)
+
+    model.save(tmp_path / "model.zarr")
+    loaded = distfrag.load(tmp_path / "model.zarr")
+    assert loaded._model.forms
+    assert loaded.occurrences([page]).equals(model.occurrences([page]))
+
+
+def test_print_that_differs_only_by_noise_is_not_blurred():
+    model = MotifFinder(32).fit(scenes.pages(1)[0])
+    assert not model._model.units.is_coarse

@@ -10,7 +10,7 @@ import numpy as np
 from distfrag._answers.motifs.finding import Finder, join, plan_finding
 from distfrag._answers.motifs.learning.groups import growing_bytes
 from distfrag._answers.motifs.learning.kin import join_forms
-from distfrag._answers.motifs.learning.rounds import learn
+from distfrag._answers.motifs.learning.rounds import is_crisp, learn
 from distfrag._answers.motifs.learning.rules import BYTES_PER_OCCURRENCE, OCCURRENCES_AT_ONCE, learn_grammar
 from distfrag._answers.motifs.learning.sample import Sample, choose_blocks, sample_bytes
 from distfrag._answers.motifs.model import NOTHING_RECURS, Model
@@ -86,12 +86,15 @@ def fit_model(images: Images, settings: Settings, output: Output | None = None) 
     """Learn a model. Each round is kept in `output`, from which a later call resumes."""
     blocks = choose_blocks(images, settings.sample_pixels(images), settings.seed)
     sample = Sample(images, blocks, settings)
+    is_wanted = settings.max_motifs != 0
+    if is_wanted and is_crisp(sample, _side(images, settings), settings.seed):
+        del sample
+        sample = Sample(images, blocks, settings, may_blur=False)
     n_pixels, max_size = sample.n_pixels, _side(images, settings, sample.units.shrink)
     if n_pixels < images.n_pixels:
         _log.info("motifs are learned on %s of %s pixels", f"{n_pixels:,}", f"{images.n_pixels:,}")
     if sample.units.shrink > 1:
         _log.info("the print is ragged, so it is compared at 1/%d of its size", sample.units.shrink)
-    is_wanted = settings.max_motifs != 0
     learned, units = learn(sample, max_size, settings.seed, output) if is_wanted else ([], sample.units)
     shapes, nats, forms = join_forms(learned, sample)
     del sample
@@ -116,4 +119,6 @@ def fit_model(images: Images, settings: Settings, output: Output | None = None) 
             contents = np.where(weights > 0, totals / np.maximum(weights, 1), np.concatenate(blurred))
     counts = np.bincount(found["motif"], minlength=len(shapes))
     grammar = learn_grammar(found, finder.sizes, n_pixels, settings.max_rules)
-    return Model(settings, units, images.dtype.name, n_pixels, shapes, forms, counts, savings, grammar, contents)
+    return Model(
+        settings, units, images.dtype.name, n_pixels, shapes, forms, counts, savings, grammar, contents
+    )

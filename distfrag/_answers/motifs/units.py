@@ -21,7 +21,7 @@ class Units:
     flat ground in that plane, if there is one. Ragged figures are compared at a coarser scale: after
     a Gaussian `blur`, each square of `shrink` pixels a side becomes one. `noise` is of that scale.
     `bond` is the share of its greatest relief at which the pixels of a figure hold together. Before the
-    blur, dark strokes are made a pixel wider if `swell` is -1, and bright ones if it is 1.
+    blur, what is dark is made a pixel wider if `swell` is -1, and what is bright if it is 1.
     """
 
     origin: float
@@ -73,9 +73,13 @@ class Units:
         bell = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / (self.blur or 1)))
         taps = np.convolve(bell / bell.sum(), np.full(step, 1 / step)).astype(np.float32)
         top, left, (height, width) = top % step, left % step, planes.shape[2:]
-        coarse = np.empty((*planes.shape[:2], -(-(top + height) // step), -(-(left + width) // step)), np.float32)
+        coarse = np.empty(
+            (*planes.shape[:2], -(-(top + height) // step), -(-(left + width) // step)), np.float32
+        )
         fine = np.ascontiguousarray(planes).reshape(-1, height, width)
-        coarsen(fine, taps, step, -top - radius, -left - radius, self.swell, coarse.reshape(-1, *coarse.shape[2:]))
+        coarsen(
+            fine, taps, step, -top - radius, -left - radius, self.swell, coarse.reshape(-1, *coarse.shape[2:])
+        )
         return coarse
 
     def values(self, planes: np.ndarray) -> np.ndarray:

@@ -11,70 +11,94 @@ BLOT = np.dtype(
     + [("samples", np.float32, DESCRIPTOR)],
     align=True,
 )
+_WAITING, _TAKEN = 1, 2  # The states of a pixel of ink. Bare ground is 0.
+_ANY_WAITING = np.uint64(0x0101010101010101)
 
 
 @inline
-def _flood(waiting: np.ndarray, width: int, pixels: np.ndarray) -> int:
-    """List in `pixels` those that are connected to its first one, which stop `waiting`. Count them."""
+def _flood(states: np.ndarray, pixels: np.ndarray) -> int:
+    """List in `pixels` (y, x) the ink that is connected to the first one, and count it.
+
+    `states` has a bare row and column before the image's first, and after its last.
+    """
     done, count = 0, 1
-    waiting[pixels[0]] = False
+    states[pixels[0, 0] + 1, pixels[0, 1] + 1] = _TAKEN
     while done < count:
-        for row in range(pixels[done] - width, pixels[done] + width + 1, width):
-            for near in range(row - 1, row + 2):
-                if waiting[near]:
-                    waiting[near], pixels[count] = False, near
-                    count += 1
+        y, x = pixels[done, 0], pixels[done, 1]
+        for near in range(9):
+            row, column = np.uint64(y + near // 3), np.uint64(x + near % 3)
+            state = states[row, column]
+            # Whether a neighbour is waiting cannot be foreseen, so it is listed without a branch.
+            pixels[np.uint64(count), 0], pixels[np.uint64(count), 1] = y + near // 3 - 1, x + near % 3 - 1
+            states[row, column] = state + (state == _WAITING)
+            count += state == _WAITING
         done += 1
     return count
 
 
 @inline
-def _measure(blot: np.record, relief: np.ndarray, is_ink: np.ndarray, width: int, pixels: np.ndarray) -> None:
-    top, left = pixels[0] // width, pixels[0] % width
+def _measure(
+    blot: np.record, plane: np.ndarray, ground: float, states: np.ndarray, pixels: np.ndarray
+) -> None:
+    top, left = pixels[0, 0], pixels[0, 1]
     bottom, right, rows, columns, total, outline = top, left, 0, 0, 0.0, 0
-    for at in pixels:
-        y, x = at // width, at % width
-        rows, columns, total = rows + y, columns + x, total + relief[at]
+    for i in range(len(pixels)):
+        y, x = pixels[i, 0], pixels[i, 1]
+        rows, columns, total = rows + y, columns + x, total + (plane[y, x] - ground)
         bottom, left, right = max(bottom, y), min(left, x), max(right, x)
-        outline += 4 - 2 * is_ink[at + 1] - 2 * is_ink[at + width]
+        outline += 4 - 2 * (states[y + 1, x + 2] > 0) - 2 * (states[y + 2, x + 1] > 0)
     blot.area, blot.outline, blot.side = len(pixels), outline, 1 + max(bottom - top, right - left)
     blot.y, blot.x, blot.relief = rows / blot.area, columns / blot.area, total / blot.area
 
 
 @inline
-def _sample(blot: np.record, relief: np.ndarray, width: int, pixels: np.ndarray, grid: np.ndarray) -> None:
+def _sample(blot: np.record, plane: np.ndarray, ground: float, pixels: np.ndarray, grid: np.ndarray) -> None:
     """Share each pixel among the four nearest points of a grid round the centre, two pixels apart."""
     grid[:] = 0
-    for at in pixels:
-        y, x = (at // width - blot.y + GRID + 1) / 2, (at % width - blot.x + GRID + 1) / 2
+    for i in range(len(pixels)):
+        y, x = (pixels[i, 0] - blot.y + GRID + 1) / 2, (pixels[i, 1] - blot.x + GRID + 1) / 2
         if 0 <= y < GRID + 1 and 0 <= x < GRID + 1:
-            for row in range(int(y), int(y) + 2):
-                for column in range(int(x), int(x) + 2):
-                    grid[row, column] += relief[at] * (1 - abs(y - row)) * (1 - abs(x - column)) / 4
+            relief, down, across = (plane[pixels[i, 0], pixels[i, 1]] - ground) / 4, y - int(y), x - int(x)
+            for near in range(4):
+                share = (down if near // 2 else 1 - down) * (across if near % 2 else 1 - across)
+                grid[np.uint64(int(y) + near // 2), np.uint64(int(x) + near % 2)] += relief * share
     for place in range(DESCRIPTOR):
         blot.samples[place] = grid[SAMPLES[place, 0] + 1, SAMPLES[place, 1] + 1]
 
 
 @kernel
-def list_blots(reliefs: np.ndarray, ink: np.ndarray, least_area: int, blots: np.ndarray) -> int:
-    """Describe the 8-connected pieces of `ink` (image, y, x) that have `least_area` pixels, and count them.
+def list_blots(
+    planes: np.ndarray, ground: np.float32, least: np.float32, least_area: int, widest: float
+) -> np.ndarray:
+    """Return the 8-connected pieces of (image, y, x) that differ from the ground by over `least`.
 
-    No ink lies on an image's border. A blot's `samples` are of its own relief alone, so that they are the
-    same whatever lies beside it. Its `outline` counts the sides of pixels, and `side` is that of its box.
+    They have `least_area` pixels, and the `side` of their box is at most `widest`. A blot's `samples` are
+    of its own relief alone, so that they are the same whatever lies beside it. Its `outline` counts the
+    sides of pixels.
     """
-    _, height, width = ink.shape
-    grid, pixels, count = np.empty((GRID + 2, GRID + 2), np.float32), np.empty(height * width, np.int32), 0
-    for image in range(len(ink)):
-        relief, is_ink, waiting = reliefs[image].ravel(), ink[image].ravel(), ink[image].flatten()
-        for start in range(len(waiting)):
-            if not waiting[start]:
+    n_images, height, width = planes.shape
+    states, n_ink = np.zeros((n_images, height + 2, (width + 9) // 8 * 8), np.uint8), 0
+    for image in range(n_images):
+        for y in range(height):
+            values, row = planes[image, y], states[image, y + 1, 1:]
+            for x in range(width):
+                row[x] = abs(values[x] - ground) > least
+                n_ink += row[x]
+    blots, count = np.empty(n_ink // least_area + 1, BLOT), 0
+    grid, pixels = np.empty((GRID + 2, GRID + 2), np.float32), np.empty((n_ink + 1, 2), np.int32)
+    words = states.reshape(-1).view(np.uint64)
+    for word in range(len(words)):
+        for at in range(8 * word, 8 * word + 8 if words[word] & _ANY_WAITING else 0):
+            line, x = divmod(at, states.shape[2])
+            image, y = divmod(line, height + 2)
+            if states[image, y, x] != _WAITING:
                 continue
-            pixels[0] = start
-            area = _flood(waiting, width, pixels)
-            if area < least_area:
-                continue
-            blots[count].image = image
-            _measure(blots[count], relief, is_ink, width, pixels[:area])
-            _sample(blots[count], relief, width, pixels[:area], grid)
-            count += 1
-    return count
+            pixels[0, 0], pixels[0, 1] = y - 1, x - 1
+            own, blot = pixels[: _flood(states[image], pixels)], blots[count]
+            if len(own) >= least_area:
+                blot.image = image
+                _measure(blot, planes[image], ground, states[image], own)
+                if blot.side <= widest:
+                    _sample(blot, planes[image], ground, own, grid)
+                    count += 1
+    return blots[:count].copy()

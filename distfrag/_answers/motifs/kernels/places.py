@@ -196,7 +196,8 @@ def _score(picture: Picture, bank: Bank, layout: np.record, place: np.record, va
             agrees = weights * _positive(load(planes, there + PIXEL_LIMIT * size, LANES) - unshifted)
             energy, misfit = energy + weights * reliefs, misfit + weights * errors
             overlap = overlap + weights * gap_relief
-            beside = beside + (weights - weights * load(planes, there + SUPPORT * size, LANES)) * errors
+            if layout.give:
+                beside = beside + (weights - weights * load(planes, there + SUPPORT * size, LANES)) * errors
             seen, agreeing, error = seen + weights, agreeing + agrees, error + agrees * errors
             down_pull, across_pull = down_pull + agrees * gap_down, across_pull + agrees * gap_across
             down_squares, across_squares = down_squares + agrees * downs, across_squares + agrees * acrosses

@@ -6,7 +6,9 @@ from distfrag._runtime.kernels.jit import inline, kernel
 
 
 @inline
-def _add_widened(total: np.ndarray, weight: np.float32, here: np.ndarray, before: np.ndarray, swell: int) -> None:
+def _add_widened(
+    total: np.ndarray, weight: np.float32, here: np.ndarray, before: np.ndarray, swell: int
+) -> None:
     """Add values to a total, or if there is a `swell` the greater (1) or lesser (-1) of two."""
     sign = np.float32(swell)
     if swell:
@@ -33,7 +35,7 @@ def coarsen(
             line[:] = 0
             for tap in range(len(taps)):
                 row = top + y * step + tap
-                here, before = min(max(row, 0), height - 1), min(max(row - 1, 0), height - 1)
+                here, before = min(max(row, 0), height - 1), max(min(row, height - 1) - 1, 0)
                 _add_widened(line, taps[tap], planes[plane, here], planes[plane, before], swell)
             for x in range(width - 1 if swell else 0, 0, -1):
                 line[x] = swell * np.maximum(swell * line[x], swell * line[x - 1])

@@ -59,7 +59,9 @@ def _is_made_of(figure: Candidate, parts: list[Candidate], places: np.ndarray, u
         return False
     relief = softened(shape.relief)
     gaps = softened(_unexplained(shape.relief, [part.shape for part in parts], places, units))
-    flaw = (_RAGGED_FLAW if units.is_coarse else _FLAW) * relief.max() + 1.5 * math.sqrt(shape.scatter / min(count, 32))
+    flaw = (_RAGGED_FLAW if units.is_coarse else _FLAW) * relief.max() + 1.5 * math.sqrt(
+        shape.scatter / min(count, 32)
+    )
     return bool(gaps.max() <= flaw)
 
 

@@ -19,7 +19,12 @@ _RAGGED_SHARE = 0.25  # Of the blots, that have no exact copy.
 _USUAL_SIDE = 11  # Of a letter, at the scale for which the search is made.
 _BOND, _LEAST_BOND, _MOST_BOND = 2.7, 0.27, 0.5
 _MOST_SHRINK = 8
-_TWO_TONE_BLUR, _THIN_STROKE, _SWELLING = 0.65, 1.6, 0.75  # In pixels. A stroke is twice its area over its outline.
+_THICK_STROKE, _HEAVY = 3, 0.16  # In pixels, and as a share of the side.
+_TWO_TONE_BLUR, _THIN_STROKE, _SWELLING = (
+    0.65,
+    1.6,
+    0.75,
+)  # In pixels. A stroke is twice its area over its outline.
 _SIDE_IN_BLURS, _MOST_BLUR, _LEAST_BLUR = (
     14,
     0.8,
@@ -106,10 +111,15 @@ def with_scale(units: Units, stacks: Iterable[np.ndarray], max_size: int | None)
     side, stroke = float(np.median(blots["side"])), float(np.median(2 * blots["area"] / blots["outline"]))
     if (copies == 1).sum() < _RAGGED_SHARE * len(blots) or 3 * stroke > side:
         return units
-    # Where pixels are only black or white, a stroke is a pixel wider or narrower by chance, and thin ones break.
+    # In black and white, a stroke is a pixel wider or narrower by chance, and thin ones break.
     is_two_tone, swell = 2 * (steps > 0.9 * SPAN).sum() > len(steps), 0
-    if is_two_tone and stroke < _THIN_STROKE:
-        side, stroke, swell = side + 1, stroke + _SWELLING, int(np.sign(np.median(blots["relief"])))
+    if is_two_tone:  # Light strokes gain a pixel. Heavy ones lose one, so that their letters part.
+        gain = (stroke < _THIN_STROKE) - (stroke > max(_THICK_STROKE, _HEAVY * side))
+        side, stroke, swell = (
+            side + gain,
+            stroke + _SWELLING * gain,
+            gain * int(np.sign(np.median(blots["relief"]))),
+        )
     shrink = max(
         1,
         round(min(side / _USUAL_SIDE, 1.2 * stroke, (max_size or math.inf) / _USUAL_SIDE - 1, _MOST_SHRINK)),

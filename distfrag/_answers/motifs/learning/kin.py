@@ -30,7 +30,10 @@ def _nearest_pairs(shapes: list[Shape]) -> Iterator[tuple[int, int]]:
     """Yield the figures of about one size that look most alike when their centres meet."""
     grid = np.indices((_PORTRAIT, _PORTRAIT)) - _PORTRAIT // 2
     portraits = np.array(
-        [ndimage.map_coordinates(each.ink, grid + each.centre[:, None, None], order=1).ravel() for each in shapes]
+        [
+            ndimage.map_coordinates(each.ink, grid + each.centre[:, None, None], order=1).ravel()
+            for each in shapes
+        ]
     )
     portraits /= np.linalg.norm(portraits, axis=1, keepdims=True) + 1
     sizes = sizes_of(shapes)
@@ -52,7 +55,9 @@ def _distance(one: Candidate, other: Candidate, sample: Sample) -> float:
     reliefs = []
     for each, down, across in ((one, 0, 0), (other, top, left)):
         spots = each.spots[:: 1 + len(each.spots) // _MEASURED]
-        windows = sample.windows(spots_at(spots["piece"], spots["y"] - down, spots["x"] - across), *mask.shape)
+        windows = sample.windows(
+            spots_at(spots["piece"], spots["y"] - down, spots["x"] - across), *mask.shape
+        )
         reliefs.append(np.nan_to_num(windows - each.shape.ground))
     middle = reliefs[0].mean(axis=0) + reliefs[1].mean(axis=0)
     down, across = slopes(middle)
@@ -79,7 +84,9 @@ class _Company(NamedTuple):
         owners, spots = owners[kept], spots[kept]
         sizes = sizes_of([each.shape for each in figures])[owners]
         centres = np.array([each.shape.centre for each in figures])[owners]
-        points = np.column_stack([1e6 * spots["piece"], spots["y"] + centres[:, 0], spots["x"] + centres[:, 1]])
+        points = np.column_stack(
+            [1e6 * spots["piece"], spots["y"] + centres[:, 0], spots["x"] + centres[:, 1]]
+        )
         side, tree, neighbours = np.median(sizes[:, 1]), KDTree(points), []
         for way in (-1, 1):
             beside = points + np.outer(way * (sizes[:, 1] / 2 + side / 3), [0, 0, 1])
@@ -113,7 +120,11 @@ class _Company(NamedTuple):
 def _leads(motifs: list[Candidate], sample: Sample) -> np.ndarray:
     """Return for each candidate the first of those that are forms of one motif."""
     numbers = np.flatnonzero([each.shape.is_figure and sample.units.is_coarse for each in motifs])
-    figures, leads, firsts = [motifs[each] for each in numbers], np.arange(len(numbers)), np.arange(len(motifs))
+    figures, leads, firsts = (
+        [motifs[each] for each in numbers],
+        np.arange(len(numbers)),
+        np.arange(len(motifs)),
+    )
     if not figures:
         return firsts
     pairs = _nearest_pairs([each.shape for each in figures])

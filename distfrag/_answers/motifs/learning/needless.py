@@ -13,7 +13,9 @@ _TRIED, _BESIDE = 15, 8  # Members, and the pixels round each that show its neig
 _LEAST_GAIN, _AMPLE_GAIN = 0.4, 8
 
 
-def _gain(figure: Candidate, sample: Sample, searcher: Searcher, every: np.ndarray, rest: np.ndarray) -> float:
+def _gain(
+    figure: Candidate, sample: Sample, searcher: Searcher, every: np.ndarray, rest: np.ndarray
+) -> float:
     """Return how much the squared error round a typical member grows if only the `rest` are sought."""
     spots, (height, width) = figure.spots[:: 1 + len(figure.spots) // _TRIED], figure.shape.support.shape
     corners = spots_at(spots["piece"], spots["y"] - _BESIDE, spots["x"] - _BESIDE)

@@ -25,6 +25,7 @@ _MOST_ROUNDS = 10
 _LEAST_PROGRESS = 0.002
 _TIE = 0.03  # Rounds whose savings differ by less tie. The later wins, as it has fewer doubles.
 _SUSPECT_NOISE, _NOISE_IN_GRAIN = 1 / 4, 1 / 8  # A share of the variance, and one of the noise.
+_SLIGHT_BLUR, _CRISP = 0.6, 0.015  # In pixels, and as a share of the contrast.
 
 _log = logging.getLogger("distfrag")
 
@@ -131,6 +132,16 @@ def _rounds(sample: Sample, max_size: int, seed: int, output: Output | None, nam
     if state.motifs:
         state = _searched(sample, state, max_size, with_pools=False)[0]
     return sorted(state.best, key=lambda each: -each.saving)
+
+
+def is_crisp(sample: Sample, max_size: int, seed: int) -> bool:
+    """Say whether what passed for ragged print needs no blur, as its twins differ by little but noise."""
+    units = sample.units
+    if units.shrink > 1 or not 0 < units.blur < _SLIGHT_BLUR:
+        return False
+    twins = _round(sample, _State([], []), max_size, np.random.default_rng([seed, 3])).motifs
+    shares = [(each.shape.scatter - units.noise**2) / each.shape.contrast for each in twins]
+    return bool(twins and np.median(np.repeat(shares, [len(each.spots) for each in twins])) < _CRISP)
 
 
 def learn(sample: Sample, max_size: int, seed: int, output: Output | None) -> tuple[list[Candidate], Units]:

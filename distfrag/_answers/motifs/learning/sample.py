@@ -67,14 +67,14 @@ def _stacks(tiles: Iterable[Tile], units: Units) -> Iterator[np.ndarray]:
             yield units.planes(tile.pixels[some], None if tile.valid is None else tile.valid[some])
 
 
-def _measured(tiles: list[Tile], n_pixels: int, settings: Settings) -> Units:
+def _measured(tiles: list[Tile], n_pixels: int, settings: Settings, may_blur: bool) -> Units:
     rng = np.random.default_rng([settings.seed, 1])
     share = min(1, min(_MEASURED_SQUARES, _MEASURED_VALUES // tiles[0].pixels.shape[3]) / n_pixels)
     squares = np.concatenate([_squares(tile, share, rng) for tile in tiles])
     if not len(squares):
         raise InputError("the sample holds almost nothing but nodata; raise `sample`, or check `nodata`")
     units, shuffled = measure_units(squares), (tiles[each] for each in rng.permutation(len(tiles)))
-    return with_scale(units, _stacks(shuffled, units), settings.max_size)
+    return with_scale(units, _stacks(shuffled, units), settings.max_size) if may_blur else units
 
 
 class Sample(Source):
@@ -85,11 +85,13 @@ class Sample(Source):
 
     in_memory = True
 
-    def __init__(self, images: Images, blocks: Sequence[int], settings: Settings) -> None:
+    def __init__(
+        self, images: Images, blocks: Sequence[int], settings: Settings, *, may_blur: bool = True
+    ) -> None:
         parts = gather_pass(images.tiles(), _tiles_of, blocks=blocks, title="reading the sample", minor=True)
         tiles = [tile for part in parts for tile in part]
         self.n_pixels = sum(tile.core.n_pixels for tile in tiles)
-        units, cores = _measured(tiles, self.n_pixels, settings), [tile.core for tile in tiles]
+        units, cores = _measured(tiles, self.n_pixels, settings, may_blur), [tile.core for tile in tiles]
         sizes, counts = (
             -(-np.array([core.shape[1:] for core in cores]) // units.shrink),
             [c.n_images for c in cores],

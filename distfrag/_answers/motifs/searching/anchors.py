@@ -19,7 +19,7 @@ from distfrag._answers.motifs.kernels.anchors import (
     describe,
     find_extrema,
 )
-from distfrag._answers.motifs.kernels.blots import BLOT, list_blots
+from distfrag._answers.motifs.kernels.blots import list_blots
 from distfrag._answers.motifs.kernels.places import Picture
 from distfrag._answers.motifs.units import SPAN, Units
 from distfrag._runtime.kernels.buffers import aligned_empty
@@ -30,7 +30,7 @@ BLURRED_NOISE = (0.273, 0.123, 0.06)  # And in the plane that its descriptors sa
 CENTRE = 4  # The first samples of a descriptor, which surround its anchor.
 _NOISE_MULTIPLE = 4
 _INK = SPAN / 4  # How far a blot stands out from the ground.
-LEAST_BLOT, _WIDEST_BLOT = 3, 16  # In pixels: its area, and its side.
+LEAST_BLOT, _WIDEST_BLOT = 3, 16.0  # In pixels: its area, and its side.
 STACK_PIXELS = 1 << 18
 
 
@@ -143,8 +143,9 @@ def find_extreme_anchors(picture: Picture, units: Units, least: np.ndarray) -> A
     if planes.shape[1] < 3 or not scales:
         return _NO_ANCHORS
     line = aligned_empty((planes.shape[2] + 2 * LANES,), np.float32)
-    fine, coarse, response = aligned_empty((3, *planes.shape), np.float32)
-    found, parts = np.empty((planes.size // 2, 4), np.float32), []
+    # One allocation, so large that the allocator keeps its pages for the next picture.
+    work, parts = aligned_empty((5, *planes.shape), np.float32), []
+    (fine, coarse, response), found = work[:3], work[3:].reshape(-1, 4)
     blur(planes, 1, line, fine, response)
     for scale in range(scales[-1] + 1):
         blur(fine, 2 << scale, line, coarse, response)
@@ -159,25 +160,21 @@ def find_extreme_anchors(picture: Picture, units: Units, least: np.ndarray) -> A
     return join_anchors(parts)
 
 
-def find_blots(pixels: np.ndarray, units: Units, ground: float, least_area: int) -> np.ndarray:
+def find_blots(
+    pixels: np.ndarray, units: Units, ground: float, least_area: int, widest: float = math.inf
+) -> np.ndarray:
     """Return the `BLOT`s of (image, channel, y, x)."""
-    reliefs = np.zeros((len(pixels), pixels.shape[2] + 2, pixels.shape[3] + 2), np.float32)
-    np.subtract(units.mixed(pixels), np.float32(ground), out=reliefs[:, 1:-1, 1:-1])
-    least = max(_INK, _NOISE_MULTIPLE * units.noise)
-    ink = (reliefs > least) | (reliefs < -least)
-    blots = np.empty(np.count_nonzero(ink) // least_area, BLOT)
-    blots = blots[: list_blots(reliefs, ink, least_area, blots)].copy()
-    blots["y"] -= 1
-    blots["x"] -= 1
-    return blots
+    least = np.float32(max(_INK, _NOISE_MULTIPLE * units.noise))
+    return list_blots(
+        np.ascontiguousarray(units.mixed(pixels)), np.float32(ground), least, least_area, widest
+    )
 
 
 def find_blot_anchors(pixels: np.ndarray, units: Units) -> Anchors:
     """Return the centres of the small blots, as anchors of the finest scale."""
     if units.ground is None:
         return _NO_ANCHORS
-    blots = find_blots(pixels, units, units.ground, LEAST_BLOT)
-    blots = blots[blots["side"] <= _WIDEST_BLOT]
+    blots = find_blots(pixels, units, units.ground, LEAST_BLOT, _WIDEST_BLOT)
     descriptors = np.rint(blots["samples"] + np.float32(units.ground)).clip(-LARGEST_VALUE, LARGEST_VALUE)
     image, y, x = (blots[name].copy() for name in ("image", "y", "x"))
     # The response of an extremum on a thin stroke is about this share of its relief.

@@ -29,7 +29,15 @@ from distfrag._answers.motifs.searching.anchors import (
     join_anchors,
     whole_vectors,
 )
-from distfrag._answers.motifs.searching.keys import NARROW, WIDE, Keys, Proposer, Reach, choose_keys, place_names
+from distfrag._answers.motifs.searching.keys import (
+    NARROW,
+    WIDE,
+    Keys,
+    Proposer,
+    Reach,
+    choose_keys,
+    place_names,
+)
 from distfrag._answers.motifs.shape import TOLERANCE, Shape, box_of, grounds_of, slopes, softened
 from distfrag._answers.motifs.units import Units
 from distfrag._runtime.kernels.buffers import aligned_copy, aligned_empty
@@ -151,7 +159,9 @@ class Searcher:
             is_doubtful |= is_figure & ((places["detail"] < APART) | (places["hidden"] > _LEAST_HIDDEN))
         return np.asarray(is_doubtful)
 
-    def _settled(self, picture: Picture, anchors: Anchors, allowed: np.ndarray | None, reach: Reach) -> np.ndarray:
+    def _settled(
+        self, picture: Picture, anchors: Anchors, allowed: np.ndarray | None, reach: Reach
+    ) -> np.ndarray:
         places = self._proposer.propose(anchors, allowed, reach)
         settle(picture, self._bank, places, self.units.variance)
         return places.compress(np.isfinite(places["score"]))
@@ -176,9 +186,12 @@ class Searcher:
         rival, own = np.divmod(pairs, len(places))
         is_inside = 2 * areas > np.bincount(rival, areas)[rival]
         fee = _FEE * STRICTNESS * np.median(self._bank.layouts["scatter"] * self._bank.layouts["area"])
-        scores = np.bincount(own[is_inside], (rivals["score"] - rivals["excused"])[rival[is_inside]] - fee, len(places))
+        scores = np.bincount(
+            own[is_inside], (rivals["score"] - rivals["excused"])[rival[is_inside]] - fee, len(places)
+        )
         return places[
-            (scores > places["score"] - places["excused"] - fee) & (np.bincount(own[is_inside], minlength=len(places)) > 1)
+            (scores > places["score"] - places["excused"] - fee)
+            & (np.bincount(own[is_inside], minlength=len(places)) > 1)
         ]
 
     def find(self, pixels: np.ndarray) -> Found:
