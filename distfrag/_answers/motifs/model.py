@@ -79,6 +79,7 @@ class Model(ImageModel):
     """The shapes come in falling order of `savings`, in bits. Those and `counts` are of the sample.
 
     If the units are coarse, so are the shapes, and `sharp` has each one's box in the images' own pixels.
+    A motif is found by its shape, or by one of the `forms` that name it.
     """
 
     settings: Settings

@@ -38,7 +38,7 @@ def _flood(states: np.ndarray, pixels: np.ndarray) -> int:
 
 @inline
 def _measure(
-    blot: np.record, plane: np.ndarray, ground: float, states: np.ndarray, pixels: np.ndarray
+    blot: np.record, plane: np.ndarray, ground: np.float32, states: np.ndarray, pixels: np.ndarray
 ) -> None:
     top, left = pixels[0, 0], pixels[0, 1]
     bottom, right, rows, columns, total, outline = top, left, 0, 0, 0.0, 0
@@ -52,7 +52,9 @@ def _measure(
 
 
 @inline
-def _sample(blot: np.record, plane: np.ndarray, ground: float, pixels: np.ndarray, grid: np.ndarray) -> None:
+def _sample(
+    blot: np.record, plane: np.ndarray, ground: np.float32, pixels: np.ndarray, grid: np.ndarray
+) -> None:
     """Share each pixel among the four nearest points of a grid round the centre, two pixels apart."""
     grid[:] = 0
     for i in range(len(pixels)):

@@ -120,16 +120,12 @@ class _Company(NamedTuple):
 def _leads(motifs: list[Candidate], sample: Sample) -> np.ndarray:
     """Return for each candidate the first of those that are forms of one motif."""
     numbers = np.flatnonzero([each.shape.is_figure and sample.units.is_coarse for each in motifs])
-    figures, leads, firsts = (
-        [motifs[each] for each in numbers],
-        np.arange(len(numbers)),
-        np.arange(len(motifs)),
-    )
+    figures, firsts = [motifs[each] for each in numbers], np.arange(len(motifs))
     if not figures:
         return firsts
     pairs = _nearest_pairs([each.shape for each in figures])
     measured = sorted((_distance(figures[a], figures[b], sample), a, b) for a, b in pairs)
-    company = _Company.of(figures)
+    company, leads = _Company.of(figures), np.arange(len(figures))
     # Neighbours tell more once their own forms are joined, so each pair is tried again.
     for distance, *pair in 2 * [each for each in measured if each[0] < _ALIKE]:
         one, other = sorted(leads[pair])
