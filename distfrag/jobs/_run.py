@@ -87,7 +87,7 @@ class RunJob(Chain):
             yield self.speaking_for(FragmentOptions)(learning)
             yield self.speaking_for(FragmentOptions)(functools.partial(plan_coding, rows, codebook_values))
         if left:
-            yield functools.partial(plan_views, rows.n_values, codebook_values)
+            yield functools.partial(plan_views, rows, rows.n_values, codebook_values)
 
     def work(self, output: Directory) -> Summary:
         return {**self.fill(output), "report": self.run_stage(output, report_stage(output, self._seed))}

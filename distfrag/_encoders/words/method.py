@@ -100,7 +100,7 @@ class WordsMethod(ImageMethod[WordModel]):
     def memory(self, images: Images) -> Memory:
         cure = f"a grid of {self.grid} needs that much, so lower `grid` or `size`"
         images.require_size(self.size + self.grid - 1, cure)
-        features = 20 * int(np.diff(images.tiling.group_starts).max()) * self.n_values(images.n_channels)
+        features = 30 * int(np.diff(images.tiling.group_starts).max()) * self.n_values(images.n_channels)
         return Memory(task=self._task_bytes(images) + features)
 
     def plan_pass(self, images: Images, model: WordModel | None = None) -> MemoryPlan:

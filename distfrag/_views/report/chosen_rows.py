@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from distfrag._data.rows.arrays import Rows
 from distfrag._kinds import KINDS
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import has_workers
@@ -18,6 +19,8 @@ from distfrag._views.report.display import PAGE_MEMORY, image_shape, thinning
 from distfrag._views.results import Results
 
 T = TypeVar("T")
+
+_LABEL_BYTES = 16  # Of a row: its cluster and its distances.
 
 
 @dataclass
@@ -65,9 +68,12 @@ class RowReader:
         ]
 
 
-def plan_views(n_values: int, codebook_values: int) -> MemoryPlan:
+def plan_views(rows: Rows | None, n_values: int, codebook_values: int) -> MemoryPlan:
     held = 32 * codebook_values
-    task_bytes = 12 * BLOCK_BYTES + 40 * n_values + (held if has_workers() else held // 4)
+    block = (
+        BLOCK_BYTES if rows is None else min(BLOCK_BYTES, rows.block_bytes + 16 * rows.n_rows)
+    )  # And labels.
+    task_bytes = 12 * block + 40 * n_values + (held if has_workers() else held // 4)
     return plan_memory("the report", driver_bytes=held + PAGE_MEMORY, task_bytes=task_bytes)
 
 
@@ -94,7 +100,7 @@ def gather_chosen(
         blocks=np.unique(wanted // source.block_rows).tolist(),
         title="reading the patches to show",
         minor=True,
-        plan=plan_views(math.prod(results.patch_shape), codebook_values),
+        plan=plan_views(results.rows, math.prod(results.patch_shape), codebook_values),
     )
     found = [each for part in parts for each in part]
     return [found[place] for place in places]
