@@ -27,6 +27,7 @@ from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.passes import fold_pass
 from distfrag._runtime.passes.threads import map_on_threads, pieces
+from distfrag._runtime.progress import Progress
 
 TASK_BYTES, WAVE_BYTES = 32 << 20, 512 << 20  # Of the sums that one task returns, and a wave of them.
 _ADDED_VALUES = 1 << 19
@@ -134,7 +135,7 @@ class GraphDescent(Descent):
                 rows,
                 functools.partial(_add_block, walk, width, most),
                 list.__add__,
-                title="k-means step",
+                title="a part of the step",
                 minor=True,
                 plan=space.plan,
                 beside=space.passes.beside,
@@ -150,10 +151,12 @@ class GraphDescent(Descent):
         sums, totals, weight, risk = aligned_zeros((k, d)), np.zeros(k), 0.0, 0.0
         labels: list[np.ndarray] = []
         far: list[tuple[float, int]] = []
-        for part in self._waves(self._search(centers), width):
-            part.add_to(sums, totals)
-            far += part.far
-            labels, weight, risk = labels + part.labels, weight + part.weight, risk + part.risk
+        with Progress("k-means step", self._space.rows.n_rows, "rows", minor=True) as progress:
+            for part in self._waves(self._search(centers), width):
+                part.add_to(sums, totals)
+                far += part.far
+                labels, weight, risk = labels + part.labels, weight + part.weight, risk + part.risk
+                progress.advance(sum(map(len, part.labels)))
         self.carried = {**self.carried, "labels": np.concatenate(labels), "age": age + 1}
         criterion, pull = risk / weight, totals.sum()
         if width is not None:
