@@ -9,7 +9,7 @@ from scipy import ndimage
 from distfrag._answers.motifs.kernels.anchors import LARGEST_VALUE, SAMPLES
 from distfrag._answers.motifs.kernels.keys import KEY, KeyBank, Matches, match_keys
 from distfrag._answers.motifs.kernels.members import SPOT, Atlas, align, cut, innovation
-from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments
+from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments, shrunk_grey
 from distfrag._answers.motifs.searching.anchors import as_picture, find_blots, find_extreme_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
 from distfrag._answers.motifs.shape import Shape
@@ -112,6 +112,14 @@ def test_coarsening_widens_blurs_and_shrinks_on_the_grid_of_the_image(shrink, bl
         expected = np.moveaxis(expected.reshape(-1, shrink, *expected.shape[1:]).mean(axis=1), 0, axis)
     coarse = replace(UNITS, shrink=shrink, blur=blur, swell=swell).coarsened(planes, 7, 5)
     np.testing.assert_allclose(coarse, expected, atol=1e-3)
+
+
+def test_a_shrunk_grey_picture_has_the_means_of_squares():
+    plane = 3 * field((20, 25))
+    means = np.pad(plane, [(0, 1), (0, 2)], "edge").reshape(7, 3, 9, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(
+        shrunk_grey(plane, 3, 512), ((means + 256) * 255 / 512).clip(0, 255), atol=0.501
+    )
 
 
 def test_the_moments_of_a_pair():

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from distfrag._answers.alignment.comparing import compare, is_plain
 from distfrag._answers.alignment.kernels import LEAST_SIDE
-from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments
+from distfrag._answers.motifs.kernels.pairs import has_things, pair_moments, shrunk_grey
 from distfrag._answers.motifs.landmarks import (
     LANDMARK,
     LEAST_OVERLAP,
@@ -140,22 +140,41 @@ def _likeliest(pairs: np.ndarray, most: int) -> np.ndarray:
     return pairs[np.sort(order[np.argsort(ranks, kind="stable")[:most]])]
 
 
-def _windows(images: Images, pair: np.void) -> list[Tile]:
+class _Reader:
+    """Pairs come in the order of their first images, so the last of those is kept if it fits in a tile."""
+
+    def __init__(self, images: Images) -> None:
+        self.images, self._whole = images, functools.lru_cache(1)(images.read)
+
+    def first(self, image: int, rows: slice, columns: slice) -> Tile:
+        if max(self.images.tiling.whole(image).image_shape) > self.images.tiling.side:
+            return self.images.read(image, rows, columns)
+        whole = self._whole(image)
+        part = replace(whole.core, top=rows.start, bottom=rows.stop, left=columns.start, right=columns.stop)
+        valid = None if whole.valid is None else whole.valid[:, rows, columns]
+        return Tile(whole.pixels[:, rows, columns].copy(), valid, part, part)
+
+
+def _windows(reader: _Reader, pair: np.void) -> list[Tile]:
     """Fill in a pair's common size, and read that overlap from both, or its middle if it exceeds a tile."""
+    images = reader.images
     ours, theirs = images.tiling.shapes_of([pair["image"], pair["other_image"]])
     offset = np.array([pair["top"], pair["left"]])
     pair["height"], pair["width"] = size = np.minimum(ours, offset + theirs) - np.maximum(offset, 0)
     start = np.maximum(offset, 0) + np.maximum(size - images.tiling.side, 0) // 2
     stop = start + np.minimum(size, images.tiling.side)
     return [
-        images.read(int(image), *map(slice, (start - origin).tolist(), (stop - origin).tolist()))
-        for image, origin in ((pair["image"], 0), (pair["other_image"], offset))
+        read(int(image), *map(slice, (start - origin).tolist(), (stop - origin).tolist()))
+        for read, image, origin in (
+            (reader.first, pair["image"], 0),
+            (images.read, pair["other_image"], offset),
+        )
     ]
 
 
-def _is_same(images: Images, units: Units, pair: np.void, *, may_move: bool = True) -> bool:
+def _is_same(reader: _Reader, units: Units, pair: np.void, *, may_move: bool = True) -> bool:
     """Fill in a pair's error, and say whether their overlap shows the same scene."""
-    tiles = _windows(images, pair)
+    tiles = _windows(reader, pair)
     planes, size = [units.planes(tile.pixels, tile.valid) for tile in tiles], tiles[0].pixels.shape[1:3]
     masks, share = [tile.valid[0] for tile in tiles if tile.valid is not None], 1.0
     if masks and 0 < (share := float((has_data := np.logical_and.reduce(masks)).mean())) < 1:
@@ -169,9 +188,7 @@ def _is_same(images: Images, units: Units, pair: np.void, *, may_move: bool = Tr
     if error > _ROUGH_MISFIT * unrelated:
         return False
     factor = max(1, round(math.sqrt(math.prod(size)) / _COMPARED_SIDE))
-    shrinking = replace(units, shrink=factor, blur=0, swell=0)
-    small = np.array([shrinking.coarsened(units.mixed(each)[:, None])[0, 0] for each in planes])
-    first, second = np.rint((small + SPAN / 2) * (255 / SPAN)).clip(0, 255).astype(np.uint8)
+    first, second = (shrunk_grey(units.mixed(each)[0], factor, SPAN) for each in planes)
     grey = 255 / SPAN / factor  # What a unit of noise becomes.
     # Any two screens may share a thing or two on a flat ground.
     is_whole = all(tile.core.is_whole for tile in tiles)
@@ -188,12 +205,12 @@ def _is_same(images: Images, units: Units, pair: np.void, *, may_move: bool = Tr
     if not (down or across):
         return bool(error <= _MISFIT * unrelated + 3 * noise**2)
     pair["top"], pair["left"] = pair["top"] - down, pair["left"] - across
-    return may_move and max(abs(down), abs(across)) == 1 and _is_same(images, units, pair, may_move=False)
+    return may_move and max(abs(down), abs(across)) == 1 and _is_same(reader, units, pair, may_move=False)
 
 
 def _verified(images: Images, units: Units, block: Block) -> np.ndarray:
-    pairs = block.data.copy()
-    return np.asarray(pairs[[_is_same(images, units, pair) for pair in pairs]])
+    pairs, reader = block.data.copy(), _Reader(images)
+    return np.asarray(pairs[[_is_same(reader, units, pair) for pair in pairs]])
 
 
 def _compared(images: Images, units: Units, pairs: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The units in which motifs are learned, so that 8-bit, 16-bit and float copies give the same ones."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,14 @@ SPAN = 512  # Of the sample's values, in these units.
 LEAST_NOISE = 1.5
 _GIVE = 0.25
 _LARGEST_VALUE = 1e145
+
+
+@functools.lru_cache
+def _taps(shrink: int, blur: float) -> np.ndarray:
+    """Return the filter of a Gaussian blur and then a mean of `shrink` pixels."""
+    radius = int(3 * blur + 0.5)
+    bell = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / (blur or 1)))
+    return np.convolve(bell / bell.sum(), np.full(shrink, 1 / shrink)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,8 @@ class Units:
         """Blur and shrink planes whose corner is this pixel of their image, on that image's grid."""
         if not self.is_coarse:
             return planes
-        step, radius = self.shrink, int(3 * self.blur + 0.5)
-        bell = np.exp(-0.5 * np.square(np.arange(-radius, radius + 1) / (self.blur or 1)))
-        taps = np.convolve(bell / bell.sum(), np.full(step, 1 / step)).astype(np.float32)
+        step, taps = self.shrink, _taps(self.shrink, self.blur)
+        radius = (len(taps) - step) // 2
         top, left, (height, width) = top % step, left % step, planes.shape[2:]
         coarse = np.empty(
             (*planes.shape[:2], -(-(top + height) // step), -(-(left + width) // step)), np.float32

@@ -33,6 +33,27 @@ def pair_moments(first: np.ndarray, second: np.ndarray) -> tuple[float, float, f
 
 
 @kernel
+def shrunk_grey(plane: np.ndarray, step: int, span: float) -> np.ndarray:
+    """Return as uint8 the means of squares of `step`, with a `span` round zero as 0 to 255. Edges repeat."""
+    height, width = plane.shape
+    grey = np.empty((-(-height // step), -(-width // step)), np.uint8)
+    line = np.empty(step * grey.shape[1], np.float32)
+    for y in range(len(grey)):
+        line[:] = 0
+        for row in range(y * step, (y + 1) * step):
+            values = plane[min(row, height - 1)]
+            for x in range(width):
+                line[x] += values[x]
+        line[width:] = line[width - 1]
+        for x in range(grey.shape[1]):
+            total = 0.0
+            for column in range(x * step, (x + 1) * step):
+                total += line[np.uint64(column)]
+            grey[y, x] = min(max(np.rint((total / step**2 / span + 0.5) * 255), 0), 255)
+    return grey
+
+
+@kernel
 def has_things(grey: np.ndarray, contrast: float, count: int, side: float) -> bool:
     """Say whether what differs from the median of a uint8 picture by `contrast` is more than a few things.
 

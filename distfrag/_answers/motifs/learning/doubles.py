@@ -55,6 +55,8 @@ def _is_made_of(figure: Candidate, parts: list[Candidate], places: np.ndarray, u
     shape, count = figure.shape, len(figure.spots)
     if len(parts) > 1 and not _may_be_split(figure, parts, units):
         return False
+    if units.is_coarse and figure.refits and len(parts[0].spots) < count:  # An "I" is nearly an "l".
+        return False
     if not units.is_coarse and places["detail"].min() < APART:
         return False
     relief = softened(shape.relief)

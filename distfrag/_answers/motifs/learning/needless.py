@@ -9,7 +9,7 @@ from distfrag._answers.motifs.searching.anchors import as_picture, find_anchors
 from distfrag._answers.motifs.searching.searcher import Searcher
 
 _TRIED, _BESIDE = 15, 8  # Members, and the pixels round each that show its neighbours.
-# In usual errors of a figure: what each member must spare the print, unless all together spare so much.
+# In usual errors of a figure, or its own if less: what each member must gain, or else all together.
 _LEAST_GAIN, _AMPLE_GAIN = 0.4, 8
 
 
@@ -36,11 +36,11 @@ def are_needed(candidates: list[Candidate], leads: np.ndarray, sample: Sample) -
         return alive
     searcher = Searcher([each.shape for each in candidates], sample.units, [each.keys for each in candidates])
     own = [len(each.spots) for each in candidates]
-    usual = np.median(np.repeat([each.shape.scatter * each.shape.checked.sum() for each in candidates], own))
-    counts = np.bincount(leads, own)
+    errors = [each.shape.scatter * each.shape.checked.sum() for each in candidates]
+    usual, counts = np.median(np.repeat(errors, own)), np.bincount(leads, own)
     for lead in sorted(set(leads.tolist()), key=lambda each: (counts[each], each)):
         figure, rest = candidates[lead], alive & (leads != lead)
-        least = usual * min(_LEAST_GAIN, _AMPLE_GAIN / counts[lead])
+        least = min(usual, errors[lead]) * min(_LEAST_GAIN, _AMPLE_GAIN / counts[lead])
         if figure.shape.is_figure and _gain(figure, sample, searcher, alive, rest) < least:
             alive = rest
     return alive
