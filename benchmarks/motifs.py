@@ -22,7 +22,7 @@ TYPEFACES = {
     "STIXGeneral.ttf": 26,
     "cmr10.ttf": 28,
 }
-PEERS = [(Components.by_bitmaps, 0.45), (Components.by_blurs, 0.1)]  # Each at its best limit on the scans.
+PEERS = [(Components.by_bitmaps, 0.45), (Components.by_blurs, 0.1)]  # Each at the best of three limits.
 
 
 def noisy_kittens(seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
