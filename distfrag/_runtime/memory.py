@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.limits import active_client, current_limits, has_workers, thread_count
+from distfrag._runtime.limits import active_client, current_limits, has_workers, limited_to, thread_count
 
 PROCESS_BYTES = 380_000_000  # The interpreter, the usual libraries and a compiler at work.
 _COMPILER_BYTES = 175_000_000
@@ -58,7 +58,7 @@ _job_plan: ContextVar[JobPlan | None] = ContextVar("distfrag_job_plan", default=
 
 
 class TooLittleMemoryError(InputError):
-    needed = 0
+    what, needed, cure = "", 0, ""
 
 
 def format_bytes(count: float) -> str:
@@ -144,7 +144,7 @@ def return_freed_memory() -> None:
         trim(0)
 
 
-def _refuse(what: str, needed: int, allowed: int, holder: str, cure: str) -> InputError:
+def _refuse(what: str, needed: int, allowed: int, holder: str, cure: str) -> TooLittleMemoryError:
     digit = 10 ** max(0, len(str(needed)) - 3)  # Rounded up, so that the figure shown is enough.
     figures = f"needs {format_bytes(-(-needed // digit) * digit)} but {holder} {format_bytes(allowed)}"
     error = TooLittleMemoryError(f"{what} {figures}; {cure}")
@@ -153,15 +153,31 @@ def _refuse(what: str, needed: int, allowed: int, holder: str, cure: str) -> Inp
 
 
 def plan_all(stages: Iterable[Callable[[], object]]) -> None:
-    """Plan several stages. If some lack memory, give the figure that is enough for them all."""
+    """Plan stages, which read nothing. If some lack memory, give the figure that is enough for them all."""
+    stages = list(stages)
+    if (first := _refusal(stages)) is None:
+        return
+    worst = first
+    while True:
+        with limited_to(replace(current_limits(), memory=worst.needed)), sharing_plans():
+            later = _refusal(stages)
+        if later is None or later.needed <= worst.needed:
+            break
+        worst = later
+    if worst is not first and worst.what:
+        require_memory(worst.what, worst.needed, worst.cure)
+    raise first
+
+
+def _refusal(stages: list[Callable[[], object]]) -> TooLittleMemoryError | None:
+    """Return the refusal of the stage that asks for most."""
     refusals = []
     for plan in stages:
         try:
             plan()
         except TooLittleMemoryError as refusal:
             refusals.append(refusal)
-    if refusals:
-        raise max(refusals, key=lambda refusal: refusal.needed)
+    return max(refusals, key=lambda refusal: refusal.needed, default=None)
 
 
 def require_memory(what: str, needed: int, cure: str = "") -> None:
@@ -176,7 +192,9 @@ def require_memory(what: str, needed: int, cure: str = "") -> None:
             cure,
         ]
         holder = "`memory` allows" if by_option else "this machine and its limits allow"
-        raise _refuse(what, needed, allowed, holder, ", or ".join(filter(None, cures)))
+        error = _refuse(what, needed, allowed, holder, ", or ".join(filter(None, cures)))
+        error.what, error.cure = what, cure
+        raise error
 
 
 def _remote_workers() -> list[tuple[int, int]] | None:

@@ -18,7 +18,7 @@ from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache
 from distfrag._runtime.job import Job, run_job
-from distfrag._runtime.memory import plan_memory, process_bytes
+from distfrag._runtime.memory import plan_all, plan_memory, process_bytes
 from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import shares
@@ -251,6 +251,18 @@ def test_a_pass_without_a_plan_inherits_that_of_its_job_and_is_not_refused():
     for task_bytes in (1000, 10**9):
         with resources(threads=8, memory=process_bytes() + task_bytes):
             assert run_job(Small(task_bytes)) == {"threads": 1}
+
+
+def test_a_refusal_gives_the_figure_that_is_enough_for_every_stage():
+    def two_steps():
+        plan_memory("first", driver_bytes=10**9)
+        plan_memory("second", driver_bytes=2 * 10**9, cure="lower -k")
+
+    with (
+        resources(memory="1GB"),
+        pytest.raises(InputError, match=r"second needs 2\.\d+ GB .* 1 GB; .* lower -k"),
+    ):
+        plan_all([lambda: plan_memory("other", driver_bytes=15 * 10**8), two_steps])
 
 
 def test_a_full_cache_gives_up_its_latest_entries_of_a_lower_rank():

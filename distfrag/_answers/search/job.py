@@ -19,6 +19,7 @@ from distfrag._neighbours.queries import plan_search, query_batch
 from distfrag._neighbours.reading import METRICS, directed_rows
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.job import Job, run_job
+from distfrag._runtime.memory import plan_all
 from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import one_of, whole_number
 from distfrag._runtime.sources import Computed
@@ -128,8 +129,7 @@ class SearchJob(Job):
     def plan(self) -> None:
         if self._sheet is not None:
             self._sheet.destination.check()
-        plan_table(self.destination.suffix)
-        plan_search(self._rows, 1, self._n)
+        plan_all([lambda: plan_table(self.destination.suffix), lambda: plan_search(self._rows, 1, self._n)])
 
     @contextlib.contextmanager
     def _hidden_stores(self) -> Iterator[None]:
