@@ -42,7 +42,11 @@ class Fit(NamedTuple):
     def empty_clusters(self) -> str:
         """A warning, or nothing."""
         found, k = np.count_nonzero(self.model.sizes), len(self.model.sizes)
-        return f"only {found} of {k} clusters have rows; the data may hold few distinct ones" * int(found < k)
+        is_graph = self.model.nearest_share is not None
+        cause = (
+            "the graph's steps can leave some empty" if is_graph else "the data may hold few distinct ones"
+        )
+        return f"only {found} of {k} clusters have rows; {cause}" * int(found < k)
 
     @property
     def ignored_rows(self) -> str:
