@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from unittest import mock
 
 import dask
 import distributed
@@ -15,8 +16,9 @@ import numpy as np
 import zarr
 
 import distfrag
-from benchmarks.harness import Settings, race, report, run_measured, shared
+from benchmarks.harness import Settings, report, run_measured, shared
 from benchmarks.kmeans import compile_for, fit, start, workload
+from distfrag._methods.kmeans.descent import Run
 from distfrag._runtime.limits import on_threads
 
 K = 256
@@ -33,22 +35,27 @@ _IDLE_WORKERS = {
 }
 
 
-def _fit_on_two_threads(*arguments) -> None:
-    with on_threads(), distfrag.resources(threads=2):
-        fit(*arguments)
+def _later_steps(estimator, store, init: np.ndarray, steps: int) -> float:
+    """Return the mean seconds of the steps beyond the fifth. The first reads the rows, and varies much."""
+    ends, advance = [], Run.advance
+
+    def timed(*arguments) -> None:
+        advance(*arguments)
+        ends.append(time.perf_counter())
+
+    with mock.patch.object(Run, "advance", timed):
+        fit(estimator, store, init, steps)
+    return float(np.diff(ends[4:]).mean())
 
 
-def _step_seconds(estimator, store, init: np.ndarray, settings: Settings) -> list[float]:
-    """Return what a fit takes for each step beyond its fifth, on two threads and on the running workers."""
-    few, many = (1, 3) if settings.quick else (5, 25)
-    places = {"threads": _fit_on_two_threads, "workers": fit}
-    fits = {
-        (where, steps): functools.partial(run, estimator, store, init, steps)
-        for steps in (few, many)
-        for where, run in places.items()
-    }
-    times = race(fits, settings.repeats, {(where, few): fits[where, few] for where in places})
-    return [(times[where, many].seconds - times[where, few].seconds) / (many - few) for where in places]
+def _step_seconds(estimator, store, init: np.ndarray, settings: Settings) -> np.ndarray:
+    """Return the median of that on two threads, and on the running workers."""
+    work, times = functools.partial(_later_steps, estimator, store, init, 7 if settings.quick else 25), []
+    for _ in range(settings.repeats):
+        with on_threads(), distfrag.resources(threads=2):
+            threads = work()
+        times.append((threads, work()))
+    return np.median(times, axis=0)
 
 
 def bench_two_workers(settings: Settings) -> None:
@@ -136,7 +143,14 @@ def bench_driver(settings: Settings) -> None:
         path = settings.scratch / f"{count}.zarr"
         X = zarr.create_array(path, shape=(count * 2048, 256), chunks=block.shape, dtype="f8")
         X[:2048] = block  # The rest is blank, and quick to read. These rows keep the centres moving.
-        with _simulated_cluster(count) as cluster, warnings.catch_warnings(action="ignore"):
+        single_blocks = mock.patch("distfrag._methods.kmeans.lloyd._SPAN_BYTES", 0)
+        scheduled = mock.patch("distfrag._runtime.passes.repeated._BRIEF_SECONDS", 0)
+        with (
+            _simulated_cluster(count) as cluster,
+            single_blocks,
+            scheduled,
+            warnings.catch_warnings(action="ignore"),
+        ):
             cluster.scheduler.add_plugin(passes := _PassClock(), name="passes")
             fit(distfrag.RobustKMeans, X, init, steps, sigma=30.0)
             before = _clocks()

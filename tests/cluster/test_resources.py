@@ -81,7 +81,7 @@ def test_an_inner_block_keeps_what_it_does_not_name():
 @pytest.mark.parametrize("workers", [None, 2])
 @pytest.mark.parametrize("limit", [2 * 10**9, 3 * 10**9])
 def test_a_plan_adds_up_to_less_than_the_limit_and_starts_no_worker(workers, limit):
-    driver, task = 3 * 10**8, 10**8
+    driver, task = 2 * 10**8, 10**8
     with resources(threads=2 if workers else 64, workers=workers, memory=limit):
         plan = plan_memory("work", driver_bytes=driver, task_bytes=task)
         with job_cache(plan.cache_bytes):
@@ -92,7 +92,7 @@ def test_a_plan_adds_up_to_less_than_the_limit_and_starts_no_worker(workers, lim
         ):
             plan_memory("work", driver_bytes=limit, cure="lower `sample`")
     each = plan.threads * task + plan.cache_bytes
-    own = memory.PROCESS_BYTES * (1 + workers) if workers else memory.process_bytes()
+    own = memory.process_bytes() + memory.PROCESS_BYTES * (workers or 0)
     assert limit / 2 < own + driver + each * (workers or 1) <= limit
 
 
