@@ -18,7 +18,7 @@ from benchmarks.motifs import TYPEFACES, noisy_kittens
 from distfrag import MotifFinder
 
 N_MOTIFS = 100
-LIMIT = 1_000_000_000
+LIMIT = 1_200_000_000
 NEAR = 2  # Pixels between two finds of one thing.
 
 

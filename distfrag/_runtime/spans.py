@@ -67,7 +67,17 @@ class Spans(Source):
         return [(number, self._source) for number in self._blocks(index)]
 
     def read(self, index: int) -> np.ndarray:
-        return _joined(*map(self._source.read, self._blocks(index)))
+        blocks, start = self._blocks(index), self.start_of(index)
+        if self.in_memory or len(blocks) == 1:
+            return _joined(*map(self._source.read, blocks))
+        span = None  # It is filled block by block, so that the rows are not held twice.
+        for number in blocks:
+            block = self._source.read(number)
+            if span is None:
+                span = np.empty((self.start_of(index + 1) - start, block.shape[1]), block.dtype)
+            span[self._source.start_of(number) - start :][: len(block)] = block
+        assert span is not None
+        return span
 
     def dask_graph(self) -> tuple[dict[Any, Any], list[TaskRef]] | None:
         if self._graph is None and (below := self._source.dask_graph()) is not None:

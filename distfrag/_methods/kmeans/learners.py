@@ -106,8 +106,9 @@ class _EuclideanLearner(Learner):
     def _plan(self, rows: Rows) -> MemoryPlan:
         k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize
         centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
-        # Its blocks are read before they are joined, and then its state takes their place.
-        span = min(self._spans(rows).block_rows, rows.n_rows) * max(2 * row_bytes, span_row_bytes(rows))
+        # Blocks that come from memory or from Dask are all there before they are joined.
+        copied = row_bytes * (rows.in_memory or rows.dask_graph() is not None)
+        span = min(self._spans(rows).block_rows, rows.n_rows) * (copied + span_row_bytes(rows))
         block = span + 3 * rows.block_bytes + (4 << 20)
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":
