@@ -20,7 +20,7 @@ from distfrag._runtime.passes import gather_pass
 _MOST_MEMBERS, _LEAST_MEMBERS = 32, 6  # That a motif is grown from. With many channels they are few.
 _GROUP_VALUES, _MANY_CHANNELS = 2_000_000, 16
 _SURE_MEMBERS, _BETTER_SHARE = 3, 0.7  # With so many that fit well, a figure's worst members are left out.
-_COPIES = 11  # Of a group's windows, while it is grown.
+_COPIES, _PLANES = 8, 3  # Of a group's windows while it is grown: with all channels, and with one.
 _IN_FULL_SIGHT = 0.7
 _PLACE_NATS = 3  # Beside the pixel: for the phases, and for whether it is hidden.
 _GROUPS_PER_BLOCK = 8
@@ -56,7 +56,8 @@ def growing_bytes(max_size: int, n_channels: int) -> int:
     values = (
         n_channels * max(side + 2 * _room(side, max_size, n_channels) for side in range(max_size + 1)) ** 2
     )
-    return 4 * values * _n_members(values) * (_COPIES + _groups_per_block(n_channels))
+    copies = _COPIES + _PLANES / n_channels + _groups_per_block(n_channels)
+    return int(4 * values * _n_members(values) * copies)
 
 
 def _groups_per_block(n_channels: int) -> int:
