@@ -30,10 +30,15 @@ class Neighbours(NamedTuple):
     squared: np.ndarray  # (n, m) float64
 
 
-def _sorted(*parts: Heaps) -> Neighbours:
+def nearest_of(m: int, *parts: tuple[np.ndarray, np.ndarray]) -> Neighbours:
+    """Return each query's nearest `m` among several lists of indices and squared distances."""
     indices, squared = (np.hstack(column) for column in zip(*parts, strict=True))
-    order = np.lexsort((indices, squared))[:, : parts[0].keys.shape[1]]
+    order = np.lexsort((indices, squared))[:, :m]
     return Neighbours(*(np.take_along_axis(each, order, axis=1) for each in (indices, squared)))
+
+
+def _sorted(*parts: Heaps) -> Neighbours:
+    return nearest_of(parts[0].keys.shape[1], *parts)
 
 
 def _merged(a: Heaps, b: Heaps) -> Heaps:

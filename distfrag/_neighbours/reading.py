@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 METRICS = ("euclidean", "cosine")
 NO_FACTORS = np.empty(0)
+ROUNDING = 1e-26  # Of a centre's squared length.
 
 _thread = threading.local()
 
@@ -90,7 +91,7 @@ def squared_lengths(rows: np.ndarray) -> np.ndarray:
 
 def rounding_of(centers: np.ndarray) -> np.ndarray:
     """Return the squared distance from each centre that rounding alone could explain."""
-    return 1e-26 * squared_lengths(centers)
+    return ROUNDING * squared_lengths(centers)
 
 
 def with_directions(rows: np.ndarray, start: int = 0, *, name: str) -> np.ndarray:

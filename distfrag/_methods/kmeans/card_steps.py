@@ -23,6 +23,7 @@ from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.card.centers import CardCenters, Labelled, squared_between
 from distfrag._neighbours.card.kernels import measure
 from distfrag._neighbours.card.rows import BatchPass, CardRows, sent
+from distfrag._neighbours.reading import ROUNDING
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.cache import JobCache
 from distfrag._runtime.cards import Upload, download, has_room, working
@@ -34,7 +35,6 @@ T = TypeVar("T")
 Farthest: TypeAlias = tuple[np.ndarray, ...]  # Rows' squared distances, values, labels and weights.
 
 _HELD_SUMS = 16  # Room is left for so many arrays of the centres' size.
-_ROUNDING = 1e-26  # Of a centre's squared length: the squared distance that rounding alone could explain.
 
 
 @dataclass
@@ -108,7 +108,7 @@ def _spread(origin: np.ndarray, centers: CardCenters, batch: _Batch) -> tuple[np
 
 
 def _rounding(centers: torch.Tensor) -> torch.Tensor:
-    return _ROUNDING * squared_between(centers, torch.zeros_like(centers[:1]))
+    return ROUNDING * squared_between(centers, torch.zeros_like(centers[:1]))
 
 
 def _farthest(count: int, centers: CardCenters, batch: _Batch) -> Farthest:

@@ -8,7 +8,7 @@ import numpy as np
 from distfrag._data.rows.arrays import Rows
 from distfrag._neighbours.card.rows import BatchPass, CardRows, sent
 from distfrag._neighbours.card.targets import Targets
-from distfrag._neighbours.queries import Neighbours, plan_search
+from distfrag._neighbours.queries import Neighbours, nearest_of, plan_search
 from distfrag._neighbours.reading import unit_rows
 from distfrag._neighbours.search import Search
 from distfrag._runtime.blocks import Block
@@ -48,13 +48,8 @@ class _Ask:
             found = Targets(rows).nearest(queries, queries.numbers(), min(self.m, len(batch)))
             return Neighbours(batch.start + download(found[0]), download(found[1]))
 
-    def merged(self, first: Neighbours, second: Neighbours) -> Neighbours:
-        indices, squared = map(np.hstack, zip(first, second, strict=True))
-        order = np.lexsort((indices, squared))[:, : self.m]
-        return Neighbours(*(np.take_along_axis(each, order, axis=1) for each in (indices, squared)))
-
 
 def nearest_rows(rows: Rows, queries: np.ndarray, m: int, *, cosine: bool = False) -> Neighbours:
     plan = plan_search(rows, len(queries), m)
     ask = _Ask(unit_rows(queries) if cosine else queries, m, cosine, plan.threads)
-    return BatchPass(rows, "searching", plan).run(ask, ask.merged)
+    return BatchPass(rows, "searching", plan).run(ask, functools.partial(nearest_of, m))

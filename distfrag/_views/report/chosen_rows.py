@@ -70,9 +70,7 @@ class RowReader:
 
 def plan_views(rows: Rows | None, n_values: int, codebook_values: int) -> MemoryPlan:
     held = 32 * codebook_values
-    block = (
-        BLOCK_BYTES if rows is None else min(BLOCK_BYTES, rows.block_bytes + 16 * rows.n_rows)
-    )  # And labels.
+    block = BLOCK_BYTES if rows is None else min(BLOCK_BYTES, rows.block_bytes + _LABEL_BYTES * rows.n_rows)
     task_bytes = 12 * block + 40 * n_values + (held if has_workers() else held // 4)
     return plan_memory("the report", driver_bytes=held + PAGE_MEMORY, task_bytes=task_bytes)
 
