@@ -16,8 +16,7 @@ from sklearn.datasets import load_sample_image
 from benchmarks.harness import race, report, run_measured
 from distfrag import ingest, open_patches
 from distfrag._data.files.formats.gdal import quietly
-from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
-from distfrag._data.files.formats.pictures import JpegReader, PngReader
+from distfrag._data.files.formats.pictures import Jpeg2000Reader, JpegReader, PngReader
 
 SIDE = 32
 TILE = 512

@@ -1,6 +1,7 @@
 """Listing and reading inputs at URLs. A request that fails is tried again, and then stops the job."""
 
 import asyncio
+import contextlib
 import errno
 import functools
 import os
@@ -11,10 +12,8 @@ from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
 import fsspec
-from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from fsspec.asyn import AsyncFileSystem
 from fsspec.spec import AbstractBufferedFile
-from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.storage import FsspecStore
 
 from distfrag._runtime.errors import InputError
@@ -22,6 +21,7 @@ from distfrag._runtime.errors import InputError
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _ZARR_METADATA = (*ZARR_MARKERS, ".zattrs", ".zmetadata", "METADATA.ome.xml")
 RETRY_WAITS = (0.5, 2.0, 5.0)  # Seconds.
+_NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 Details: TypeAlias = dict[str, Any]  # What fsspec says of a file.
 _Result = TypeVar("_Result")
 
@@ -64,30 +64,20 @@ def system_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise InputError(f"cannot open {url}: {error}; {cure}") from None
 
 
-def _wait_after(error: Exception, attempt: int, url: str) -> float:
-    """Return the seconds until the next attempt, or raise if there is to be none.
-
-    Only "not found" is a verdict on the file. A refusal may come from a token that has expired.
-    """
-    if isinstance(error, FileNotFoundError) or getattr(error, "status", None) in (404, 410):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
-    if isinstance(error, InputError):
-        raise error
-    if attempt < len(RETRY_WAITS):
-        return RETRY_WAITS[attempt]
-    cause = " ".join(str(error).split()) or type(error).__name__
-    cure = "check the connection and the credentials, then run the same job again to resume"
-    raise OSError(errno.EIO, f"{attempt + 1} requests failed ({cause}); {cure}", url) from None
-
-
 def retrying(url: str, request: Callable[[], _Result]) -> _Result:
-    attempt = 0
-    while True:
+    """Only "not found" is a verdict on the file. A refusal may come from a token that has expired."""
+    for wait in (*RETRY_WAITS, 0):
         try:
             return request()
+        except InputError:
+            raise
         except Exception as error:  # Each client library has errors of its own.
-            time.sleep(_wait_after(error, attempt, url))
-        attempt += 1
+            if isinstance(error, _NO_FILE) or getattr(error, "status", None) in (404, 410):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+            cause = " ".join(str(error).split()) or type(error).__name__
+        time.sleep(wait)
+    cure = "check the connection and the credentials, then run the same job again to resume"
+    raise OSError(errno.EIO, f"{len(RETRY_WAITS) + 1} requests failed ({cause}); {cure}", url)
 
 
 def read_url(url: str) -> bytes:
@@ -123,58 +113,43 @@ def _is_forbidden(error: BaseException) -> bool:
     return isinstance(error, PermissionError) or getattr(error, "status", None) == 403
 
 
-class _RetryingStore(FsspecStore):
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        attempt = 0
-        while True:
-            try:
-                return _cut_to(byte_range, await self._get_once(key, prototype, byte_range))
-            except Exception as error:
-                await asyncio.sleep(_wait_after(error, attempt, key))
-            attempt += 1
+class _ZarrFiles(AsyncFileSystem):
+    """Serves one store's files to zarr, whose own file systems are never closed and complain at exit."""
 
-    async def _get_once(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
-    ) -> Buffer | None:
+    cachable = False
+
+    def __init__(self, url: str) -> None:
+        super().__init__(asynchronous=True)
+        self._system, self.root = system_of(url)
+
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
+        data = await asyncio.to_thread(retrying, path, lambda: self._request(path, start, end))
+        # A web server that ignores ranges sends a whole shard.
+        is_whole = start is not None and (start < 0 or (end is not None and len(data) > end - start))
+        return data[start:end] if is_whole else data
+
+    def _request(self, path: str, start: int | None, end: int | None) -> bytes:
         """A bucket that may not be listed says "forbidden" of the metadata that zarr looks for in vain.
 
         That is taken for "absent" only if it is said again after the store's own marker was served.
         Of a chunk it never is, since a wrong guess there would store the fill value as pixels.
         """
-        is_served = False
-        for _ in range(2):
-            try:
-                return await super().get(key, prototype, byte_range)
-            except Exception as error:
-                if not _is_forbidden(error) or os.path.basename(key) not in _ZARR_METADATA:
-                    raise
-                if not (is_served := is_served or await self._serves_marker(prototype)):
-                    raise
-        return None
+        try:
+            return self._system.cat_file(path, start=start, end=end)
+        except Exception as error:
+            is_doubtful = _is_forbidden(error) and os.path.basename(path) in _ZARR_METADATA
+            if not is_doubtful or not any(map(self._serves, ZARR_MARKERS)):
+                raise
+        return _unless_forbidden(self._system.cat_file, path)
 
-    async def _serves_marker(self, prototype: BufferPrototype) -> bool:
-        requests = (FsspecStore.get(self, marker, prototype) for marker in ZARR_MARKERS)
-        return any(
-            isinstance(each, Buffer) for each in await asyncio.gather(*requests, return_exceptions=True)
-        )
-
-
-def _cut_to(byte_range: ByteRequest | None, data: Buffer | None) -> Buffer | None:
-    """A web server that ignores ranges sends a whole shard."""
-    if data is not None and isinstance(byte_range, SuffixByteRequest):
-        return data[-byte_range.suffix :]
-    if data is not None and isinstance(byte_range, RangeByteRequest):
-        is_whole = len(data) > byte_range.end - byte_range.start
-        return data[byte_range.start : byte_range.end] if is_whole else data
-    return data
+    def _serves(self, name: str) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(self._system.cat_file(f"{self.root.rstrip('/')}/{name}"))
+        return False
 
 
 def zarr_store(url: str) -> FsspecStore:
-    # The asynchronous file systems that zarr would make are never closed, and complain at exit.
-    system, path = system_of(url)
-    return _RetryingStore(AsyncFileSystemWrapper(system, asynchronous=True), read_only=True, path=path)
+    return FsspecStore(files := _ZarrFiles(url), read_only=True, path=files.root)
 
 
 class _Links(HTMLParser):
@@ -195,14 +170,12 @@ def web_listing(url: str) -> dict[str, bool]:
         page = retrying(url, lambda: _unless_forbidden(system.cat_file, folder))
     except FileNotFoundError:
         return {}
+    decoded = functools.partial(unquote, errors="surrogateescape")
     here, names = urlsplit(folder), {}
     for target in _Links(page.decode(errors="surrogateescape")).targets:
         link = urlsplit(urljoin(folder, target))
-        parent, _, name = unquote(link.path.removesuffix("/"), errors="surrogateescape").rpartition("/")
-        is_inside = link.netloc == here.netloc and f"{parent}/" == unquote(
-            here.path, errors="surrogateescape"
-        )
-        if is_inside and name and not link.query:
+        parent, _, name = decoded(link.path.removesuffix("/")).rpartition("/")
+        if (link.netloc, f"{parent}/") == (here.netloc, decoded(here.path)) and name and not link.query:
             names[name] = link.path.endswith("/")
     return names
 
@@ -212,11 +185,10 @@ def child_names(url: str) -> list[str]:
     if is_web(url):
         return sorted(web_listing(url))
     system, path = system_of(url)
-    try:
+    with contextlib.suppress(FileNotFoundError):
         names = retrying(url, lambda: system.ls(path, detail=False))
-    except FileNotFoundError:
-        return []
-    return sorted(name.rstrip("/").rpartition("/")[2] for name in names)
+        return sorted(name.rstrip("/").rpartition("/")[2] for name in names)
+    return []
 
 
 def details_of(url: str) -> Details:

@@ -146,6 +146,12 @@ def test_each_page_has_its_own_mask_or_none(tmp_path, options):
     assert_same(pages(tmp_path, nodata=7), expected)
 
 
+def test_a_mask_file_adds_to_the_nodata_value(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", GREY, extratags=[(42113, "s", 0, str(GREY[0, -1]))])
+    tifffile.imwrite(f"{path}.msk", RIGHT_HALF.copy())
+    assert_same(pages(path, nodata=7), [np.where(RIGHT_HALF & (GREY[0, -1] != GREY), GREY, 7)])
+
+
 def test_a_mask_file_with_a_band_for_each(tmp_path):
     path, valid = save(tmp_path / "a.png", COLOUR), noise(32, 32, 3, seed=1) > 50
     tifffile.imwrite(f"{path}.msk", valid * np.uint8(255))

@@ -5,10 +5,10 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 from distfrag._data.files.access import Opener
+from distfrag._data.files.cells import read_reduced
 from distfrag._data.files.failures import UnreadableError
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import check_settings
 from tests.images.making import noise, save
 

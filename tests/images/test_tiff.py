@@ -203,3 +203,10 @@ def test_imagej_channels_are_not_confused_with_colour_or_alpha(path):
     assert_same(pages(path), colour)
     tifffile.imwrite(path, channels, imagej=True, colormap=noise(3, 256, dtype=np.uint16))
     assert_same(pages(path)[0], np.moveaxis(channels, 0, 2))
+
+
+def test_pages_keep_their_own_numbers_when_axes_make_more_of_them(path):
+    with tifffile.TiffWriter(path) as tiff:
+        for width in (8, 9):
+            tiff.write(noise(3, 8, width), photometric="rgb", planarconfig="separate", metadata=None)
+    assert run(path, axes="NYX", size=8)["page"].tolist() == list(range(6))

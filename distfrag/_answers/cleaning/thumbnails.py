@@ -13,13 +13,12 @@ from distfrag._answers.cleaning.flaws import MEASURES, measure
 from distfrag._answers.cleaning.landmarks import LANDMARK, MOST_LANDMARKS, find_landmarks
 from distfrag._answers.cleaning.options import ThumbnailReading
 from distfrag._data.files.access import Entry, Opener
-from distfrag._data.files.cells import reading_bytes
+from distfrag._data.files.cells import read_reduced, reading_bytes
 from distfrag._data.files.failures import BadFileError, printable, reason_for
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import jpeg_step
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.pixels import full_scale
-from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.sources import Sources
 from distfrag._data.ingest.layout import Layout

@@ -16,7 +16,7 @@ from distfrag._answers.cleaning.thumbnails import BLOCK_BYTES
 from distfrag._answers.cleaning.verdicts import LEAST_COVER
 from distfrag._data.files.access import Entry as File
 from distfrag._data.files.access import Opener
-from distfrag._data.files.reduced import read_reduced
+from distfrag._data.files.cells import read_reduced
 from distfrag._data.files.settings import Settings
 from distfrag._data.rows.relatives import stores_in
 from distfrag._runtime.blocks import Block

@@ -14,8 +14,8 @@ import zarr
 
 from distfrag._data.exports.patches import write_plain_tiff
 from distfrag._data.files.formats import gdal
+from distfrag._data.files.formats.gdal import DETAILS
 from distfrag._data.files.formats.placement import METRES, Placement
-from distfrag._data.files.sidecars import DETAILS
 from distfrag._data.images.maps import nodata_value
 from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.folder_destination import Files

@@ -1,22 +1,24 @@
-"""Opening an input, be it a local file, a URL or a member of an archive. Nothing is unpacked."""
+"""Opening an input: a file, a URL, an archive's member or a table's cell. Nothing is unpacked."""
 
+import bisect
 import bz2
 import functools
 import gzip
 import io
+import itertools
 import lzma
 import os
+import re
 import struct
 import tarfile
 import threading
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, TypeAlias
 
 from distfrag._data.files.failures import damaged, unsupported
-from distfrag._data.files.tables import ImageColumn
 from distfrag._runtime.remote import is_url, open_url, read_url
 
 MEMBER_SEPARATOR = "::"
@@ -26,6 +28,7 @@ _TURN_SECONDS = 0.01
 _SMALL_FILE_BYTES = 2**16
 _REQUEST_BYTES = 2**20
 _ARCHIVE_REQUEST_BYTES = 2**23
+_TABLE_BATCH_ROWS = 16
 _ZIP_HEADER = struct.Struct("<4s22xHH")  # A signature, and the lengths of the name and the extra field.
 DECOMPRESSORS: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _reading_turn = threading.Lock()
@@ -84,6 +87,12 @@ def read_path(path: str) -> bytes:
         return file.read()
 
 
+def read_exactly(file: IO[bytes], count: int) -> bytes:
+    if len(data := file.read(count)) < count:
+        raise damaged()
+    return data
+
+
 def open_zip_member(archive: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
     """Open a member with a file position of its own.
 
@@ -104,23 +113,15 @@ def open_zip_member(archive: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
         raise unsupported(f"zip compression {method} is not read", "unpack the archive first") from None
 
 
-class Opener:
+class Opener(ExitStack):
     """Opens `entries`, expecting them in order, and keeps their archive open in between."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self.entries = entries
-        self._resources = ExitStack()
-        self._archive_path = ""
+        super().__init__()
+        self.entries, self._archive_path = entries, ""
         self._archive: Any = None
-        self._directory: list[zipfile.ZipInfo] = []
         self._swept: dict[int, bytes] = {}
         self.held: dict[int, bytes] = {}  # What was read ahead.
-
-    def __enter__(self) -> "Opener":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
 
     def read(self, index: int) -> bytes:
         if index in self.held:
@@ -157,14 +158,11 @@ class Opener:
             if has_turn:
                 _reading_turn.release()
 
-    def open(self, index: int) -> IO[bytes]:
-        return io.BytesIO(self.held[index]) if index in self.held else self._open(self.entries[index], index)
-
-    def open_beside(self, index: int) -> list[IO[bytes]]:
-        """Open each of an entry's sidecars."""
-        return [self._open(sidecar, index) for sidecar in self.entries[index].beside]
-
-    def _open(self, entry: Entry, index: int) -> IO[bytes]:
+    def open(self, index: int, sidecar: Entry | None = None) -> IO[bytes]:
+        """Open an entry, or one of its sidecars."""
+        if index in self.held and not sidecar:
+            return io.BytesIO(self.held[index])
+        entry = sidecar or self.entries[index]
         if not entry.container:
             is_small = entry.size <= _SMALL_FILE_BYTES and not is_url(entry.path)
             return io.BytesIO(_read_local(entry)) if is_small else open_path(entry.path, entry.size)
@@ -182,10 +180,9 @@ class Opener:
         return io.BytesIO(self._swept[entry.offset])
 
     def _switch_archive(self, entry: Entry) -> None:
-        self._resources.close()
+        self.close()
         self._archive_path, self._swept = "", {}
-        file = self._resources.enter_context(open_path(entry.path, request_bytes=_ARCHIVE_REQUEST_BYTES))
-        self._archive = file
+        self._archive = file = self.enter_context(open_path(entry.path, request_bytes=_ARCHIVE_REQUEST_BYTES))
         if entry.container == "zip" and is_url(entry.path):
             self._directory = zipfile.ZipFile(file).filelist
         elif entry.container == "zip":
@@ -194,7 +191,7 @@ class Opener:
         elif entry.container == "parquet":
             self._archive = ImageColumn(file)
         elif entry.is_swept:
-            self._archive = self._resources.enter_context(DECOMPRESSORS[entry.container](file))
+            self._archive = self.enter_context(DECOMPRESSORS[entry.container](file))
         self._archive_path = entry.path
 
     def _sweep(self, index: int) -> None:
@@ -212,36 +209,28 @@ class Opener:
             self._swept[entry.offset] = self._archive.read(entry.size)
 
 
-@contextmanager
-def archive_members(path: str, container: str, stamp: int) -> Iterator[Iterator[_Member]]:
+def archive_members(path: str, container: str, stamp: int) -> Iterator[_Member]:
     """Give each file of an archive, with a function that opens it. Links are not followed."""
     with open_path(path, request_bytes=_ARCHIVE_REQUEST_BYTES) as file:
-        if container == "zip":
-            with zipfile.ZipFile(file) as zipped:
-                yield (
-                    (
-                        Entry(path, info.file_size, info.CRC, "zip", info.filename, position),
-                        functools.partial(open_zip_member, file, info),
-                    )
-                    for position, info in enumerate(zipped.filelist)
-                    if not info.is_dir()
-                )
+        if container != "zip":
+            yield from _tar_members(file, Entry(path, 0, stamp, container))
             return
-        stream = file if container == "tar" else DECOMPRESSORS[container](file)
-        with tarfile.open(fileobj=stream, mode="r:") as tar:
-            yield _tar_members(tar, stream, Entry(path, 0, stamp, container))
+        for position, info in enumerate(zipfile.ZipFile(file).filelist):
+            if not info.is_dir():
+                entry = Entry(path, info.file_size, info.CRC, "zip", info.filename, position)
+                yield entry, functools.partial(open_zip_member, file, info)
 
 
-def _tar_members(tar: tarfile.TarFile, stream: IO[bytes], archive: Entry) -> Iterator[_Member]:
+def _tar_members(file: IO[bytes], archive: Entry) -> Iterator[_Member]:
+    stream = DECOMPRESSORS[archive.container](file) if archive.is_swept else file
     by_name: dict[str, tarfile.TarInfo] = {}
-    for info in tar:
+    for info in (tar := tarfile.TarFile(fileobj=stream)):
         # A hard link is how tar keeps a second name of a member that it already holds.
         data = by_name.get(info.linkname, info) if info.islnk() else info
         if data.issparse():
             raise unsupported(f"{info.name} is a sparse member", "unpack the archive first")
         if data.isreg():
-            by_name[info.name] = data
-            name = info.name.removeprefix("./")
+            by_name[info.name], name = data, info.name.removeprefix("./")
             entry = archive._replace(size=data.size, member=name, offset=data.offset_data)
             yield entry, functools.partial(tarfile.ExFileObject, tar, data)
     # tarfile takes a missing or damaged header for the end of the archive.
@@ -315,3 +304,72 @@ class Slice(io.RawIOBase):
         data = self.read(len(target))
         target[: len(data)] = data
         return len(data)
+
+
+class ImageColumn:
+    """A Parquet table whose cells are image files, as in Hugging Face's data sets.
+
+    They are read fastest in rising order. A member is named COLUMN/ROW or COLUMN/ROW/ITEM.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        import pyarrow.parquet  # Slow to load, and few collections need it.
+
+        self._table = pyarrow.parquet.ParquetFile(file, buffer_size=_REQUEST_BYTES, pre_buffer=False)
+        metadata = self._table.metadata
+        self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        self._starts = [0, *itertools.accumulate(group.num_rows for group in self._groups)]
+        # A column of bytes, of records with a field "bytes", or of lists of either, and its leaf.
+        self._leaves = {
+            re.sub(r"(\.list\.(element|item))?(\.bytes)?$", "", leaf.path): index
+            for index, leaf in enumerate(self._table.schema)
+            if leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
+        }
+        self._rows: Iterator[list[bytes | None]] = iter(())  # What is left of the row group in hand.
+        self._position = ("", 0, 0)  # The column, the row group and the row of `_cells`.
+
+    def first_cells(self) -> dict[str, bytes]:
+        """Return the first cell of each column of bytes that is not empty."""
+        groups = list(range(len(self._groups)))
+        cells = {name: itertools.chain.from_iterable(self._read(name, groups)) for name in self._leaves}
+        return {name: next(filter(None, each), b"") for name, each in cells.items()}
+
+    def members(self, column: str) -> Iterator[tuple[str, int, int]]:
+        """Give each cell's name, row and size. The size is its row group's mean: only lists must be read."""
+        digits, leaf = len(str(self._starts[-1] - 1)), self._leaves[column]
+        is_list = self._table.schema.column(leaf).max_repetition_level
+        for group, start in zip(self._groups, self._starts, strict=False):
+            size = group.column(leaf).total_uncompressed_size // max(1, group.column(leaf).num_values)
+            for row in range(start, start + group.num_rows):
+                cells = enumerate(self._row(column, row) if is_list else ())
+                items = [f"/{item}" for item, cell in cells if cell is not None] if is_list else [""]
+                yield from ((f"{column}/{row:0{digits}}{item}", row, size) for item in items)
+
+    def read(self, member: str, row: int) -> bytes:
+        column, _, item = member.rpartition("/")
+        if column in self._leaves:
+            return self._row(column, row)[0] or b""
+        return self._row(column.rpartition("/")[0], row)[int(item)] or b""
+
+    def _row(self, column: str, row: int) -> list[bytes | None]:
+        group, (*held, last) = bisect.bisect_right(self._starts, row) - 1, self._position
+        if held != [column, group] or row < last:
+            self._rows, last = self._read(column, [group]), self._starts[group] - 1
+        self._position = ("", 0, 0)  # After a failure, start the group again.
+        for _ in range(last, row):
+            self._cells = next(self._rows)
+        self._position = (column, group, row)
+        return self._cells
+
+    def _read(self, column: str, groups: list[int]) -> Iterator[list[bytes | None]]:
+        path = self._table.schema.column(self._leaves[column]).path
+        for batch in self._table.iter_batches(_TABLE_BATCH_ROWS, groups, [path], use_threads=False):
+            yield from (list(_leaves_of(value)) for value in batch.column(0).to_pylist())
+
+
+def _leaves_of(value: bytes | dict | list | None) -> Iterator[bytes | None]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves_of(each)
+    else:
+        yield value

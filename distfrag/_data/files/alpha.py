@@ -23,21 +23,18 @@ def _some_rows(pixels: np.ndarray) -> np.ndarray:
     return np.ma.getdata(pixels)[:, :: -(-pixels.shape[1] * pixels.shape[2] // _MOST_PIXELS)]
 
 
+def _spread(size: int) -> list[slice]:
+    starts = (step * max(0, size - _WINDOW) // 3 for step in range(4))
+    return [slice(start, min(size, start + _WINDOW)) for start in starts]
+
+
 def sample(reader: Reader, header: Header) -> np.ndarray:
     """Return (piece, y, x, channel) of a stack: its first pages, or windows from all over a large one."""
     if not is_judged_in_part(header):
         n_pages = min(header.n_pages, 16, max(1, _MOST_PIXELS // (header.height * header.width)))
-        return _some_rows(
-            reader.read(header, slice(0, n_pages), slice(0, header.height), slice(0, header.width))
-        )
-    rows, columns = (
-        [
-            slice(start, min(size, start + _WINDOW))
-            for start in (step * max(0, size - _WINDOW) // 3 for step in range(4))
-        ]
-        for size in (header.height, header.width)
-    )
-    windows = itertools.product(rows, columns)
+        whole = slice(0, header.height), slice(0, header.width)
+        return _some_rows(reader.read(header, slice(0, n_pages), *whole))
+    windows = itertools.product(_spread(header.height), _spread(header.width))
     return np.concatenate([np.ma.getdata(reader.read(header, slice(0, 1), *window)) for window in windows])
 
 
@@ -76,14 +73,11 @@ def grounds(pixels: np.ndarray, header: Header) -> np.ndarray:
     opaque = np.pad(alpha >= full_scale(header), [(0, 0), (1, 1), (1, 1)], constant_values=True)
     inner = opaque[:, 1:-1, 1:-1] & opaque[:, :-2, 1:-1] & opaque[:, 2:, 1:-1]
     inner &= opaque[:, 1:-1, :-2] & opaque[:, 1:-1, 2:]
-    is_outline = (
-        alpha > full_scale(header) / 4
-    ) & ~inner  # Fainter pixels have colours that are rounded badly.
+    is_outline = (alpha > full_scale(header) / 4) & ~inner  # Fainter pixels' colours are rounded badly.
     outline = pixels.reshape(-1, header.channels).take(np.flatnonzero(is_outline), axis=0).astype(np.float32)
     colours = np.delete(outline, header.alpha, axis=1)
-    tones = (
-        colours @ [0.299, 0.587, 0.114] if header.is_rgb and colours.shape[1] == 3 else colours.mean(axis=1)
-    )
+    is_rgb = header.is_rgb and colours.shape[1] == 3
+    tones = colours @ [0.299, 0.587, 0.114] if is_rgb else colours.mean(axis=1)
     tones = tones / (outline[:, header.alpha] if header.premultiplied else full_scale(header))
     quarters = np.rint(4 * np.clip(np.nan_to_num(tones), 0, 1)).astype(int)
     pages = np.repeat(np.arange(len(pixels)), np.count_nonzero(is_outline, axis=(1, 2)))

@@ -1,13 +1,17 @@
-"""Reading a stack of pages in cells, each decoded once and kept while patches still need it."""
+"""Reading a stack of pages in cells, each decoded once and kept while it is needed, or at a reduced size."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from PIL import Image
 
+from distfrag._data.files.access import Opener
+from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header, Reader
-from distfrag._data.files.pixels import count_channels, prepare, stored_region, unmarked_fill, working_type
+from distfrag._data.files.formats.pictures import JpegReader
+from distfrag._data.files.pixels import as_set, count_channels, prepare, unmarked_fill, working_type
 from distfrag._data.files.settings import Settings
 
 CELL_PIXELS = 1 << 20
@@ -72,9 +76,8 @@ class Cells:
         for row in range(top // height, -(-bottom // height)):
             pieces = []
             for column in range(left // width, -(-right // width)):
-                key = (group, row, column)
                 rows, columns = self._extent(row, column)
-                if key not in self._kept:
+                if (key := (group, row, column)) not in self._kept:
                     self._kept[key] = self._read(group, rows, columns)
                 ys = slice(max(0, top - rows.start), bottom - rows.start)
                 xs = slice(max(0, left - columns.start), right - columns.start)
@@ -88,10 +91,8 @@ class Cells:
         """Give a region of one page a row of cells at a time, as its top and its (y, x, channel)."""
         (group, slot), height = divmod(page, self.shape[0]), self.shape[1]
         for edge in range(top - top % height, bottom, height):
-            yield (
-                max(top, edge),
-                self.region(group, max(top, edge), left, min(bottom, edge + height), right)[slot],
-            )
+            start, stop = max(top, edge), min(bottom, edge + height)
+            yield start, self.region(group, start, left, stop, right)[slot]
 
     def has_holes(self) -> bool:
         """Decode everything within the frame, keeping nothing, and say whether a pixel has no value."""
@@ -103,18 +104,74 @@ class Cells:
 
     def _extent(self, row: int, column: int) -> tuple[slice, slice]:
         (_, height, width), (top, left, bottom, right) = self.shape, self._frame
-        return (
-            slice(max(top, row * height), min(bottom, (row + 1) * height)),
-            slice(max(left, column * width), min(right, (column + 1) * width)),
-        )
+        rows = slice(max(top, row * height), min(bottom, (row + 1) * height))
+        return rows, slice(max(left, column * width), min(right, (column + 1) * width))
 
     def _read(self, group: int, rows: slice, columns: slice) -> np.ndarray:
         header = self._header
         pages = slice(group * self.shape[0], min(header.n_pages, (group + 1) * self.shape[0]))
-        whole = slice(0, header.height), slice(0, header.width)
-        stored = self._reader.read(
-            header, pages, *(whole if header.resized else stored_region(header, rows, columns))
-        )
+        stored = self._reader.read(header, pages, *_stored_region(header, rows, columns))
         self.fill = self.fill or unmarked_fill(stored, header, self._settings)
         pixels = prepare(stored, header, self._settings)
         return np.ascontiguousarray(pixels[:, rows, columns] if header.resized else pixels)
+
+
+def _stored_region(header: Header, rows: slice, columns: slice) -> tuple[slice, slice]:
+    """Return where a region of the upright image lies in the file. Resizing takes the whole page."""
+    if header.resized:
+        return slice(0, header.height), slice(0, header.width)
+    if header.orientation > 4:
+        rows, columns = columns, rows
+    if header.orientation in (2, 3, 7, 8):
+        columns = slice(header.width - columns.stop, header.width - columns.start)
+    if header.orientation in (3, 4, 6, 7):
+        rows = slice(header.height - rows.stop, header.height - rows.start)
+    return rows, columns
+
+
+def read_reduced(
+    opener: Opener, index: int, side: int, settings: Settings, pages: Sequence[int] | None = None
+) -> Iterator[tuple[int, Header, np.ndarray]]:
+    """Give the number, the header and the upright pixels (y, x, channel) of each page of a file.
+
+    A page is shrunk by a whole factor, as far as leaves its shorter side at least `side` long. The header
+    describes it at full size. `pages` are those to give, in order, if not all.
+    """
+    with open_reader(opener, index, settings.axes) as reader:
+        for header in reader.inspect().headers:
+            header = as_set(header, settings)
+            if isinstance(reader, JpegReader) and (header.format, header.bits) == ("JPEG", 8):
+                is_grey = settings.channels == "grey" or not header.is_rgb
+                decoded = header._replace(channels=1, is_rgb=False) if is_grey else header
+                stored = reader.read_reduced(decoded, side)
+                pixels = prepare(stored[None], decoded, settings)[0]
+                yield 0, header, _shrink(pixels, max(1, min(pixels.shape[:2]) // side))
+                continue
+            cells, factor = Cells(reader, header, settings), max(1, min(header.shape) // side)
+            own = range(header.first_page, header.first_page + header.n_pages)
+            for page in own if pages is None else filter(own.__contains__, pages):
+                yield page, header, _shrink_page(cells, page - own.start, header.shape, factor)
+
+
+def _shrink_page(cells: Cells, page: int, shape: tuple[int, int], factor: int) -> np.ndarray:
+    """Shrink each row of cells across as it is read, so that a tiled page is never held whole."""
+    if cells.shape[1] >= shape[0]:
+        return _shrink(next(cells.bands(page, 0, 0, *shape))[1], factor)
+    bands = [_shrink(band, factor, down=1) for _, band in cells.bands(page, 0, 0, *shape)]
+    return _shrink(np.concatenate(bands), 1, down=factor)
+
+
+def _shrink(pixels: np.ndarray, across: int, down: int | None = None) -> np.ndarray:
+    """Return the mean of each box of pixels, in their own type. The last boxes may be smaller."""
+    down = down or across
+    if down == across == 1:
+        return pixels
+    if pixels.dtype == np.uint8 and pixels.shape[-1] in (1, 3):
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        return np.atleast_3d(np.asarray(picture.reduce((across, down))))
+    means = pixels
+    for axis, factor in enumerate((down, across)):
+        starts = np.arange(0, pixels.shape[axis], factor)
+        counts = np.diff(starts, append=pixels.shape[axis]).reshape(-1, *[1] * (2 - axis))
+        means = np.add.reduceat(means, starts, axis, np.float64) / counts
+    return (means if pixels.dtype.kind == "f" else np.rint(means)).astype(pixels.dtype)

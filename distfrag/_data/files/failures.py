@@ -42,8 +42,8 @@ class BadFileError(InputError):
     """A file whose content stops the run, however often it is tried."""
 
 
-def damaged(reason: str = "the file is truncated") -> UnreadableError:
-    return UnreadableError(Failure("damaged", reason))
+def damaged(reason: str = "the file is truncated", cure: str = "") -> UnreadableError:
+    return UnreadableError(Failure("damaged", reason, cure))
 
 
 def unsupported(reason: str, cure: str) -> UnreadableError:

@@ -3,39 +3,56 @@
 import contextlib
 import io
 import json
+import operator
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
-from distfrag._data.files.access import Entry, archive_members, open_path, read_path, split_member
+from distfrag._data.files.access import (
+    Entry,
+    ImageColumn,
+    archive_members,
+    open_path,
+    read_path,
+    split_member,
+)
 from distfrag._data.files.failures import (
     Failure,
     damaged,
+    needs_option,
+    not_an_image,
     printable,
     reason_for,
     unsupported,
 )
+from distfrag._data.files.formats.sidecars import names_beside, role_of, with_sidecars
 from distfrag._data.files.formats.signatures import ARCHIVES, IMAGE_FORMATS, identify, why_unread
-from distfrag._data.files.listing import Collector, Listing
 from distfrag._data.files.names import (
-    ARCHIVE_SUFFIXES,
-    IMAGE_SUFFIXES,
     LIST_SUFFIXES,
-    LOOKALIKE_SUFFIXES,
     VECTOR_SUFFIXES,
     absolute,
     is_hidden,
+    natural_key,
     suffix_of,
 )
 from distfrag._data.files.pathlist import names_files, read_path_list
-from distfrag._data.files.sidecars import is_sidecar, names_beside
-from distfrag._data.files.tables import ImageColumn
-from distfrag._data.files.trees import Bucket, Disk, Node, Tree, Web
+from distfrag._data.files.trees import Disk, Node, Tree, Web
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web
 from distfrag._runtime.stores.folder_destination import EXPORT_RECORDS
+
+# A file with one of these suffixes is meant to be an image, so it is a bad file if it is none.
+_IMAGE_SUFFIXES = frozenset(
+    {"png", "apng", "jpg", "jpeg", "jpe", "jfif", "webp", "bmp", "gif", "tif", "tiff", "btf", "npy", "npz"}
+    | {"jp2", "j2k", "avif", "pbm", "pgm", "ppm", "pnm", "svs", "ndpi", "qptiff"}
+)
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
+# Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
+_LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
 
 
 class Wanted(NamedTuple):
@@ -52,8 +69,25 @@ _GIVE_IMAGES = (
     "or pass `vectors=True` for embeddings"
 )
 _GIVE_VECTORS = "give NumPy, Parquet, HDF5, Zarr or .pt files"
-IMAGES = Wanted("images", IMAGE_SUFFIXES, IMAGE_FORMATS, _GIVE_IMAGES)
+IMAGES = Wanted("images", _IMAGE_SUFFIXES, IMAGE_FORMATS, _GIVE_IMAGES)
 VECTORS = Wanted("vectors", VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}), _GIVE_VECTORS)
+
+
+@dataclass
+class Listing:
+    """The inputs that were found, each once and in order, and what was left out on the way."""
+
+    entries: list[Entry] = field(default_factory=list)
+    bad: dict[str, Failure] = field(default_factory=dict)  # By name.
+    passed_over: Counter[str] = field(default_factory=Counter)  # Suffix or kind -> number of files.
+    notes: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # Note -> names.
+    lists: list[str] = field(default_factory=list)  # Those that named some of the inputs.
+    pages: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of a file, if a list wants only these.
+
+    def others(self) -> str:
+        """Name the commonest kinds of file that were passed over."""
+        visible = [each for each in self.passed_over.most_common() if each[0] != "hidden file"]
+        return ", ".join(f"{kind} ({count:,})" for kind, count in visible[:6])
 
 
 def find_inputs(
@@ -69,19 +103,24 @@ def find_inputs(
     return finder.finish()
 
 
-class _Finder(Collector):
+class _Finder:
     """A path is `named` if the user typed or listed it, and not if a folder or a pattern led to it."""
 
     def __init__(self, wanted: Wanted, output: str | None, has_one_input: bool, keep_order: bool) -> None:
-        super().__init__()
+        self.listing = Listing()
+        self._found: dict[str, tuple[int, Entry]] = {}  # By the name without links, each with its rank.
+        self._sidecars: dict[str, Entry] = {}  # By their names in lower case.
+        self._unread: dict[str, Failure] = {}  # Sound files of other formats, which are bad if alone.
         self._wanted, self._has_one_input, self._keep_order = wanted, has_one_input, keep_order
         self._output = output and (output.rstrip("/") if is_url(output) else os.path.realpath(output))
-        self._disk, self._bucket, self._web = Disk(), Bucket(), Web()
+        self._disk, self._bucket, self._web = Disk(), Tree(), Web()
         self._folders: set[str] = set()
         self._linked_folders: list[tuple[int, Node]] = []
         self._listed_for_sidecars: dict[str, bool] = {}  # Whether each folder gave a listing.
         # Of the name in hand: the array or column that it asks for, as in FILE::NAME, and where it is listed.
         self._part = self._listed_at = ""
+        self._pages: tuple[int, ...] = ()  # Those that its list asks for, or none for all.
+        self._rank = 0  # Files of a lower rank come first, and then they go by name.
         # By path and column, since a list may name thousands of one file's members.
         self._members: dict[tuple[str, str], dict[str, Entry]] = {}
 
@@ -90,19 +129,45 @@ class _Finder(Collector):
 
     def finish(self) -> Listing:
         # Links come last, so that a folder is known by its own name wherever it has one.
-        self._part, self.pages = "", ()
+        self._part, self._pages = "", ()
         while self._linked_folders:
             links, self._linked_folders = sorted(self._linked_folders), []
-            for self.rank, link in links:
+            for self._rank, link in links:
                 self._add_folder(link, named=False)
-        return super().finish()
+        listing, found = self.listing, sorted(self._found.values(), key=lambda each: _order(each[1]))
+        for _, entry in sorted(found, key=operator.itemgetter(0)):
+            listing.entries.append(with_sidecars(entry, self._sidecars) if self._sidecars else entry)
+        used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
+        listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
+        for path in listing.lists:
+            self._unread.pop(path, None)
+        if not listing.entries:
+            listing.bad |= self._unread
+        for name, failure in sorted(self._unread.items()):
+            if failure.kind != "no_image":
+                listing.notes[f"passed over: {failure}"].append(name)
+        return listing
+
+    def _keep(self, entry: Entry, real: str) -> None:
+        """`real` is the path without links."""
+        rank, other = self._found.setdefault(key := f"{real}\0{entry.member}", (self._rank, entry))
+        if self._pages:
+            self.listing.pages[entry.name] = self.listing.pages.get(entry.name, ()) + self._pages
+        if other is not entry:
+            self.listing.passed_over["named twice"] += 1
+            self._found[key] = rank, min(other, entry, key=lambda each: (each.path != real, each.path))
+
+    def _pass_over(self, entry: Entry, base: str) -> None:
+        if entry.name not in self.listing.bad:
+            kind = "hidden file" if is_hidden(base) else f".{suffix_of(base)}" if "." in base else "no suffix"
+            self.listing.passed_over[kind] += 1
 
     def add_named(self, name: str, listed_at: str = "", pages: tuple[int, ...] = ()) -> None:
-        self.rank += self._keep_order
+        self._rank += self._keep_order
         if name.startswith("file://"):
             name = name.removeprefix("file://")
             name = name if os.path.lexists(name) else unquote(name)
-        (path, self._part), self._listed_at, self.pages = split_member(name), listed_at, pages
+        (path, self._part), self._listed_at, self._pages = split_member(name), listed_at, pages
         if not is_url(path):
             path = path if os.path.lexists(path) else os.path.expanduser(path)
         is_pattern = self._tree(path).is_pattern(path)
@@ -154,13 +219,13 @@ class _Finder(Collector):
             with contextlib.suppress(OSError):  # It may allow reading, but not listing.
                 children = tree.children(folder)
             self._listed_for_sidecars[folder] = bool(children)
-            paths = [child for name, child in children.items() if is_sidecar(name)]
+            paths = [child for name, child in children.items() if role_of(name)]
         if is_alone or (not self._listed_for_sidecars[folder] and suffix_of(path) in ("tif", "tiff")):
             paths = list(filter(tree.has, names_beside(path)))
         for each in paths:
             with contextlib.suppress(FileNotFoundError):
                 if (node := tree.node(each)).kind == "file":
-                    self.sidecars[each.lower()] = Entry(each, node.size, node.stamp)
+                    self._sidecars[each.lower()] = Entry(each, node.size, node.stamp)
 
     def _add_folder(self, folder: Node, *, named: bool) -> None:
         if folder.real == self._output and named:
@@ -172,13 +237,14 @@ class _Finder(Collector):
         try:
             children = tree.children(folder.path, deep=True)
         except OSError as error:
-            return self.fail(folder.path, error)
+            self.listing.bad[folder.path] = reason_for(error, folder.path)
+            return
         is_zarr = not children.keys().isdisjoint(ZARR_MARKERS)
         if is_zarr and not named and _is_result(folder.path):
             self.listing.passed_over["distfrag store"] += 1
         elif is_zarr:
             store = tree.measured(folder)
-            self.keep(Entry(store.path, store.size, store.stamp, "zarr", self._part), store.real)
+            self._keep(Entry(store.path, store.size, store.stamp, "zarr", self._part), store.real)
         elif not named and EXPORT_RECORDS in children:
             self.listing.passed_over["folder of decoded images"] += 1
         else:
@@ -194,11 +260,11 @@ class _Finder(Collector):
         except OSError as error:
             return self._add_broken(path, error, named=False)
         if node.kind == "file" and not self._part and suffix_of(base) in self._wanted.suffixes:
-            self.keep(Entry(path, node.size, node.stamp), node.real)  # As below, but there may be millions.
+            self._keep(Entry(path, node.size, node.stamp), node.real)  # As below, but there may be millions.
         elif node.kind != "folder":
             self._add_file(node, base, named=False)
         elif node.is_link:
-            self._linked_folders.append((self.rank, node))
+            self._linked_folders.append((self._rank, node))
         else:
             self._add_folder(node, named=False)
 
@@ -209,17 +275,15 @@ class _Finder(Collector):
         entry, is_typed = Entry(file.path, file.size, file.stamp), named and not self._listed_at
         kind = self._classify(entry, base, lambda: open_path(entry.path, entry.size), named=named)
         if kind == "wanted":
-            return self.keep(entry._replace(member=self._part) if self._part else entry, file.real)
-        is_archive = kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(ARCHIVE_SUFFIXES))
+            return self._keep(entry._replace(member=self._part) if self._part else entry, file.real)
+        is_archive = kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(_ARCHIVE_SUFFIXES))
         if (is_archive or kind == "Parquet") and self._add_members(entry, file.real, str(kind)):
             return
-        is_list = kind == "Parquet" or (
-            kind == "text" and (suffix_of(base) in LIST_SUFFIXES or "." not in base)
-        )
-        if is_list and is_typed and self._names_files(entry.path, is_parquet=kind == "Parquet"):
-            return self._add_list(entry.path, is_parquet=kind == "Parquet")
-        if entry.name not in self.listing.bad:
-            self.pass_over(base)
+        is_text = kind == "text" and (suffix_of(base) in LIST_SUFFIXES or "." not in base)
+        is_table = kind == "Parquet"
+        if (is_text or is_table) and is_typed and self._names_files(entry.path, is_parquet=is_table):
+            return self._add_list(entry.path, is_parquet=is_table)
+        self._pass_over(entry, base)
 
     def _names_files(self, path: str, *, is_parquet: bool) -> bool:
         """A text file that is given alone for images can only be a list. A shell's * also names notes."""
@@ -237,22 +301,22 @@ class _Finder(Collector):
             return None
         if suffix in self._wanted.suffixes:
             return "wanted"
-        if is_sidecar(base):
-            self.sidecars[entry.name.lower()] = entry
+        if role_of(base):
+            self._sidecars[entry.name.lower()] = entry
             return None
         # Vectors often lie among the many files that they were made from, which need not be opened.
-        if suffix in LOOKALIKE_SUFFIXES or (self._wanted is VECTORS and suffix and not named):
+        if suffix in _LOOKALIKE_SUFFIXES or (self._wanted is VECTORS and suffix and not named):
             return None
         try:
             with open_file() as file:
                 kind = identify(file, base)
-            if kind in (None, "text") and not entry.member and base.lower().endswith(ARCHIVE_SUFFIXES):
+            if kind in (None, "text") and not entry.member and base.lower().endswith(_ARCHIVE_SUFFIXES):
                 raise damaged("the archive is damaged")
         except Exception as error:  # Decompressors raise many kinds.
-            self.fail(entry.name, error)
+            self.listing.bad[entry.name] = reason_for(error, entry.name)
             return None
         if failure := why_unread(kind, is_member=bool(entry.container)):
-            self.unread[entry.name] = failure
+            self._unread[entry.name] = failure
             return None
         return "wanted" if kind in self._wanted.formats else kind
 
@@ -274,43 +338,50 @@ class _Finder(Collector):
                 self._members[key] = self._archive_members(holder, container)
         except Exception as error:
             failure = reason_for(error, holder.name)
-            (self.unread if failure.kind == "no_image" else self.listing.bad)[holder.name] = failure
+            (self._unread if failure.kind == "no_image" else self.listing.bad)[holder.name] = failure
             return False
         members = self._members[key]
         if wanted and printable(wanted) not in members:
             self.listing.bad[holder._replace(member=wanted).name] = Failure("missing", "no such image in it")
         else:
             for entry in [members[printable(wanted)]] if wanted else members.values():
-                self.keep(entry, real)
+                self._keep(entry, real)
         return True
 
     def _table_members(self, table: Entry, wanted: str) -> dict[str, Entry]:
         with open_path(table.path, table.size) as file:
             cells = ImageColumn(file)
-            column, others = cells.choose(wanted, lambda cell: identify(io.BytesIO(cell)) in IMAGE_FORMATS)
-            members = list(cells.members(column))
-        if others:
-            note = f"other columns of images were left out: {', '.join(others)} (FILE::NAME reads one)"
-            self.listing.notes[note].append(table.name)
-        return {
-            member: Entry(table.path, size, table.version, "parquet", member, row)
-            for member, row, size in members
-        }
+            kinds = {name: identify(io.BytesIO(cell)) for name, cell in cells.first_cells().items()}
+            if not (columns := [name for name in kinds if kinds[name] in IMAGE_FORMATS]):
+                cure = "pass `vectors=True` for a column of numbers"
+                raise not_an_image("the table has no column of image bytes", cure)
+            if (column := wanted or (columns[0] if len(columns) == 1 else "image")) not in columns:
+                cure = f"name one, as in FILE::{columns[0]}"
+                raise needs_option(f"its columns of images are {', '.join(columns)}", cure)
+            if not wanted and (others := ", ".join(name for name in columns if name != column)):
+                note = f"other columns of images were left out: {others} (FILE::NAME reads one)"
+                self.listing.notes[note].append(table.name)
+            return {
+                member: Entry(table.path, size, table.version, "parquet", member, row)
+                for member, row, size in cells.members(column)
+            }
 
     def _archive_members(self, archive: Entry, container: str) -> dict[str, Entry]:
         found = {}
-        with archive_members(archive.path, container, archive.stamp) as members:
-            for entry, open_member in members:
-                *folders, base = entry.member.split("/")
-                if any(folder.endswith(".zarr") for folder in folders) or entry.member in ZARR_MARKERS:
-                    raise unsupported("it holds a Zarr store", "unpack the archive first")
-                kind = None if any(map(is_hidden, folders)) else self._classify(entry, base, open_member)
-                if kind == "wanted":
-                    # A later member replaces its namesake, as on unpacking.
-                    found[printable(entry.member)] = entry
-                elif entry.name not in self.listing.bad:
-                    self.pass_over(base)
+        for entry, open_member in archive_members(archive.path, container, archive.stamp):
+            *folders, base = entry.member.split("/")
+            if any(folder.endswith(".zarr") for folder in folders) or entry.member in ZARR_MARKERS:
+                raise unsupported("it holds a Zarr store", "unpack the archive first")
+            if not any(map(is_hidden, folders)) and self._classify(entry, base, open_member) == "wanted":
+                found[printable(entry.member)] = entry  # It replaces an earlier namesake, as on unpacking.
+            else:
+                self._pass_over(entry, base)
         return found
+
+
+def _order(entry: Entry) -> str:
+    path = natural_key(unquote(entry.path) if is_web(entry.path) else entry.path)
+    return path + natural_key(entry.member) if entry.member else path
 
 
 def _is_result(store: str) -> bool:

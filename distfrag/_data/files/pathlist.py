@@ -21,19 +21,7 @@ _LINES_TO_JUDGE = 100
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 # The titles of a column of paths, the plainest first.
 _TITLES = (r"((image|file|full)[ _]?)?paths?", r"files?|(image|file)[ _]?names?", "images?", "names?")
-
-
-_VERDICTS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(
-    ("false", "no", "0", "0.0"), False
-)
-
-
-class Listed(NamedTuple):
-    """A path as found or, if it does not exist, as written. Empty `pages` stand for all."""
-
-    name: str
-    line: int
-    pages: tuple[int, ...]
+_YES, _NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
 
 
 class _Row(NamedTuple):
@@ -43,21 +31,25 @@ class _Row(NamedTuple):
     page: str = ""
 
 
-def read_path_list(path: str, *, is_parquet: bool = False) -> Iterator[Listed]:
-    """Give each listed path once. In a table with a column `keep`, only the rows that say so count."""
+def read_path_list(path: str, *, is_parquet: bool = False) -> Iterator[tuple[str, int, tuple[int, ...]]]:
+    """Give each listed path once, as found or else as written, with its line and its pages (none for all).
+
+    In a table with a column `keep`, only the rows that say so count.
+    """
     kept: dict[str, tuple[int, list[int]]] = {}
     for line, cell, keep, page in (_parquet_rows if is_parquet else _text_rows)(path):
-        if (verdict := _VERDICTS.get(keep.strip().lower())) is None:
+        if keep.strip().lower() in _NO:
+            continue
+        if keep.strip().lower() not in _YES:
             raise InputError(f"line {line} of {path} has {keep!r} in its column 'keep'; write true or false")
-        if not (number := re.fullmatch(r"\s*(\d*)(\.0*)?\s*", page)) and verdict:
+        if not (number := re.fullmatch(r"\s*(\d*)(\.0*)?\s*", page)):
             raise InputError(f"line {line} of {path} has {page!r} in its column 'page'; write a whole number")
-        if verdict and number:
-            kept.setdefault(cell, (line, []))[1].extend([int(number[1])] if number[1] else [])
+        kept.setdefault(cell, (line, []))[1].extend([int(number[1])] if number[1] else [])
     for cell, (line, pages) in kept.items():
         name = cell.strip().strip(_QUOTES)
         found = name and (_locate(cell, path) or _locate(name, path))
         if found or (name and not name.startswith("#")):
-            yield Listed(found or _as_listed(name, path), line, tuple(pages))
+            yield found or _as_listed(name, path), line, tuple(pages)
 
 
 def names_files(path: str, suffixes: Collection[str]) -> bool:
@@ -76,10 +68,8 @@ def _columns(titles: Sequence[str], where: str) -> list[int]:
         if len(paths) > 1:
             raise InputError(f"{where} has two columns of paths; rename one")
         if paths:  # In a table of patches, `keep` is said of a patch and not of its file.
-            has_verdicts = "keep" in titles and "patch" not in titles
-            return paths + [
-                titles.index(name) for name in ("keep", "page") if has_verdicts and name in titles
-            ]
+            others = ("keep", "page") if "keep" in titles and "patch" not in titles else ()
+            return paths + [titles.index(name) for name in others if name in titles]
     return []
 
 
@@ -110,23 +100,18 @@ def _text_rows(path: str) -> Iterator[_Row]:
     return (_Row(number, line.rstrip("\r\n")) for number, line in enumerate(lines, 1))
 
 
-def _table_rows(
-    lines: list[str], start: int, delimiter: str, columns: list[int], path: str
-) -> Iterator[_Row]:
+def _table_rows(lines: list[str], start: int, delimiter: str, places: list[int], path: str) -> Iterator[_Row]:
+    """A row without a path is given whole, to be reported as no such file."""
     rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = start + 1
+    line = start + 1
     try:
         for row in rows:
-            cell, *others = (row[column] if column < len(row) else "" for column in columns)
+            cell, *others = (row[place] if place < len(row) else "" for place in places)
             if "".join(row).strip() and (not row[0].startswith("#") or (cell and _locate(cell, path))):
-                yield _Row(
-                    number, cell if cell.strip() else delimiter.join(row), *others
-                )  # No such file, then.
-            number = start + rows.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"line {number} of {path} is not a row of a table ({error}); check its quotes"
-        ) from None
+                yield _Row(line, cell if cell.strip() else delimiter.join(row), *others)
+            line = start + rows.line_num + 1
+    except csv.Error as why:
+        raise InputError(f"line {line} of {path} is not a row of a table ({why}); check its quotes") from None
 
 
 def _as_listed(name: str, listing: str) -> str:
@@ -135,10 +120,6 @@ def _as_listed(name: str, listing: str) -> str:
     file, separator, member = name.removeprefix("./").partition(MEMBER_SEPARATOR)
     folder = os.path.dirname(listing.partition("?")[0] if is_web(listing) else listing)
     return f"{folder}/{quote(file, safe='/*') if is_web(listing) else file}{separator}{member}"
-
-
-def _file_of(name: str) -> str:
-    return split_member(name)[0]
 
 
 def _locate(name: str, listing: str) -> str | None:
@@ -156,16 +137,15 @@ def _locate_exactly(name: str, listing: str) -> str | None:
         os.fsencode(name)
     except UnicodeEncodeError:  # The locale is ASCII, and the names on disk are UTF-8 all the same.
         name = os.fsdecode(name.encode())
-    if os.path.isabs(name):
-        return name if os.path.exists(_file_of(name)) else None
     folder = os.path.dirname(listing)
-    found = [place for place in (os.path.join(folder, name), name) if os.path.exists(_file_of(place))]
-    if len(found) == 2 and not os.path.samefile(*map(_file_of, found)):
+    files = {place: split_member(place)[0] for place in (os.path.join(folder, name), name)}
+    found = [place for place, file in files.items() if os.path.exists(file)]
+    if len(found) == 2 and not os.path.samefile(*files.values()):
         raise InputError(
             f"{listing} lists {name}, which exists both beside the list and in the working folder; "
             "write absolute paths, or run from the list's folder"
         )
-    if not found and glob.has_magic(name):
+    if not found and glob.has_magic(name) and not os.path.isabs(name):
         pattern = os.path.join(glob.escape(folder), name)
         return pattern if next(glob.iglob(pattern), None) else None
     return found[0] if found else None

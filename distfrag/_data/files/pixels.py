@@ -15,26 +15,6 @@ _LUMA = (19595, 38470, 7471)  # ITU-R BT.601, in units of 2**-16, as Pillow roun
 _PIXELS_AT_ONCE = 1 << 16  # Temporaries of this size stay in the processor's cache.
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Turn (page, y, x, channel) as EXIF says."""
-    if orientation in (2, 3, 7, 8):
-        pixels = pixels[:, :, ::-1]
-    if orientation in (3, 4, 6, 7):
-        pixels = pixels[:, ::-1]
-    return pixels.swapaxes(1, 2) if orientation > 4 else pixels
-
-
-def stored_region(header: Header, rows: slice, columns: slice) -> tuple[slice, slice]:
-    """Return where a region of the upright image lies in the file."""
-    if header.orientation > 4:
-        rows, columns = columns, rows
-    if header.orientation in (2, 3, 7, 8):
-        columns = slice(header.width - columns.stop, header.width - columns.start)
-    if header.orientation in (3, 4, 6, 7):
-        rows = slice(header.height - rows.stop, header.height - rows.start)
-    return rows, columns
-
-
 def to_stored(header: Header) -> np.ndarray:
     """Return the matrix from (column, row, 1) in the upright, resized image to the same in the file."""
     (height, width), (rows, columns) = header.upright_shape, header.shape
@@ -53,9 +33,8 @@ def colour_channels(header: Header) -> list[int]:
 def blends(header: Header, settings: Settings) -> bool:
     """Whether the colours are laid on a ground. Where alpha is stored with them, `auto` has no need to."""
     is_asked = settings.transparency in ("black", "white")
-    return header.alpha is not None and (
-        is_asked or (settings.transparency == "auto" and settings.channels != "keep")
-    )
+    is_needed = settings.transparency == "auto" and settings.channels != "keep"
+    return header.alpha is not None and (is_asked or is_needed)
 
 
 def count_channels(header: Header, settings: Settings) -> int:
@@ -79,7 +58,7 @@ def marks_holes(header: Header, settings: Settings) -> bool:
 
 
 def may_have_holes(header: Header, settings: Settings) -> bool:
-    """Whether `convert` may return NaN, to mark a pixel that has no value."""
+    """Whether `prepare` may return NaN, to mark a pixel that has no value."""
     return isinstance(settings.nodata, str) and (marks_holes(header, settings) or header.dtype[0] == "f")
 
 
@@ -96,10 +75,9 @@ def as_set(header: Header, settings: Settings) -> Header:
 
 def unmarked_fill(stored: np.ndarray, header: Header, settings: Settings) -> float | None:
     """Return a value near the largest float that the file does not itself call nodata, or stop at it."""
-    if undeclared_fill(np.ma.getdata(stored)) is None:
+    is_declared = header.nodata is not None and are_fills(np.array(header.nodata))  # Perhaps in few digits.
+    if is_declared or undeclared_fill(np.ma.getdata(stored)) is None:
         return None
-    if header.nodata is not None and undeclared_fill(np.array([header.nodata])):
-        return None  # It does, if in few digits.
     if (fill := undeclared_fill(np.ma.compressed(stored))) and settings.nodata == "fail":
         raise UnreadableError(HOLES._replace(reason=f"it has pixels of {fill:g}, which stands for no value"))
     return fill
@@ -107,7 +85,12 @@ def unmarked_fill(stored: np.ndarray, header: Header, settings: Settings) -> flo
 
 def prepare(stored: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
     """Return what a reader gave, converted, upright and resized."""
-    pixels = upright(convert(stored, header, settings), header.orientation)
+    pixels = _convert(stored, header, settings)
+    if header.orientation in (2, 3, 7, 8):
+        pixels = pixels[:, :, ::-1]
+    if header.orientation in (3, 4, 6, 7):
+        pixels = pixels[:, ::-1]
+    pixels = pixels.swapaxes(1, 2) if header.orientation > 4 else pixels
     return pixels if header.shape == header.upright_shape else _resize(pixels, header.shape)
 
 
@@ -123,13 +106,11 @@ def _resize(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return result
 
 
-def convert(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
+def _convert(pixels: np.ndarray, header: Header, settings: Settings) -> np.ndarray:
     """Return (page, y, x, channel) in the working type."""
     channels, dtype = count_channels(header, settings), working_type(header, settings)
-    is_plain = header.dtype[0] != "f" and not (
-        marks_holes(header, settings) or settings.log or settings.depth
-    )
-    if is_plain and channels == header.channels and (settings.channels != "rgb" or header.alpha is None):
+    differs = header.dtype[0] == "f" or marks_holes(header, settings) or settings.log or settings.depth
+    if not differs and channels == header.channels and (settings.channels != "rgb" or header.alpha is None):
         return pixels
     tones = None
     if blends(header, settings) and np.ma.getdata(pixels)[..., header.alpha].min() < full_scale(header):
@@ -188,9 +169,7 @@ def _marks(values: np.ndarray, header: Header) -> list[np.ndarray]:
         marks.append(are_fills(values))
     if header.nodata is not None:
         marked = is_value(values, header.nodata)
-        if header.needs_all_bands_empty:
-            marked = np.broadcast_to(marked.all(axis=1, keepdims=True), values.shape)
-        marks.append(marked)
+        marks.append(marked.all(axis=1, keepdims=True) if header.needs_all_bands_empty else marked)
     return marks
 
 
@@ -237,9 +216,7 @@ def _rescale(values: np.ndarray, header: Header, settings: Settings) -> np.ndarr
             raise needs_option("its values are too large for `depth='float32'`", "leave that out")
         return fraction
     if fraction.min() < 0 or fraction.max() > 1:
-        raise needs_option(
-            f"its values leave the range 0 to {full_scale(header)}, "
-            f"which `depth={settings.depth!r}` would clip",
-            "bring them into it, or keep them unscaled by leaving out `depth`",
-        )
+        reason = f"its values leave the range 0 to {full_scale(header)}"
+        cure = "bring them into it, or keep them unscaled by leaving out `depth`"
+        raise needs_option(f"{reason}, which `depth={settings.depth!r}` would clip", cure)
     return np.floor(fraction * np.iinfo(settings.depth).max + 0.5)

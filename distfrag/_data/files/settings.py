@@ -1,5 +1,6 @@
 """The settings of an ingest, checked once and recorded in the store."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterable
@@ -10,7 +11,8 @@ from typing import Any
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import one_of, whole_number
 
-DEPTHS = ("uint8", "uint16", "float32")
+_DEPTHS = ("uint8", "uint16", "float32")
+_TRANSPARENCIES = ("auto", "band", "ignore", "black", "white")
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ class Settings:
 
 
 def check_settings(**given: Any) -> Settings:
-    size = pair("size", given["size"])
-    stride = pair("stride", given["stride"])
+    size, stride = pair("size", given["size"]), pair("stride", given["stride"])
     samples = None if given["samples"] is None else whole_number("samples", given["samples"])
     if stride and samples:
         raise InputError("`stride` cuts a grid and `samples` draws at random; give one of them")
@@ -49,10 +50,8 @@ def check_settings(**given: Any) -> Settings:
         channels=one_of("channels", channels, ("grey", "rgb", "keep")),
         frame=_frame(given["frame"], size),
         log=bool(given["log"]),
-        depth=None if given["depth"] is None else one_of("depth", given["depth"], DEPTHS),
-        transparency=one_of(
-            "transparency", given["transparency"], ("auto", "band", "ignore", "black", "white")
-        ),
+        depth=None if given["depth"] is None else one_of("depth", given["depth"], _DEPTHS),
+        transparency=one_of("transparency", given["transparency"], _TRANSPARENCIES),
         nodata=_nodata(given["nodata"]),
         axes=_axes(given["axes"]),
         exif=bool(given["exif"]),
@@ -97,13 +96,10 @@ def _frame(value: object, size: tuple[int, int] | None) -> tuple[int, ...] | Non
 def _nodata(value: object) -> str | float:
     if isinstance(value, str) and value in ("fail", "drop"):
         return value
-    try:
-        number = float(value) if isinstance(value, str | Real) else math.nan
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(f"`nodata` must be 'fail', 'drop' or a finite number to fill in, not {value!r}")
-    return number
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str | Real) and math.isfinite(float(value)):
+            return float(value)
+    raise InputError(f"`nodata` must be 'fail', 'drop' or a finite number to fill in, not {value!r}")
 
 
 def _axes(value: object) -> str | None:
@@ -112,8 +108,6 @@ def _axes(value: object) -> str | None:
     axes = str(value).upper()
     if "Y" not in axes and "X" not in axes:
         axes = axes.replace("H", "Y").replace("W", "X")
-    if not axes.isalpha() or axes.count("Y") != 1 or axes.count("X") != 1:
-        raise InputError(
-            f"`axes` must be a letter for each axis, with one Y and one X as in NYXC, not {value!r}"
-        )
-    return axes
+    if axes.isalpha() and axes.count("Y") == axes.count("X") == 1:
+        return axes
+    raise InputError(f"`axes` must be a letter for each axis, with one Y and one X as in NYXC, not {value!r}")

@@ -2,25 +2,17 @@
 
 import contextlib
 import fnmatch
+import functools
 import glob
 import hashlib
 import os
 import stat
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from distfrag._data.files.names import is_hidden
-from distfrag._runtime.remote import (
-    ZARR_MARKERS,
-    Details,
-    details_of,
-    probe,
-    retrying,
-    system_of,
-    web_listing,
-)
+from distfrag._runtime.remote import ZARR_MARKERS, details_of, probe, retrying, system_of, web_listing
 
 
 class Node(NamedTuple):
@@ -34,16 +26,43 @@ class Node(NamedTuple):
     is_link: bool = False
 
 
-class Tree(ABC):
-    """One search's view of a file system. It remembers what it has listed."""
+class Tree:
+    """One search's view of a bucket, or any other of fsspec's file systems. It remembers its listings."""
 
-    @abstractmethod
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._children: dict[str, dict[str, str]] = {}
+
     def node(self, path: str) -> Node:
         """Raise FileNotFoundError if there is nothing at `path`."""
+        if path in self._nodes:
+            return self._nodes[path]
+        system, inner = system_of(path)
+        system.invalidate_cache()
+        url, details = system.unstrip_protocol(inner).rstrip("/"), details_of(path)
+        # Some writers mark a folder by an empty object of its name.
+        if details["type"] == "directory" or (not details["size"] and self.children(url)):
+            return Node(url, url, "folder")
+        return _file(url, details)
 
-    @abstractmethod
     def children(self, folder: str, *, deep: bool = False) -> dict[str, str]:
         """Return the path of each name in a folder. `deep` says that all below it will be listed too."""
+        if folder not in self._children:
+            system, path = system_of(folder)
+            search = system.find if deep else system.ls
+            found = retrying(folder, lambda: search(path, detail=True))
+            self._children[folder] = {}
+            for details in found.values() if deep else found:
+                self._remember(system.unstrip_protocol(details["name"]), details, folder)
+        return self._children[folder]
+
+    def _remember(self, url: str, details: dict, top: str) -> None:
+        is_folder, url = details["type"] == "directory" or url.endswith("/"), url.rstrip("/")
+        while url.startswith(f"{top}/") and (is_folder or url not in self._nodes):
+            self._nodes[url] = Node(url, url, "folder") if is_folder else _file(url, details)
+            parent, _, name = url.rpartition("/")
+            self._children.setdefault(parent, {})[name] = url
+            is_folder, url = True, parent
 
     def has(self, path: str) -> bool:
         return probe(path) is not None
@@ -61,13 +80,11 @@ class Tree(ABC):
 
     def measured(self, folder: Node) -> Node:
         """Return a folder with the size and the stamp of all its files, as if it were one."""
-        system, root = system_of(folder.path)
+        (system, root), on_error = system_of(folder.path), "omit" if isinstance(self, Disk) else "raise"
 
         def measure() -> Node:
             size, stamp = 0, 0
-            for _, _, files in system.walk(
-                root, detail=True, on_error="omit" if isinstance(self, Disk) else "raise"
-            ):
+            for _, _, files in system.walk(root, detail=True, on_error=on_error):
                 size += sum(details["size"] for details in files.values())
                 stamp ^= _stamp(files[name] for name in sorted(files)) if files else 0
             return folder._replace(size=size, stamp=stamp)
@@ -109,20 +126,17 @@ class Tree(ABC):
 
 
 class Disk(Tree):
+    """The local files, which may be links and may be millions, are asked for without fsspec."""
+
     def __init__(self) -> None:
-        self._real_folders: dict[str, str] = {}
+        self._real_folder = functools.cache(lambda folder: os.path.realpath(f"{folder}/").rstrip("/"))
 
     def node(self, path: str) -> Node:
         status = os.lstat(path)
         if is_link := stat.S_ISLNK(status.st_mode):
             status = os.stat(path)
         is_folder, (folder, _, base) = stat.S_ISDIR(status.st_mode), path.rpartition("/")
-        if is_link or is_folder:
-            real = os.path.realpath(path)
-        else:
-            if folder not in self._real_folders:
-                self._real_folders[folder] = os.path.realpath(f"{folder}/").rstrip("/")
-            real = f"{self._real_folders[folder]}/{base}"
+        real = os.path.realpath(path) if is_link or is_folder else f"{self._real_folder(folder)}/{base}"
         if stat.S_ISREG(status.st_mode):
             return Node(path, real, "file", status.st_size, status.st_mtime_ns, is_link)
         return Node(path, real, "folder" if is_folder else "special", is_link=is_link)
@@ -138,49 +152,12 @@ class Disk(Tree):
         return os.path.isdir(path)
 
 
-class Bucket(Tree):
-    """An object store, or any other file system of fsspec's."""
-
-    def __init__(self) -> None:
-        self._nodes: dict[str, Node] = {}
-        self._children: dict[str, dict[str, str]] = {}
-
-    def node(self, path: str) -> Node:
-        if path in self._nodes:
-            return self._nodes[path]
-        system, inner = system_of(path)
-        system.invalidate_cache()
-        url, details = system.unstrip_protocol(inner).rstrip("/"), details_of(path)
-        # Some writers mark a folder by an empty object of its name.
-        if details["type"] == "directory" or (not details["size"] and self.children(url)):
-            return Node(url, url, "folder")
-        return _file(url, details)
-
-    def children(self, folder: str, *, deep: bool = False) -> dict[str, str]:
-        if folder not in self._children:
-            system, path = system_of(folder)
-            search = system.find if deep else system.ls
-            found = retrying(folder, lambda: search(path, detail=True))
-            self._children[folder] = {}
-            for details in found.values() if deep else found:
-                self._remember(system.unstrip_protocol(details["name"]), details, folder)
-        return self._children[folder]
-
-    def _remember(self, url: str, details: Details, top: str) -> None:
-        is_folder, url = details["type"] == "directory" or url.endswith("/"), url.rstrip("/")
-        while url.startswith(f"{top}/") and (is_folder or url not in self._nodes):
-            self._nodes[url] = Node(url, url, "folder") if is_folder else _file(url, details)
-            parent, _, name = url.rpartition("/")
-            self._children.setdefault(parent, {})[name] = url
-            is_folder, url = True, parent
-
-
 class Web(Tree):
     """A server that may give listings as pages of links. Paths are URLs, with their names escaped."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._listed: dict[str, bool] = {}  # Whether each path that a listing named is a folder.
-        self._children: dict[str, dict[str, str]] = {}
 
     def node(self, path: str) -> Node:
         if path not in self._listed:
@@ -224,15 +201,15 @@ class Web(Tree):
         return folder._replace(size=marker.size, stamp=marker.stamp)
 
 
-def _is_page(details: Details) -> bool:
+def _is_page(details: dict) -> bool:
     return details.get("mimetype") == "text/html"
 
 
-def _file(url: str, details: Details) -> Node:
+def _file(url: str, details: dict) -> Node:
     return Node(url, url, "file", details["size"], _stamp([details]))
 
 
-def _stamp(files: Iterable[Details]) -> int:
+def _stamp(files: Iterable[dict]) -> int:
     keys = ("name", "size", "mtime", "ETag", "etag", "updated")
     text = repr([[details.get(key) for key in keys] for details in files])
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())

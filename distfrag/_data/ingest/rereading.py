@@ -9,12 +9,11 @@ import numpy as np
 
 from distfrag._data.files.access import Entry, Opener, split_member
 from distfrag._data.files.alpha import with_ground
-from distfrag._data.files.cells import Cells, reading_bytes
+from distfrag._data.files.cells import Cells, read_reduced, reading_bytes
 from distfrag._data.files.failures import blaming
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Reader
-from distfrag._data.files.reduced import read_reduced
 from distfrag._data.files.settings import Settings, pair
 from distfrag._data.ingest.scan import as_read
 from distfrag._data.rows.origins import Origins

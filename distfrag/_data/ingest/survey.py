@@ -14,8 +14,8 @@ import numpy as np
 from distfrag._data.files.access import Entry
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
+from distfrag._data.files.find import Listing
 from distfrag._data.files.formats.header import Contents, Header
-from distfrag._data.files.listing import Listing
 from distfrag._data.files.names import suffix_of
 from distfrag._data.files.pixels import (
     blends,

@@ -9,46 +9,45 @@ from typing import IO
 from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.failures import UnreadableError, damaged, needs_option, not_an_image
 from distfrag._data.files.formats.arrays import open_idx, open_mrc, open_npy, open_npz
-from distfrag._data.files.formats.beside import Described, Masked, read_sidecars
 from distfrag._data.files.formats.frames import FrameReader, open_avif, open_pnm
+from distfrag._data.files.formats.gdal import MASK
 from distfrag._data.files.formats.hdf5 import open_hdf5
 from distfrag._data.files.formats.header import Reader
-from distfrag._data.files.formats.jpeg2000 import Jpeg2000Reader
-from distfrag._data.files.formats.pictures import JpegReader, PngReader
+from distfrag._data.files.formats.pictures import Jpeg2000Reader, JpegReader, PngReader
+from distfrag._data.files.formats.sidecars import Described, read_sidecars, role_of
 from distfrag._data.files.formats.signatures import unwrap, why_unread
 from distfrag._data.files.formats.stack import StackReader
 from distfrag._data.files.formats.tiff import open_tiff
 from distfrag._data.files.formats.variables import Arrays, Variable, add_images
-from distfrag._data.files.formats.zarr_trees import open_zarr, zarr_variables
-from distfrag._data.files.sidecars import MASK, role_of
+from distfrag._data.files.formats.zarr_trees import ZarrReader, zarr_variables
 from distfrag._runtime.remote import is_url
 
 HELD_MEMBER_BYTES = 2**28
 _RAW_ARRAYS = {"NPY": open_npy, "zip": open_npz, "IDX": open_idx, "MRC": open_mrc}
+_PICTURES: dict = {"PNG": PngReader, "JPEG": JpegReader, "JPEG2000": Jpeg2000Reader, "AVIF": open_avif}
 
 
 @contextmanager
 def open_reader(opener: Opener, index: int, axes: str | None) -> Iterator[Reader]:
     entry = opener.entries[index]
     if entry.container == "zarr":
-        yield open_zarr(entry.path, axes, entry.member)
+        yield ZarrReader(entry.path, axes, entry.member)
         return
     with ExitStack() as held:
         kind, file, size = _content(held.enter_context(opener.open(index)), entry)
-        roles = [role_of(sidecar.name) or "" for sidecar in entry.beside]
-        sidecars = dict(zip(roles, map(held.enter_context, opener.open_beside(index)), strict=True))
+        sidecars = {role_of(each.name): held.enter_context(opener.open(index, each)) for each in entry.beside}
         mask, part = sidecars.pop(MASK, None), "" if entry.container else entry.member
         if part and kind not in ("zip", "HDF5"):
             raise needs_option("the file has no named arrays", f"leave out ::{part}")
-        if kind == "TIFF":
-            reader: Reader = held.enter_context(open_tiff(file, axes, read_sidecars(sidecars)))
+        beside = read_sidecars(sidecars)
+        if kind == "TIFF":  # It shows GDAL its sidecars together with its own tags.
+            reader: Reader = held.enter_context(open_tiff(file, axes, beside))
+            beside = ()
         elif arrays := _arrays(kind, file, size, entry, [part] if part else [], held):
-            reader = add_images(StackReader(), arrays, axes, part)
+            add_images(reader := StackReader(), arrays, axes, part)
         else:
             reader = _picture_reader(kind, file, size)
-        if kind == "JPEG2000" or (sidecars and kind != "TIFF"):
-            reader = Described(reader, file, read_sidecars(sidecars))
-        yield Masked(reader, mask) if mask else reader
+        yield Described(reader, file, beside, mask) if beside or mask or kind == "JPEG2000" else reader
 
 
 @contextmanager
@@ -89,17 +88,10 @@ def _arrays(
 
 
 def _picture_reader(kind: str | None, file: IO[bytes], size: int | None) -> Reader:
-    match kind:
-        case "PNG":
-            return PngReader(file)
-        case "JPEG":
-            return JpegReader(file)
-        case "JPEG2000":
-            return Jpeg2000Reader(file)
-        case "GIF" | "WebP" | "BMP":
-            return FrameReader(file, kind)
-        case "AVIF":
-            return open_avif(file)
-        case "PNM":
-            return open_pnm(file, size)
+    if kind in _PICTURES:
+        return _PICTURES[kind](file)
+    if kind in ("GIF", "WebP", "BMP"):
+        return FrameReader(file, kind)
+    if kind == "PNM":
+        return open_pnm(file, size)
     raise not_an_image("not an image in a known format") if file.read(1) else damaged("the file is empty")

@@ -6,15 +6,16 @@ import math
 import struct
 import zipfile
 from collections.abc import Callable
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeAlias
 
 import numpy as np
 
-from distfrag._data.files.access import open_zip_member
+from distfrag._data.files.access import open_zip_member, read_exactly
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats.placement import sized
-from distfrag._data.files.formats.variables import Arrays, Variable
+from distfrag._data.files.formats.variables import Arrays, Variable, row_chunks
 
+_Order: TypeAlias = Literal["C", "F"]
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IMOD_STAMP = 1146047817
 _HELD_BYTES = 2**26  # A table in Fortran order that is no larger is read whole.
@@ -23,73 +24,58 @@ _HELD_BYTES = 2**26  # A table in Fortran order that is no larger is read whole.
 class _Cursor:
     """The one open stream and the values last read from it, shared by all the arrays of a file."""
 
-    def __init__(self) -> None:
-        self.owner: object = None
-        self.file: IO[bytes] = io.BytesIO()
-        self.held: tuple[slice, np.ndarray] | None = None
+    owner: object = None
+    file: IO[bytes]
+    held: tuple[slice, np.ndarray] | None = None
 
 
 class RawArray:
     """Values that lie one after another from a file's position. Where it is known, `size` is the file's."""
 
     def __init__(
-        self,
-        file: IO[bytes],
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        size: int | None,
-        fortran: bool = False,
+        self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, size: int | None, order: _Order = "C"
     ) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._open: Callable[[], IO[bytes]] = lambda: file
-        self._cursor, self._start, self._fortran = _Cursor(), file.tell(), fortran
-        self.nbytes = math.prod(shape) * dtype.itemsize
-        self._end = self._start + self.nbytes
+        self.shape, self.dtype, self.nbytes = shape, dtype, math.prod(shape) * dtype.itemsize
+        self.open: Callable[[], IO[bytes]] = lambda: file
+        self.cursor, self._start, self._order = _Cursor(), file.tell(), order
         self._can_map = isinstance(getattr(file, "raw", None), io.FileIO)
-        self._reads_columns = fortran and len(shape) == 2 and size is not None and self.nbytes > _HELD_BYTES
-        if size is not None and size < self._end:
+        is_large = size is not None and self.nbytes > _HELD_BYTES
+        self._reads_columns = order == "F" and len(shape) == 2 and is_large
+        if size is not None and size < self._start + self.nbytes:
             raise damaged()
-
-    def reopen_with(self, open_file: Callable[[], IO[bytes]], cursor: _Cursor) -> None:
-        self._open, self._cursor = open_file, cursor
 
     @property
     def chunks(self) -> tuple[int, ...]:
         if self._can_map:
-            inner = 0 if self._fortran else len(self.shape) - 1
-            return tuple(min(size, 4096) if axis == inner else 1 for axis, size in enumerate(self.shape))
+            return row_chunks(self.shape) if self._order == "C" else row_chunks(self.shape[::-1])[::-1]
         if self._reads_columns:
             return max(1, _HELD_BYTES // (self.shape[1] * self.dtype.itemsize)), self.shape[1]
-        return self.shape if self._fortran else (1, *self.shape[1:])
+        return (1, *self.shape[1:]) if self._order == "C" else self.shape
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        order: Literal["C", "F"] = "F" if self._fortran else "C"
         if self._can_map:  # Mapped afresh each time, so that what was read does not stay resident.
-            return np.array(np.memmap(self._open(), self.dtype, "r", self._start, self.shape, order)[key])
+            mapped = np.memmap(self.open(), self.dtype, "r", self._start, self.shape, self._order)
+            return np.array(mapped[key])
         if self._reads_columns:
-            file, (rows, columns), height = self._open(), key, self.shape[0]
+            file, (rows, columns), height = self.open(), key, self.shape[0]
             starts = range(columns.start * height + rows.start, columns.stop * height, height)
             return np.stack([self._read(file, start, rows.stop - rows.start) for start in starts], axis=1)
-        cursor, outer = self._cursor, slice(0, self.shape[0]) if self._fortran else key[0]
-        if cursor.owner is not self._open:
-            cursor.owner, cursor.file, cursor.held = self._open, self._open(), None
+        cursor, outer = self.cursor, key[0] if self._order == "C" else slice(0, self.shape[0])
+        if cursor.owner is not self.open:
+            cursor.owner, cursor.file, cursor.held = self.open, self.open(), None
         if cursor.held is None or cursor.held[0] != outer:
-            cursor.held = None
-            step = math.prod(self.shape[1:])
+            cursor.held, step = None, math.prod(self.shape[1:])
             values = self._read(cursor.file, outer.start * step, (outer.stop - outer.start) * step)
-            cursor.held = outer, values.reshape((-1, *self.shape[1:]), order=order)
-        return cursor.held[1][key if self._fortran else (slice(None), *key[1:])]
+            cursor.held = outer, values.reshape((-1, *self.shape[1:]), order=self._order)
+        return cursor.held[1][(slice(None), *key[1:]) if self._order == "C" else key]
 
     def _read(self, file: IO[bytes], first: int, count: int) -> np.ndarray:
         if self.dtype.hasobject:
-            raise unsupported(
-                "an array holds Python objects", "save numbers, or text as numpy.array(..., str)"
-            )
+            cure = "save numbers, or text as numpy.array(..., str)"
+            raise unsupported("an array holds Python objects", cure)
         file.seek(self._start + first * self.dtype.itemsize)
-        data = file.read(count * self.dtype.itemsize)
-        if len(data) < count * self.dtype.itemsize:
-            raise damaged()
-        if file.tell() == self._end:
+        data = read_exactly(file, count * self.dtype.itemsize)
+        if file.tell() == self._start + self.nbytes:
             file.read(1)  # A compressed stream tests its checksum on reaching its end.
         return np.frombuffer(data, self.dtype)
 
@@ -99,15 +85,14 @@ def _npy_array(file: IO[bytes], size: int | None) -> RawArray:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     parse = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = parse(file)
-    return RawArray(file, shape, dtype, None if dtype.hasobject else size, fortran)
+    return RawArray(file, shape, dtype, None if dtype.hasobject else size, "F" if fortran else "C")
 
 
 def open_npy(file: IO[bytes], size: int | None) -> Arrays:
     array = _npy_array(file, size)
     if array.dtype.hasobject:
-        raise unsupported(
-            "it holds Python objects, as rows of mixed lengths give", "save one array of numbers"
-        )
+        cure = "save one array of numbers"
+        raise unsupported("it holds Python objects, as rows of mixed lengths give", cure)
     if size is not None and size > file.tell() + array.nbytes:
         raise unsupported("it goes on after its first array", "save each array to a file of its own")
     return Arrays("NPY", {"": Variable("", array, array.chunks)})
@@ -119,7 +104,7 @@ def open_npz(file: IO[bytes], size: int | None) -> Arrays:
         if info.filename.endswith(".npy"):
             open_member = functools.partial(open_zip_member, file, info)
             name, array = info.filename.removesuffix(".npy"), _npy_array(open_member(), None)
-            array.reopen_with(open_member, cursor)
+            array.open, array.cursor = open_member, cursor  # So that only one member is open at a time.
             variables[name] = Variable(name, array, array.chunks)
     return Arrays("NPZ", variables)
 
@@ -133,19 +118,15 @@ def open_idx(file: IO[bytes], size: int | None) -> Arrays:
 
 def open_mrc(file: IO[bytes], size: int | None) -> Arrays:
     """mrcfile parses the header. The sections are read here, so that a stream need not be held whole."""
-    from mrcfile import dtypes, utils
+    from mrcfile.dtypes import HEADER_DTYPE
+    from mrcfile.utils import data_dtype_from_header, data_shape_from_header
 
-    head = file.read(dtypes.HEADER_DTYPE.itemsize)
-    if len(head) < dtypes.HEADER_DTYPE.itemsize:
-        raise damaged()
+    head = read_exactly(file, HEADER_DTYPE.itemsize)
     # Old files have no mark of their byte order. In the right one, these small numbers are smaller.
-    orders = (
-        np.frombuffer(head, dtypes.HEADER_DTYPE.newbyteorder(order)).view(np.recarray) for order in "<>"
-    )
-    header: Any = min(orders, key=lambda each: [int(each[key][0]) % 2**32 for key in ("mode", "mapc", "nx")])
-    header = header.reshape(())
+    orders = (np.rec.fromstring(head, HEADER_DTYPE.newbyteorder(order), shape=()) for order in "<>")
+    header: Any = min(orders, key=lambda each: [int(each[key]) % 2**32 for key in ("mode", "mapc", "nx")])
     try:
-        dtype = utils.data_dtype_from_header(header)
+        dtype = data_dtype_from_header(header)
     except ValueError:
         cure = "convert it with IMOD (newstack -mode 2 IN OUT.mrc)"
         raise unsupported(f"MRC mode {header.mode} is not read", cure) from None
@@ -153,7 +134,7 @@ def open_mrc(file: IO[bytes], size: int | None) -> Arrays:
     if header.mode == 0 and imod_stamp == _IMOD_STAMP and not imod_flags & 1:
         dtype = np.dtype(np.uint8)
     file.seek(len(head) + int(header.nsymbt))
-    array = RawArray(file, tuple(map(int, utils.data_shape_from_header(header))), dtype, size)
+    array = RawArray(file, tuple(map(int, data_shape_from_header(header))), dtype, size)
     is_plain = (header.mapc, header.mapr) in ((1, 2), (0, 0))
     down, across = (float(header.cella[axis]) / max(1, int(header[f"m{axis}"])) for axis in "yx")
     placement = sized(down if is_plain else 0, across, "angstrom")

@@ -6,35 +6,18 @@ import math
 import os
 import re
 import struct
-from typing import IO
+from typing import IO, Any
 
 import imagecodecs
 import numpy as np
-from PIL import (
-    AvifImagePlugin,
-    BmpImagePlugin,
-    ExifTags,
-    GifImagePlugin,
-    Image,
-    ImageFile,
-    PngImagePlugin,
-    PpmImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import ExifTags, Image
 
 from distfrag._data.files.failures import damaged
 from distfrag._data.files.formats.arrays import RawArray
 from distfrag._data.files.formats.header import Contents, Header, Reader, valid_orientation
 from distfrag._data.files.formats.stack import Stack, StackReader
 
-_PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
-    "APNG": PngImagePlugin.PngImageFile,
-    "AVIF": AvifImagePlugin.AvifImageFile,
-    "BMP": BmpImagePlugin.BmpImageFile,
-    "GIF": GifImagePlugin.GifImageFile,
-    "PNM": PpmImagePlugin.PpmImageFile,
-    "WebP": WebPImagePlugin.WebPImageFile,
-}
+_PILLOW_NAMES = {"APNG": "PNG", "PNM": "PPM"}
 _AVIF_HEAD_BYTES = 2**16
 _PNG_DEPTH = 24  # The byte of a PNG file that gives it.
 
@@ -60,13 +43,18 @@ def single_page(
     return Contents((header,), notes)
 
 
+def _opened(file: IO[bytes], format: str) -> Any:
+    """Open a file by Pillow's plugin for its format. Image.open would apply Pillow's own pixel limit."""
+    Image.init()
+    file.seek(0)
+    return Image.OPEN[_PILLOW_NAMES.get(format, format.upper())][0](file, "")
+
+
 class FrameReader:
     """Each frame of an animation is a page, as a viewer would show it."""
 
     def __init__(self, file: IO[bytes], format: str) -> None:
-        file.seek(0)
-        self._file, self._format = file, format
-        self._image = _PLUGINS[format](file)  # Image.open would apply Pillow's own pixel limit.
+        self._file, self._format, self._image = file, format, _opened(file, format)
 
     def inspect(self) -> Contents:
         image = self._image
@@ -97,21 +85,6 @@ class FrameReader:
         return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 
-def _decoded(header: Header, pages: np.ndarray) -> Reader:
-    """Return the reader of pages that had to be decoded to be described."""
-    reader = StackReader()
-    reader.add(Stack(pages, "NYXC", pages.shape), header)
-    return reader
-
-
-def _deep_frames(shallow: FrameReader, values: np.ndarray, bits: int) -> Reader:
-    """Pillow cuts more than 8 bits to 8 and does not say so, so imagecodecs decodes those."""
-    (header,) = shallow.inspect().headers
-    pages = values.reshape(header.n_pages, header.height, header.width, -1)
-    page = single_page(header.format, *pages.shape[1:], bits, header.orientation, ())
-    return _decoded(page.headers[0]._replace(n_pages=header.n_pages), pages)
-
-
 def open_avif(file: IO[bytes]) -> Reader:
     data = file.read()
     reader = FrameReader(io.BytesIO(data), "AVIF")
@@ -130,36 +103,44 @@ def open_apng(file: IO[bytes]) -> Reader:
     return _deep_frames(FrameReader(file, "APNG"), pages, 16)
 
 
+def _deep_frames(shallow: FrameReader, values: np.ndarray, bits: int) -> Reader:
+    """Pillow cuts more than 8 bits to 8 and does not say so, so imagecodecs decodes those."""
+    (header,) = shallow.inspect().headers
+    pages = values.reshape(header.n_pages, header.height, header.width, -1)
+    stack = Stack(header.format, pages, "NYXC", pages.shape)
+    (page,) = single_page(header.format, *pages.shape[1:], bits, header.orientation, ()).headers
+    stack.header = page._replace(n_pages=header.n_pages)
+    return StackReader(stack)
+
+
 def open_pnm(file: IO[bytes], size: int | None) -> Reader:
     """Pillow rescales the samples, and those of colour to 8 bits, so it only finds them."""
-    image = PpmImagePlugin.PpmImageFile(file)
+    image = _opened(file, "PNM")
     if image.mode == "1":
         return FrameReader(file, "PNM")
     shape = (image.height, image.width, len(image.getbands()))
     if image.mode == "F":
-        return _decoded(Header("PNM", *shape, "float32", 32), np.asarray(image).reshape(1, *shape))
+        stack = Stack("PNM", np.asarray(image).reshape(shape), "YXC", shape)
+        stack.header = stack.header._replace(unit=None)  # It is decoded whole.
+        return StackReader(stack)
     decoder, _, start, arguments = image.tile[0]
-    white = int(arguments[-1]) if decoder != "raw" else 65535 if image.mode == "I" else 255  # type: ignore[index]
+    white = int(arguments[-1]) if decoder != "raw" else 65535 if image.mode == "I" else 255
     stored = np.dtype(">u2" if white > 255 else "u1")
     file.seek(start)
-    reader = StackReader()
     if decoder == "ppm_plain":
         values = np.array(re.sub(rb"#[^\r\n]*", b"", file.read()).split()).astype(stored)
         if values.size < math.prod(shape):
             raise damaged()
-        stack, has_more = Stack(values[: math.prod(shape)].reshape(shape), "YXC", shape), False
+        reader = StackReader(Stack("PNM", values[: math.prod(shape)].reshape(shape), "YXC", shape))
     else:
         array = RawArray(file, shape, stored, size)
-        stack, has_more = Stack(array, "YXC", array.chunks), (size or 0) > start + array.nbytes + 8
-    if has_more:
-        reader.notes.append("what follows the first image of a PNM file was left out")
-    header = stack.header("PNM", is_rgb=image.mode == "RGB")
+        reader = StackReader(Stack("PNM", array, "YXC", array.chunks))
+        if (size or 0) > start + array.nbytes + 8:
+            reader.notes.append("what follows the first image of a PNM file was left out")
+    (stack,), full = reader.stacks, np.iinfo(stored).max
     if white >= 255 and not white & (white + 1):
-        reader.add(stack, header._replace(bits=white.bit_length()))
+        stack.header = stack.header._replace(bits=white.bit_length())
     else:
-        full = np.iinfo(stored).max
         reader.notes.append(f"a PNM file's white of {white} was scaled to {full}")
-        reader.add(
-            stack, header, lambda v: np.rint(np.minimum(v, white) * (full / white)).astype(header.dtype)
-        )
+        stack.finish = lambda values: np.rint(np.minimum(values, white) * (full / white)).astype(stored.name)
     return reader

@@ -24,16 +24,8 @@ import tifffile
 
 from distfrag._data.files.access import Slice
 from distfrag._data.files.failures import damaged, unsupported
-from distfrag._data.files.formats.header import (
-    Finish,
-    Header,
-    as_pixels,
-    is_value,
-    unpacked_type,
-    with_holes,
-)
+from distfrag._data.files.formats.header import Finish, Header, as_pixels, is_value, unpacked_type, with_holes
 from distfrag._data.files.formats.placement import Placement, on_grid
-from distfrag._data.files.sidecars import DETAILS
 
 if TYPE_CHECKING:
     from rasterio.crs import CRS
@@ -42,6 +34,7 @@ if TYPE_CHECKING:
 Beside: TypeAlias = tuple[tuple[str, bytes], ...]  # The ending and the content of each sidecar.
 Tags: TypeAlias = tuple[tuple[int, int, int, bytes, bool], ...]  # As tifffile's `extratags`.
 
+MASK, DETAILS = ".msk", ".aux.xml"  # The endings of two sidecars.
 NODATA_TAG = 42113
 _VALUE_TAGS = (42112, NODATA_TAG)  # The first holds GDAL's other metadata.
 _PLACE_TAGS = (33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844)
@@ -94,7 +87,7 @@ class Meaning(NamedTuple):
     def apply(self, header: Header, finish: Finish, notes: list[str]) -> tuple[Header, Finish]:
         """Change a stack's header, and the function that makes its pixels, to follow this meaning."""
         if not self.scales and (not self.nodata or (finish is as_pixels and not self.differs_by_band)):
-            return header._replace(nodata=self.nodata[0] if self.nodata else None), finish
+            return header._replace(nodata=self.nodata[0] if self.nodata else header.nodata), finish
         is_joint, dtype = self.is_joint or header.needs_all_bands_empty, np.dtype(header.dtype)
         scales, offsets = (np.resize(each, header.channels) for each in (self.scales, self.offsets))
         if self.scales:
@@ -102,7 +95,7 @@ class Meaning(NamedTuple):
             if header.alpha is not None:  # Among floats, opaque is 1.
                 scales[header.alpha] = 1 if dtype.kind == "f" else 1 / np.iinfo(dtype).max
             dtype = np.result_type(*map(functools.partial(unpacked_type, dtype), scales, offsets))
-            header = header._replace(dtype=dtype.name, bits=8 * dtype.itemsize)
+            header = header.with_type(dtype)
 
         def finish_and_mask(stored: np.ndarray) -> np.ndarray:
             """Nodata is a stored value, such as an index into a palette, and not what that stands for."""
@@ -152,16 +145,10 @@ class Description(NamedTuple):
         return place._replace(transform=(a, b, c + x, d, e, f + y))
 
     def as_tiff(self) -> bytes:
-        file, has_bands = io.BytesIO(), self.n_bands > 1
         dtype = "float64" if self.dtype == "uint64" else self.dtype  # rasterio loses its largest value.
-        tifffile.imwrite(
-            file,
-            np.zeros((1, 1, self.n_bands) if has_bands else (1, 1), dtype),
-            photometric="minisblack",
-            planarconfig="contig" if has_bands else None,
-            extratags=self.tags,
-            metadata=None,
-        )
+        file, pixel = io.BytesIO(), np.zeros((1, 1, self.n_bands), dtype)
+        layout = "contig" if self.n_bands > 1 else None
+        tifffile.imwrite(file, pixel, photometric="minisblack", planarconfig=layout, extratags=self.tags)
         return file.getvalue()
 
 

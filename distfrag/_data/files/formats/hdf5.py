@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from distfrag._data.files.failures import Failure, UnreadableError, damaged, not_an_image, unsupported
-from distfrag._data.files.formats.variables import Arrays, Variable
+from distfrag._data.files.formats.variables import Arrays, Variable, row_chunks
 from distfrag._data.files.names import natural_key
 
 if TYPE_CHECKING:
@@ -21,11 +21,8 @@ if TYPE_CHECKING:
 
 # What NetCDF fills unwritten values with, in a variable that declares no `_FillValue`.
 # That of uint16 is left out, since it is also the value of a saturated pixel.
-_NETCDF_FILLS = {"i2": -32767, "i4": -2147483647, "u4": 2**32 - 1} | dict.fromkeys(
-    ("f4", "f8"), 15 * 2.0**119
-)
+_NETCDF_FILLS = {"i2": -32767, "i4": -2147483647, "u4": 2**32 - 1, "f4": 15 * 2.0**119, "f8": 15 * 2.0**119}
 _INTERLACES = {"INTERLACE_PIXEL": ("y", "x", "c"), "INTERLACE_PLANE": ("c", "y", "x")}
-_ROW_VALUES = 4096
 
 
 def _open(file: str | IO[bytes]) -> "h5py.File":
@@ -69,9 +66,8 @@ def open_hdf5(file: str | IO[bytes], named: Sequence[str]) -> Iterator[Arrays]:
         }
         datasets |= {name: root[name] for name in named if isinstance(root.get(name), h5py.Dataset)}
         variables = {name: _variable(name, each, isinstance(file, str)) for name, each in datasets.items()}
-        yield Arrays(
-            "NetCDF" if "_NCProperties" in root.attrs else "HDF5", variables, _attributes(root), notes
-        )
+        format = "NetCDF" if "_NCProperties" in root.attrs else "HDF5"
+        yield Arrays(format, variables, _attributes(root), notes)
 
 
 def _attributes(node: "h5py.HLObject") -> dict[str, object]:
@@ -90,11 +86,9 @@ def _variable(name: str, dataset: "h5py.Dataset", has_path: bool) -> Variable:
         default = _NETCDF_FILLS.get(dataset.dtype.str[1:])
         if default and dataset.fillvalue == np.array(default, dataset.dtype):
             attrs["_FillValue"] = default
-    rows = [
-        min(size, _ROW_VALUES) if axis == dataset.ndim - 1 else 1 for axis, size in enumerate(dataset.shape)
-    ]
     check = functools.partial(_check_readable, dataset, has_path=has_path)
-    return Variable(name, dataset, dataset.chunks or rows, attrs, _dimensions(dataset, attrs), check)
+    chunks = dataset.chunks or row_chunks(dataset.shape)
+    return Variable(name, dataset, chunks, attrs, _dimensions(dataset, attrs), check)
 
 
 def _dimensions(dataset: "h5py.Dataset", attrs: Mapping[str, object]) -> list[str]:
@@ -123,22 +117,20 @@ def _check_readable(dataset: "h5py.Dataset", *, has_path: bool) -> None:
     if not has_path and (dataset.external or any(name != "." for name, _ in places)):
         raise unsupported("its array lies in other files", "copy them all to a disk, or name those files")
     for name, inner in sorted(places):  # HDF5 gives the fill value for a source that it cannot open.
-        folder = os.path.dirname(dataset.file.filename)
-        # It also looks beside the file for a source that was given by its full path, and has moved.
-        paths = [os.path.join(folder, name), os.path.join(folder, os.path.basename(name))]
-        if name != "." and not any(map(os.path.exists, paths)):
-            raise damaged(f"its array lies partly in {name}, which is not there")
-        try:  # On the terms that HDF5 will open it on.
-            path, terms = os.fsencode(next(filter(os.path.exists, paths))), dataset.file.id.get_access_plist()
-            is_own = name == "."
-            opened = (
-                nullcontext(dataset.file)
-                if is_own
-                else h5py.File(h5py.h5f.open(path, h5py.h5f.ACC_RDONLY, terms))
-            )
-        except OSError:
-            raise damaged(f"its array lies partly in {name}, which is damaged or in use") from None
-        with opened as source:
+        with nullcontext(dataset.file) if name == "." else _open_source(dataset.file, name) as source:
             if inner not in source:
                 raise damaged(f"its array lies partly in {name}::{inner}, which is not there")
             _check_readable(source[inner], has_path=has_path)
+
+
+def _open_source(file: "h5py.File", name: str) -> "h5py.File":
+    """Open a file as HDF5 will: on the same terms, and beside the first if it has left its full path."""
+    import h5py
+
+    paths = (os.path.join(os.path.dirname(file.filename), each) for each in (name, os.path.basename(name)))
+    if not (path := next(filter(os.path.exists, paths), None)):
+        raise damaged(f"its array lies partly in {name}, which is not there")
+    try:
+        return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, file.id.get_access_plist()))
+    except OSError:
+        raise damaged(f"its array lies partly in {name}, which is damaged or in use") from None

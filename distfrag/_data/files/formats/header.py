@@ -12,6 +12,7 @@ from distfrag._data.files.formats.placement import Placement
 Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]  # From the values that a file stores to pixels.
 
 SIDE_PICTURES = "a slide's label, macro and thumbnail pictures were left out"
+REDUCED_COPIES = "reduced-resolution copies were left out"
 _LEAST_FILL = 9e35  # NetCDF's default fill is 9.97e36, and some programs write 1e36.
 _SIDE_WORD = r"(slide[ _]?)?(label|macro([ _]mask)?|thumbnail|overview|preview)"
 # The word alone, set off from a file's name, or before "image". A sample may be called "double label".
@@ -69,10 +70,11 @@ class Header(NamedTuple):
 
     @property
     def depth(self) -> str:
-        dtype = np.dtype(self.dtype)
-        return (
-            self.dtype if self.bits == 8 * dtype.itemsize else f"{self.dtype.rstrip('0123456789')}{self.bits}"
-        )
+        is_full = self.bits == 8 * np.dtype(self.dtype).itemsize
+        return self.dtype if is_full else f"{self.dtype.rstrip('0123456789')}{self.bits}"
+
+    def with_type(self, dtype: np.dtype) -> "Header":
+        return self._replace(dtype=dtype.name, bits=8 * dtype.itemsize)
 
 
 class Contents(NamedTuple):

@@ -1,7 +1,8 @@
-"""PNG and JPEG, of which a collection may hold millions of small files.
+"""PNG, JPEG and JPEG 2000, whose headers are parsed here. A small, plain TIFF is decoded here too.
 
-Their headers are parsed here, since Pillow takes over three times as long (benchmarks/ingest.py),
-cuts 16-bit colour to 8 bits, and refuses 12-bit JPEG. A small, plain TIFF is decoded here too.
+A collection may hold millions of small files, and Pillow takes over three times as long over each header
+(benchmarks/ingest.py). It also cuts 16-bit colour to 8 bits, refuses 12-bit JPEG, and gives neither the depth
+nor the sign of JPEG 2000's samples. GDAL lacks the sign of bytes, and takes many times as long.
 """
 
 import functools
@@ -10,16 +11,18 @@ import logging
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from typing import IO
 
 import imagecodecs
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
+from distfrag._data.files.access import read_exactly
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.frames import exif_orientation, open_apng, single_page
-from distfrag._data.files.formats.header import Contents, Header, Reader, cmyk_to_rgb
+from distfrag._data.files.formats.header import Contents, Header, Reader, cmyk_to_rgb, widen_to_bytes
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_TAIL_BYTES = 2**16 + 64
@@ -27,6 +30,9 @@ _JPEG_END = b"\xff\xd9"
 _ZLIB_START = b"\x78"
 _OTHER_JPEG_MARKERS = (0xF7, 0xDE)
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_CODESTREAM = b"\xff\x4f\xff\x51"  # The start of JPEG 2000's.
+_CODESTREAM_HEAD_BYTES = 2**20  # Enough for GDAL to open the file.
+_SRGB, _GREY, _SYCC = 16, 17, 18
 
 _png_log = logging.getLogger("imagecodecs")
 
@@ -34,13 +40,6 @@ _png_log = logging.getLogger("imagecodecs")
 def _is_no_png_warning(record: logging.LogRecord) -> bool:
     """libpng warns of every interlaced file and of colour profiles, which do not touch the pixels."""
     return "PNG warning" not in record.getMessage()
-
-
-def _read_exactly(file: IO[bytes], count: int) -> bytes:
-    data = file.read(count)
-    if len(data) < count:
-        raise damaged()
-    return data
 
 
 class PngReader:
@@ -53,12 +52,12 @@ class PngReader:
 
     def inspect(self) -> Contents:
         file = self._file
-        name, width, height, bits, colour = struct.unpack(">12x4sIIBB7x", _read_exactly(file, 33))
+        name, width, height, bits, colour = struct.unpack(">12x4sIIBB7x", read_exactly(file, 33))
         if name != b"IHDR" or colour not in _PNG_CHANNELS or bits not in (1, 2, 4, 8, 16):
             raise damaged("the PNG header is damaged")
         channels, orientation = _PNG_CHANNELS[colour], 0
         while True:
-            length, name = struct.unpack(">I4s", _read_exactly(file, 8))
+            length, name = struct.unpack(">I4s", read_exactly(file, 8))
             if name == b"IDAT":
                 break
             if name == b"acTL":
@@ -66,7 +65,7 @@ class PngReader:
             if name == b"tRNS" and channels in (1, 3) and length:
                 channels += 1
             if name == b"eXIf":
-                orientation, length = exif_orientation(_read_exactly(file, length)), 0
+                orientation, length = exif_orientation(read_exactly(file, length)), 0
             file.seek(length + 4, os.SEEK_CUR)
         orientation = orientation or self._late_orientation()
         return single_page("PNG", height, width, channels, max(bits, 8), orientation, ())
@@ -153,12 +152,12 @@ def _jpeg_segments(file: IO[bytes]) -> list[tuple[int, bytes]]:
     segments: list[tuple[int, bytes]] = []
     file.seek(2)
     while True:
-        head = _read_exactly(file, 4)
+        head = read_exactly(file, 4)
         while head[0] != 0xFF or head[1] in (0x00, 0x01, 0xFF) or 0xD0 <= head[1] <= 0xD8:  # Padding.
-            head = head[1:] + _read_exactly(file, 1)
+            head = head[1:] + read_exactly(file, 1)
         if head[1] == 0xDA:
             return segments
-        segments.append((head[1], _read_exactly(file, max(0, head[2] * 256 + head[3] - 2))))
+        segments.append((head[1], read_exactly(file, max(0, head[2] * 256 + head[3] - 2))))
 
 
 def jpeg_step(data: bytes) -> float:
@@ -169,8 +168,7 @@ def jpeg_step(data: bytes) -> float:
 
 
 def _jpeg_scan_start(data: bytes) -> int:
-    file = io.BytesIO(data)
-    _jpeg_segments(file)
+    _jpeg_segments(file := io.BytesIO(data))
     return file.tell()
 
 
@@ -187,6 +185,64 @@ def _ends_early(data: bytes, pixels: np.ndarray) -> bool:
         return False
     end = data.rfind(_JPEG_END)
     return not np.array_equal(imagecodecs.jpeg8_decode(data[:end] + b"\x5a\xa5" * 64 + _JPEG_END), pixels)
+
+
+class Jpeg2000Reader:
+    """A JP2 file or a bare codestream (ITU-T T.800)."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        is_bare = file.read(4) == _CODESTREAM
+        file.seek(0)
+        self._file, self._boxes = file, {} if is_bare else dict(_jp2_boxes(file))
+        if not (sizes := read_exactly(file, 42)).startswith(_CODESTREAM):
+            raise damaged()
+        right, bottom, left, top, count = struct.unpack(">8x4I16xH", sizes)
+        self._shape = bottom - top, right - left, count
+        # Of each band: its sign and depth, and its steps across and down, which subsampling raises above 1.
+        self._bands = list(struct.iter_unpack("3B", read_exactly(file, 3 * count)))
+        self._is_signed, self._bits = self._bands[0][0] > 127, self._bands[0][0] % 128 + 1
+        self._head_bytes, colour = file.tell() + _CODESTREAM_HEAD_BYTES, self._boxes.get(b"colr", b"")
+        self._colour_space = int.from_bytes(colour[3:7]) if colour[:1] == b"\1" else None
+        # The decoder then takes the samples for YCbCr, and converts them.
+        self.makes_rgb = (count == 3 and self._bands[1][1] > 1) or self._colour_space == _SYCC
+
+    def head(self) -> bytes:
+        """Return the start of the file, if it has boxes of the kinds that place it on a map."""
+        self._file.seek(0)
+        return self._file.read(self._head_bytes) if {b"uuid", b"asoc"} & self._boxes.keys() else b""
+
+    def inspect(self) -> Contents:
+        bits, channels, boxes = max(self._bits, 8), len(self._bands), self._boxes
+        cure = "convert it with GDAL (gdal_translate IN OUT.tif)"
+        is_subsampled = any(band[1:] != (1, 1) for band in self._bands)
+        if len({band[0] for band in self._bands}) > 1 or (is_subsampled and not self.makes_rgb):
+            raise unsupported("its JPEG 2000 bands differ in depth or size", cure)
+        if b"pclr" in boxes or self._colour_space not in (None, _SRGB, _GREY, _SYCC):
+            raise unsupported("it is JPEG 2000 with a palette or an uncommon colour space", cure)
+        roles = struct.iter_unpack(">HHH", boxes.get(b"cdef", b"")[2:])
+        alpha, role = next(((band, role) for band, role, _ in roles if role in (1, 2)), (None, 0))
+        dtype = f"{'int' if self._is_signed else 'uint'}{8 if bits == 8 else 16 if bits <= 16 else 32}"
+        is_rgb = channels >= 3 and self._colour_space != _GREY and (channels <= 4 or bool(boxes))
+        return Contents((Header("JPEG2000", *self._shape, dtype, bits, is_rgb, alpha, role == 2),))
+
+    def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        self._file.seek(0)
+        page = imagecodecs.jpeg2k_decode(self._file.read(), planar=False).reshape(self._shape)
+        pixels = page[None, rows, columns]
+        return widen_to_bytes(pixels, self._bits) if self._bits < 8 and not self._is_signed else pixels
+
+
+def _jp2_boxes(file: IO[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Give the boxes that matter, and leave the file at the codestream."""
+    while len(head := file.read(8)) == 8:
+        length, name = struct.unpack(">I4s", head)
+        length = int.from_bytes(file.read(8)) - 16 if length == 1 else length - 8
+        if name == b"jp2c" or length < 0:
+            return
+        if name in (b"colr", b"cdef", b"pclr", b"uuid", b"asoc"):
+            yield name, file.read(length)
+        elif name != b"jp2h":  # That one holds others.
+            file.seek(length, os.SEEK_CUR)
 
 
 def header_prefix(header: Header, data: bytes) -> bytes:

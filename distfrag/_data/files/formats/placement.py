@@ -5,21 +5,18 @@ from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
-_UNITS = {
-    spelling: unit
-    for unit, spellings in {
-        "angstrom": "\u00e5",
-        "nanometer": "nm",
-        "micrometer": "um \u00b5m \u03bcm \\u00b5m micron microns",
-        "millimeter": "mm",
-        "centimeter": "cm",
-        "meter": "m metre metres meters",
-        "kilometer": "km kilometre kilometres kilometers",
-        "foot": "ft feet",
-        "degree": "degrees degrees_north degree_north degrees_n degree_n degreen degreesn",
-    }.items()
-    for spelling in (unit, *spellings.split())
+_SPELLINGS = {
+    "angstrom": "\u00e5",
+    "nanometer": "nm",
+    "micrometer": "um \u00b5m \u03bcm \\u00b5m micron microns",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "meter": "m metre metres meters",
+    "kilometer": "km kilometre kilometres kilometers",
+    "foot": "ft feet",
+    "degree": "degrees degrees_north degree_north degrees_n degree_n degreen degreesn",
 }
+_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 METRES = {"angstrom": 1e-10, "nanometer": 1e-9, "micrometer": 1e-6, "millimeter": 1e-3, "centimeter": 0.01}
 METRES |= {"foot": 0.3048, "meter": 1.0, "kilometer": 1000.0}
 
@@ -52,9 +49,8 @@ class Placement(NamedTuple):
         for row, column, *ground in self.control_points:
             column, row, _ = np.linalg.solve(to_old, [column, row, 1]).tolist()
             points.append((row, column, *ground))
-        return Placement(
-            size, self.unit, transform, self.crs, tuple(points), _regridded_camera(self.rpcs, to_old)
-        )
+        rpcs = _regridded_camera(self.rpcs, to_old)
+        return Placement(size, self.unit, transform, self.crs, tuple(points), rpcs)
 
 
 def _regridded_camera(rpcs: tuple[tuple[str, str], ...], to_old: np.ndarray) -> tuple[tuple[str, str], ...]:

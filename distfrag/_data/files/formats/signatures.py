@@ -87,47 +87,36 @@ _SIGNATURES = {
 _SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
 
 # These have no signature, or that of a format which would give a wrong picture.
-_BY_SUFFIX = {
-    suffix: kind
-    for kind, suffixes in {
-        "camera_raw": "dng cr2 cr3 nef nrw arw sr2 pef srw 3fr iiq erf raf orf rw2",
-        "Imaris": "ims",
-        "Olympus": "vsi oib oir ets",
-        "MIRAX": "mrxs",
-        "Gatan": "dm3 dm4",
-        "TGA": "tga",
-    }.items()
-    for suffix in suffixes.split()
-}
+_RAW_SUFFIXES = "dng cr2 cr3 nef nrw arw sr2 pef srw 3fr iiq erf raf orf rw2"
+_BY_SUFFIX = {"ims": "Imaris", "mrxs": "MIRAX", "dm3": "Gatan", "dm4": "Gatan", "tga": "TGA"}
+_BY_SUFFIX |= dict.fromkeys(("vsi", "oib", "oir", "ets"), "Olympus")
+_BY_SUFFIX |= dict.fromkeys(_RAW_SUFFIXES.split(), "camera_raw")
 # Old files lack the mark, or it is too short to be trusted.
 _IF_UNSIGNED = {"mrc": "MRC", "mrcs": "MRC", "dcm": "DICOM", "dicom": "DICOM", "pcx": "PCX", "ico": "ICO"}
 _SPELLINGS = {"NetCDF_3": "NetCDF-3", "Seven_Zip": "7-Zip"}
 
 _MAGICK = "convert it with ImageMagick (magick IN OUT.tif)"
-_CURES = {
-    kind: cure
-    for kinds, cure in {
-        "DICOM": "convert it with dcmtk (dcmj2pnm +on2 IN OUT.png), or save pydicom's pixel_array as .npy",
-        "NIfTI Analyze NRRD MetaImage": "read it with nibabel or SimpleITK, and save the array as .npy",
-        "FITS": "read it with astropy.io.fits.getdata, and save the array as .npy",
-        "MATLAB": "read it with scipy.io.loadmat or mat73, and save the array as .npy",
-        "NetCDF_3": "convert it to NetCDF-4 (nccopy -k nc4 IN OUT.nc)",
-        "HDF4 GRIB NITF ERDAS VRT ENVI ASCII_grid MrSID": "convert it with GDAL (gdal_translate IN OUT.tif)",
-        "CZI ND2 LIF Imaris Olympus Gatan": "convert it with Bio-Formats (bfconvert IN OUT.ome.tif)",
-        "MIRAX": "convert it with libvips (vips copy IN 'OUT.tif[tile,bigtiff]')",
-        "HEIF JPEG_XL JPEG_XR OpenEXR Radiance PAM PFM Photoshop QOI TGA": _MAGICK,
-        "DDS SGI Sun_raster DPX GIMP PCX ICO": _MAGICK,
-        "Apple_PNG": "convert it with pngdefry",
-        "CBF": "read it with fabio, and save the array as .npy",
-        "Seven_Zip RAR Zstandard": "unpack it first",
-        "JPEG_LS": "convert it with FFmpeg (ffmpeg -i IN OUT.png)",
-        "camera_raw": "develop it with LibRaw (dcraw_emu -T IN)",
-        "PDF": "extract its pictures with Poppler (pdfimages -png IN OUT)",
-        "Arrow": "save the table as Parquet",
-        "video SER": "extract its frames with FFmpeg (ffmpeg -i IN OUT/%06d.png)",
-    }.items()
-    for kind in kinds.split()
+_CURE_OF_EACH = {
+    "DICOM": "convert it with dcmtk (dcmj2pnm +on2 IN OUT.png), or save pydicom's pixel_array as .npy",
+    "NIfTI Analyze NRRD MetaImage": "read it with nibabel or SimpleITK, and save the array as .npy",
+    "FITS": "read it with astropy.io.fits.getdata, and save the array as .npy",
+    "MATLAB": "read it with scipy.io.loadmat or mat73, and save the array as .npy",
+    "NetCDF_3": "convert it to NetCDF-4 (nccopy -k nc4 IN OUT.nc)",
+    "HDF4 GRIB NITF ERDAS VRT ENVI ASCII_grid MrSID": "convert it with GDAL (gdal_translate IN OUT.tif)",
+    "CZI ND2 LIF Imaris Olympus Gatan": "convert it with Bio-Formats (bfconvert IN OUT.ome.tif)",
+    "MIRAX": "convert it with libvips (vips copy IN 'OUT.tif[tile,bigtiff]')",
+    "HEIF JPEG_XL JPEG_XR OpenEXR Radiance PAM PFM Photoshop QOI TGA": _MAGICK,
+    "DDS SGI Sun_raster DPX GIMP PCX ICO": _MAGICK,
+    "Apple_PNG": "convert it with pngdefry",
+    "CBF": "read it with fabio, and save the array as .npy",
+    "Seven_Zip RAR Zstandard": "unpack it first",
+    "JPEG_LS": "convert it with FFmpeg (ffmpeg -i IN OUT.png)",
+    "camera_raw": "develop it with LibRaw (dcraw_emu -T IN)",
+    "PDF": "extract its pictures with Poppler (pdfimages -png IN OUT)",
+    "Arrow": "save the table as Parquet",
+    "video SER": "extract its frames with FFmpeg (ffmpeg -i IN OUT/%06d.png)",
 }
+_CURES = {kind: cure for kinds, cure in _CURE_OF_EACH.items() for kind in kinds.split()}
 
 
 def signature(file: IO[bytes], base: str = "") -> str | None:

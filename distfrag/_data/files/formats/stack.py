@@ -27,62 +27,45 @@ class Array(Protocol):
     def __getitem__(self, key: tuple[slice, ...], /) -> object: ...  # Whatever NumPy takes for an array.
 
 
-def guess_axes(shape: Sequence[int]) -> str:
+def guess_axes(shape: tuple[int, ...]) -> str:
     """Name the axes of an array that came without names."""
-    if len(shape) == 2:
-        return "YX"
-    if len(shape) == 3:
-        return "YXC" if shape[2] in (1, 3, 4) and min(shape[:2]) > 4 else "NYX"
-    if len(shape) == 4:
-        if shape[3] <= 4:
-            return "NYXC"
-        if shape[1] in (1, 3, 4) and shape[2] > 4:
+    match shape:
+        case [] | [_]:
+            raise not_an_image(f"an array of shape {shape} is not an image")
+        case [_, _]:
+            return "YX"
+        case [height, width, last]:
+            return "YXC" if last in (1, 3, 4) and min(height, width) > 4 else "NYX"
+        case [_, 1 | 3 | 4, height, width] if min(height, width) > 4:
             return "NCYX"
-        if shape[3] < min(shape[1:3]) and shape[1] == shape[2]:
+        case [_, height, width, last] if last <= 4 or last < height == width:
             return "NYXC"
-    if len(shape) < 2:
-        raise not_an_image(f"an array of shape {tuple(shape)} is not an image")
-    example = "TCZYX"[-len(shape) :].rjust(len(shape), "N") if len(shape) > 4 else "NYXC or NCYX"
-    raise needs_option(
-        f"the axes of shape {tuple(shape)} are unclear", f"name them with `axes`, as in {example}"
-    )
-
-
-def check_axes(axes: str, shape: Sequence[int]) -> str:
-    if len(axes) != len(shape):
-        raise needs_option(
-            f"`axes={axes!r}` does not fit shape {tuple(shape)}", "give one letter for each axis"
-        )
-    return axes
+    example = "TCZYX".rjust(len(shape), "N") if len(shape) > 4 else "NYXC or NCYX"
+    raise needs_option(f"the axes of shape {shape} are unclear", f"name them with `axes`, as in {example}")
 
 
 class Stack:
-    """`chunks` is the shape of the parts that decode together. An array may mask what has no value."""
+    """`chunks` is the shape of the parts that decode together. An array may mask what has no value.
 
-    def __init__(self, array: Array, axes: str, chunks: Sequence[int]) -> None:
-        self._array, self._axes = array, axes
+    A format that knows more of the values replaces `header`, and `finish`, which makes pixels of them.
+    """
+
+    def __init__(self, format: str, array: Array, axes: str, chunks: Sequence[int]) -> None:
+        shape = array.shape
+        if len(axes) != len(shape):
+            raise needs_option(f"`axes={axes!r}` does not fit shape {shape}", "give one letter for each axis")
+        self._array, self._y, self._x = array, axes.index("Y"), axes.index("X")
         self._page_axes = [i for i, axis in enumerate(axes) if axis not in "YX" + CHANNEL_AXES]
         channel_axes = [i for i, axis in enumerate(axes) if axis in CHANNEL_AXES]
-        self._y, self._x = axes.index("Y"), axes.index("X")
         self._order = [*self._page_axes, self._y, self._x, *channel_axes]
-        self._page_shape = [array.shape[i] for i in self._page_axes]
-        self.n_pages = math.prod(self._page_shape)
-        self.channels = math.prod(array.shape[i] for i in channel_axes)
-        self._chunks = [min(chunk, size) for chunk, size in zip(chunks, array.shape, strict=True)]
-
-    def header(self, format: str, *, is_rgb: bool) -> Header:
-        dtype, shape, chunks = pixel_type(self._array.dtype), self._array.shape, self._chunks
-        return Header(
-            format,
-            shape[self._y],
-            shape[self._x],
-            self.channels,
-            dtype.name,
-            8 * dtype.itemsize,
-            is_rgb,
-            n_pages=self.n_pages,
-            unit=(math.prod(chunks[i] for i in self._page_axes), chunks[self._y], chunks[self._x]),
-        )
+        self._page_shape = [shape[i] for i in self._page_axes]
+        self._channels = channels = math.prod(shape[i] for i in channel_axes)
+        chunks = list(map(min, chunks, shape))
+        unit = math.prod(chunks[i] for i in self._page_axes), chunks[self._y], chunks[self._x]
+        dtype = pixel_type(array.dtype)
+        page = Header(format, shape[self._y], shape[self._x], channels, dtype.name, 8 * dtype.itemsize)
+        self.header = page._replace(is_rgb=channels in (3, 4), n_pages=math.prod(self._page_shape), unit=unit)
+        self.finish: Finish = as_pixels
 
     def read(self, pages: slice, rows: slice, columns: slice) -> np.ndarray:
         key = [slice(0, size) for size in self._array.shape]
@@ -96,7 +79,7 @@ class Stack:
                 for axis, start in zip(self._page_axes, index, strict=True):
                     key[axis] = slice(start, start + (count if axis == self._page_axes[-1] else 1))
             piece = np.asanyarray(self._array[tuple(key)])
-            shape = (count, piece.shape[self._y], piece.shape[self._x], self.channels)
+            shape = (count, piece.shape[self._y], piece.shape[self._x], self._channels)
             pieces.append(piece.transpose(self._order).reshape(shape))
             page += count
         if len(pieces) == 1:
@@ -107,31 +90,24 @@ class Stack:
 class StackReader:
     """The reader of a file that holds one or more stacks."""
 
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        self._headers: list[Header] = []
-        self._parts: list[tuple[Stack, Finish]] = []
-
-    @property
-    def next_page(self) -> int:
-        return self._headers[-1].first_page + self._headers[-1].n_pages if self._headers else 0
-
-    def add(
-        self, stack: Stack, header: Header, finish: Finish = as_pixels, first_page: int | None = None
-    ) -> None:
-        first_page = self.next_page if first_page is None else first_page
-        self._headers.append(header._replace(part=len(self._parts), first_page=first_page))
-        self._parts.append((stack, finish))
+    def __init__(self, *stacks: Stack) -> None:
+        self.stacks, self.notes = list(stacks), list[str]()
 
     def inspect(self) -> Contents:
-        if not self._headers:
+        """A stack's pages are numbered after those of the last, unless its header puts them later."""
+        headers, page = [], 0
+        for part, stack in enumerate(self.stacks):
+            page = max(page, stack.header.first_page)
+            headers.append(stack.header._replace(part=part, first_page=page))
+            page += stack.header.n_pages
+        if not headers:
             raise not_an_image("it holds no array of pixels")
-        return Contents(tuple(self._headers), tuple(dict.fromkeys(self.notes)))
+        return Contents(tuple(headers), tuple(dict.fromkeys(self.notes)))
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
-        stack, finish = self._parts[header.part]
+        stack = self.stacks[header.part]
         stored = stack.read(pages, rows, columns)
         holes: np.ndarray | np.bool = np.ma.getmask(stored)
         if holes.ndim and header.needs_all_bands_empty and header.format != "TIFF":  # TIFF's are gaps.
             holes = holes.all(axis=-1, keepdims=True)
-        return with_holes(finish(np.ma.getdata(stored)), holes)
+        return with_holes(stack.finish(np.ma.getdata(stored)), holes)

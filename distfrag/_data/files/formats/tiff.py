@@ -9,31 +9,25 @@ from contextlib import contextmanager
 from typing import IO, Any, cast
 
 import numpy as np
-import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from distfrag._data.files.access import Slice
 from distfrag._data.files.failures import damaged, needs_option
 from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import (
+    REDUCED_COPIES,
     SIDE_PICTURES,
     Contents,
-    Finish,
     Header,
     as_pixels,
-    unpacked_type,
     valid_orientation,
 )
-from distfrag._data.files.formats.stack import CHANNEL_AXES, Stack, StackReader, check_axes
-from distfrag._data.files.formats.tiff_colours import bits_of, interpret
-from distfrag._data.files.formats.tiff_metadata import Metadata, imagej_calibration, is_mask
+from distfrag._data.files.formats.stack import CHANNEL_AXES, Stack, StackReader
 from distfrag._data.files.formats.tiff_pages import Pages
+from distfrag._data.files.formats.tiff_tags import Metadata, bits_of, calibrated, interpret
 
 _ORIENTATION, _COLOUR_PROFILE = 274, 34675
-_REDUCED = "reduced-resolution copies were left out"
-_PLAIN_CODECS = {
-    COMPRESSION[name] for name in ("NONE", "LZW", "PACKBITS", "DEFLATE", "ADOBE_DEFLATE", "ZSTD")
-}
+_PLAIN_CODECS = ("NONE", "LZW", "PACKBITS", "DEFLATE", "ADOBE_DEFLATE", "ZSTD")
 
 _tiff_log = logging.getLogger("tifffile")
 
@@ -48,7 +42,7 @@ def open_tiff(file: IO[bytes], axes: str | None, beside: gdal.Beside = ()) -> It
     # tifffile logs damage and reads on. It is checked for here, and reported once, with the file's name.
     _tiff_log.filters.append(_drop_record)  # Unlike addFilter, once for each file that is open.
     try:
-        with tifffile.TiffFile(watched, name="image.tif", _multifile=False) as tiff:
+        with TiffFile(watched, name="image.tif", _multifile=False) as tiff:
             _check_page_chain(tiff)
             reader = _TiffReader(tiff, watched, axes, beside)
             watched.check()
@@ -104,11 +98,11 @@ class _TiffReader(StackReader):
         for index in self._main_pictures(keyframes):
             series, page = every[index], keyframes[index]
             if len(series.levels) > 1:
-                self.notes.append(_REDUCED)
+                self.notes.append(REDUCED_COPIES)
             shape, names = _series_axes(series)
             is_masked = series.size == page.size and _has_mask(keyframes, index)
             pages = cast("Sequence[TiffPage]", series)  # None of them is missing.
-            self._add_stack(Pages(pages, page, shape, series.dataoffset), names, None, is_masked)
+            self._add_stack(Pages(pages, page, shape, series.dataoffset), names, 0, is_masked)
         return True
 
     def _add_pages(self) -> None:
@@ -141,8 +135,8 @@ class _TiffReader(StackReader):
             if self._metadata.is_side_picture(page):
                 notes.append(SIDE_PICTURES)
             elif page.is_reduced:
-                notes.append(_REDUCED)
-            elif is_mask(page):
+                notes.append(REDUCED_COPIES)
+            elif _is_mask(page):
                 notes.append("a mask page was left out of the images")
             else:
                 kept.append(index)
@@ -150,77 +144,72 @@ class _TiffReader(StackReader):
             self.notes += notes
         return kept or list(range(len(pages)))
 
-    def _add_stack(self, pages: Pages, own_axes: str, first: int | None, is_masked: bool) -> None:
-        page, axes = pages.keyframe, self._axes
-        if axes and len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
+    def _add_stack(self, pages: Pages, own_axes: str, first_page: int, is_masked: bool) -> None:
+        page, axes = pages.keyframe, self._axes or own_axes
+        if len(axes) > len(own_axes) and set(axes[: -len(own_axes)]).isdisjoint("YX"):
             axes = axes[-len(own_axes) :]  # TIFF does not keep leading axes of length one.
-        axes = check_axes(axes, pages.shape) if axes else own_axes
-        stack = Stack(pages, axes, pages.chunks)
+        stack = Stack("TIFF", pages, axes, pages.chunks)
         is_as_stored = _roles(axes) == _roles(own_axes) and own_axes.endswith(page.axes)
-        description = self._describe(page)
-        self._descriptions.append(description)
-        header, finish = self._interpret(page, stack, description.meaning(), is_as_stored)
+        self._descriptions.append(description := self._describe(page))
+        self._interpret(page, stack, description.meaning(), is_as_stored)
         if is_masked:  # GDAL finds a mask only for a file's first page, so this page is shown as that.
             form = self._tiff.tiff
             self._file.seek(0)
             head = self._file.read(form.offsetsize) + struct.pack(form.offsetformat, page.offset)
-            self._masks[len(self._parts)] = gdal.Mask("GTiff", {"": self._file}, head)
+            self._masks[len(self.stacks)] = gdal.Mask("GTiff", {"": self._file}, head)
             self.notes.append("its mask marks pixels as nodata")
         if pages.has_gaps:
             fate = "are nodata" if pages.masks_gaps else "were read as 0, as GDAL reads them"
             self.notes.append(f"tiles that were never written {fate}")
         if _COLOUR_PROFILE in page.tags:
             self.notes.append("its colour profile was not applied")
-        is_whole = (
-            axes in ("YX", "YXS") and is_as_stored and len(self._tiff.pages) == 1 and not pages.has_gaps
-        )
-        header = header._replace(
-            masked=header.masked or pages.masks_gaps or is_masked,
-            is_plain=is_whole and finish is as_pixels and _is_plain(page, header),
+        is_whole = axes in ("YX", "YXS") and is_as_stored and len(self._tiff.pages) == 1
+        stack.header = stack.header._replace(
+            first_page=first_page,
+            masked=stack.header.masked or pages.masks_gaps or is_masked,
+            is_plain=is_whole and not pages.has_gaps and _is_plain(page, stack),
             orientation=valid_orientation(page.tags.valueof(_ORIENTATION)),
             placement=self._metadata.pixel_size(page),
         )
-        self.add(stack, header, finish, first)
+        self.stacks.append(stack)
 
     def _describe(self, page: TiffPage) -> gdal.Description:
         """Writers often give GDAL's tags and sidecars once, for all pages of the first one's size."""
-        first = self._tiff.pages.first
-        tags, beside = gdal.tags_of(page), self._beside if page.shape == first.shape else ()
-        if not tags and page.shape == first.shape:
-            tags = gdal.tags_of(first)
+        first, tags, beside = self._tiff.pages.first, gdal.tags_of(page), gdal.Beside()
+        if page.shape == first.shape:
+            tags, beside = tags or gdal.tags_of(first), self._beside
         return gdal.Description(page.samplesperpixel, np.dtype(page.dtype).name, tags, beside)
 
-    def _interpret(
-        self, page: TiffPage, stack: Stack, meaning: gdal.Meaning, is_as_stored: bool
-    ) -> tuple[Header, Finish]:
+    def _interpret(self, page: TiffPage, stack: Stack, meaning: gdal.Meaning, is_as_stored: bool) -> None:
         """`is_as_stored` is false if the user's axes take other values for the bands than the file does."""
-        header = plain = stack.header("TIFF", is_rgb=not is_as_stored and stack.channels in (3, 4))
-        finish: Finish = as_pixels
+        header, finish = stack.header, stack.finish
         if is_as_stored:
             header, finish = interpret(page, header, self.notes)
         elif meaning.differs_by_band:
             raise needs_option("its bands differ in nodata or scale", "leave out `axes`")
         if meaning.scales and finish is not as_pixels:  # They are measures, and the colours are for display.
-            header, finish = plain, as_pixels
+            header, finish = stack.header._replace(is_rgb=False), as_pixels
         if header.dtype[0] == "u" and 8 < bits_of(page) < header.bits:
             header = header._replace(bits=bits_of(page))
-        if finish is as_pixels and (terms := imagej_calibration(self._tiff, self.notes)):
-            dtype = unpacked_type(np.dtype(header.dtype), terms[1], terms[0])
-            header = header._replace(dtype=dtype.name, bits=8 * dtype.itemsize)
-            return header, lambda stored: np.polyval(terms[::-1], stored.astype(float)).astype(dtype)
-        return meaning.apply(header, finish, self.notes)
+        measured = finish is as_pixels and calibrated(self._tiff, header, self.notes)
+        stack.header, stack.finish = measured or meaning.apply(header, finish, self.notes)
 
 
-def _is_plain(page: TiffPage, header: Header) -> bool:
-    is_native = page.bitspersample == 8 * np.dtype(header.dtype).itemsize
-    return is_native and page.compression in _PLAIN_CODECS and page.photometric != PHOTOMETRIC.YCBCR
+def _is_plain(page: TiffPage, stack: Stack) -> bool:
+    is_native = page.bitspersample == 8 * np.dtype(stack.header.dtype).itemsize and stack.finish is as_pixels
+    is_common = COMPRESSION(page.compression).name in _PLAIN_CODECS
+    return is_native and is_common and page.photometric != PHOTOMETRIC.YCBCR
+
+
+def _is_mask(page: TiffPage) -> bool:
+    return page.is_mask or page.photometric == PHOTOMETRIC.MASK
 
 
 def _has_mask(pages: Sequence[TiffPage], index: int) -> bool:
     """Say whether to ask GDAL: a mask lies among the page's sub-images, or before the next picture."""
     page = pages[index]
     later = (pages[position] for position in range(index + 1, len(pages)))
-    near = [*itertools.takewhile(lambda other: other.is_reduced or is_mask(other), later)]
+    near = [*itertools.takewhile(lambda other: other.is_reduced or _is_mask(other), later)]
     if page.subifds:
         near += [other.aspage() for other in page.pages or ()]
     size = (page.imagelength, page.imagewidth)

@@ -8,19 +8,12 @@ from collections.abc import Iterator, Sequence
 import imagecodecs
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, TiffFrame, TiffPage
+from tifffile import COMPRESSION, TiffPage
 
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats.gdal import NODATA_TAG
 
-JPEG_2000 = frozenset(
-    {
-        COMPRESSION.APERIO_JP2000_YCBC,
-        COMPRESSION.JPEG_2000_LOSSY,
-        COMPRESSION.APERIO_JP2000_RGB,
-        COMPRESSION.JPEG2000,
-    }
-)
+JPEG_2000 = frozenset(each for each in COMPRESSION if "2000" in each.name)
 _RECOMPRESS = "convert it with libtiff (tiffcp -c zip IN OUT.tif)"
 
 
@@ -35,9 +28,8 @@ def first_segment(page: TiffPage) -> bytes:
 
 def _check_decodable(page: TiffPage) -> None:
     if page.dtype is None:
-        raise unsupported(
-            f"TIFF samples of {page.bitspersample} bits in this format are not read", _RECOMPRESS
-        )
+        reason = f"TIFF samples of {page.bitspersample} bits in this format are not read"
+        raise unsupported(reason, _RECOMPRESS)
     if page.compression != COMPRESSION.NONE and page.compression not in tifffile.TIFF.DECOMPRESSORS:
         name = getattr(page.compression, "name", page.compression)
         raise unsupported(f"TIFF compression {name} is not supported", _RECOMPRESS)
@@ -70,67 +62,47 @@ class Pages:
     """
 
     def __init__(
-        self,
-        pages: Sequence[TiffPage | TiffFrame],
-        keyframe: TiffPage,
-        leading: tuple[int, ...],
-        offset: int | None,
+        self, pages: Sequence[TiffPage], keyframe: TiffPage, leading: tuple[int, ...], offset: int | None
     ) -> None:
         if keyframe.compression in JPEG_2000:
             keyframe.subsampling = (1, 1)  # The decoder undoes it, and tifffile would refuse to try.
         _check_decodable(keyframe)
-        self.keyframe, self.dtype, self.shape = (
-            keyframe,
-            np.dtype(keyframe.dtype),
-            (*leading, *keyframe.shape),
-        )
+        self.keyframe, self.dtype, self.shape = keyframe, np.dtype(keyframe.dtype), leading + keyframe.shape
         self._pages, self._leading, self._offset = pages, leading, offset if keyframe.is_final else None
         self._handle = keyframe.parent.filehandle
-        _, _, height, width, _ = keyframe.shaped
-        self.has_gaps = self._offset is None and not all(
-            all(page.dataoffsets) and all(page.databytecounts) for page in pages
-        )
+        are_written = (all(page.dataoffsets) and all(page.databytecounts) for page in pages)
+        self.has_gaps = self._offset is None and not all(are_written)
         # GDAL reads them as 0 in a GeoTIFF that has no nodata value.
         self.masks_gaps = self.has_gaps and not (keyframe.is_geotiff and NODATA_TAG not in keyframe.tags)
         self._is_plain = keyframe.is_final and not self.has_gaps
-        if keyframe.is_tiled:
-            self._segment = (keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth)
-        else:
-            self._segment = (
-                1,
-                1 if self._is_plain else min(keyframe.rowsperstrip or height, height),
-                width,
-            )
-        sizes = dict(zip("ZYX", self._segment, strict=True), S=keyframe.shaped[4])
+        _, _, height, width, samples = keyframe.shaped
+        strip = 1, 1 if self._is_plain else min(keyframe.rowsperstrip or height, height), width
+        tile = keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth
+        self._segment = tile if keyframe.is_tiled else strip
+        sizes = dict(zip("ZYX", self._segment, strict=True), S=samples)
         self.chunks = (*[1] * len(leading), *(sizes[axis] for axis in keyframe.axes))
-        self._check_length()
-
-    def _check_length(self) -> None:
-        if self._offset is not None:
-            end = self._offset + math.prod(self.shape) * self.dtype.itemsize
-        else:
-            count = math.prod(self.keyframe.chunked)
-            if len(self._pages) < math.prod(self._leading) or any(
-                len(p.dataoffsets) < count for p in self._pages
-            ):
-                raise damaged("the file is truncated: tiles, strips or pages are missing")
-            end = max(max(map(operator.add, page.dataoffsets, page.databytecounts)) for page in self._pages)
-        if end > self._handle.size:
+        if self._end() > self._handle.size:
             raise damaged()
+
+    def _end(self) -> int:
+        """Return where in the file the last pixel ends."""
+        if self._offset is not None:
+            return self._offset + math.prod(self.shape) * self.dtype.itemsize
+        fewest = min(len(page.dataoffsets) for page in self._pages)
+        if len(self._pages) < math.prod(self._leading) or fewest < math.prod(self.keyframe.chunked):
+            raise damaged("the file is truncated: tiles, strips or pages are missing")
+        return max(max(map(operator.add, page.dataoffsets, page.databytecounts)) for page in self._pages)
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
         """Return a region, which is masked in the tiles and strips that were never written."""
-        outer, inner = (
-            key[: len(self._leading)],
-            dict(zip(self.keyframe.axes, key[len(self._leading) :], strict=True)),
-        )
-        numbers = np.arange(math.prod(self._leading)).reshape(self._leading)[outer].ravel()
+        numbers = np.arange(math.prod(self._leading)).reshape(self._leading)[key[: len(self._leading)]]
+        inner = dict(zip(self.keyframe.axes, key[len(self._leading) :], strict=True))
         planes, _, _, _, samples = self.keyframe.shaped
         box = (inner.get("Z", slice(0, 1)), inner["Y"], inner["X"])
-        result = np.empty((len(numbers), planes, *(s.stop - s.start for s in box), samples), self.dtype)
+        result = np.empty((numbers.size, planes, *(s.stop - s.start for s in box), samples), self.dtype)
         if self.masks_gaps:
             result = np.ma.MaskedArray(result, np.zeros(result.shape, bool))
-        for number, pixels in zip(numbers.tolist(), result, strict=True):
+        for number, pixels in zip(numbers.ravel().tolist(), result, strict=True):
             (self._read_plain if self._is_plain else self._read_segments)(number, box, pixels)
         if "S" in inner:
             result = result[:, inner["S"]] if planes > 1 else result[..., inner["S"]]
@@ -152,31 +124,26 @@ class Pages:
     def _read_segments(self, number: int, box: tuple[slice, slice, slice], out: np.ndarray) -> None:
         page, keyframe = self._pages[number], self.keyframe
         jpeg = {"jpegtables": page.jpegtables, "jpegheader": keyframe.jpegheader}
-        for index, source, target in self._segments(box):
+        planes, *extent, _ = keyframe.shaped
+        deep, down, across = (-(-size // step) for size, step in zip(extent, self._segment, strict=True))
+        for plane, *overlaps in itertools.product(range(planes), *map(_overlaps, box, self._segment)):
+            (z, y, x), source, target = zip(*overlaps, strict=True)
+            index = ((plane * deep + z) * down + y) * across + x
             if page.dataoffsets[index] and page.databytecounts[index]:
                 self._handle.seek(page.dataoffsets[index])
                 data = self._handle.read(page.databytecounts[index])
                 segment = np.asarray(keyframe.decode(data, index, **jpeg)[0])
                 if keyframe.compression == COMPRESSION.LERC and self.dtype.kind == "f":
                     segment = _with_lerc_holes(segment, data)
-                out[target] = segment[source]
+                out[plane, *target] = segment[source]
             else:
-                out[target] = 0
+                out[plane, *target] = 0
                 if self.masks_gaps:
-                    out[target] = np.ma.masked
+                    out[plane, *target] = np.ma.masked
 
-    def _segments(self, box: tuple[slice, slice, slice]) -> Iterator[tuple[int, tuple, tuple]]:
-        """Give each tile or strip that a box touches: its number, the part wanted, and where that goes."""
-        planes, *extent, _ = self.keyframe.shaped
-        grid = [-(-size // step) for size, step in zip(extent, self._segment, strict=True)]
-        spans = [
-            range(s.start // step, -(-s.stop // step)) for s, step in zip(box, self._segment, strict=True)
-        ]
-        for plane, *cell in itertools.product(range(planes), *spans):
-            index = ((plane * grid[0] + cell[0]) * grid[1] + cell[1]) * grid[2] + cell[2]
-            source, target = [], []
-            for position, step, wanted in zip(cell, self._segment, box, strict=True):
-                low, high = max(wanted.start, position * step), min(wanted.stop, (position + 1) * step)
-                source.append(slice(low - position * step, high - position * step))
-                target.append(slice(low - wanted.start, high - wanted.start))
-            yield index, tuple(source), (plane, *target)
+
+def _overlaps(wanted: slice, step: int) -> Iterator[tuple[int, slice, slice]]:
+    """Along one axis, give each tile that is touched: its number, the part wanted, and where that goes."""
+    for edge in range(wanted.start - wanted.start % step, wanted.stop, step):
+        low, high = max(wanted.start, edge), min(wanted.stop, edge + step)
+        yield edge // step, slice(low - edge, high - edge), slice(low - wanted.start, high - wanted.start)

@@ -1,32 +1,42 @@
-"""Named arrays with attributes, as Zarr, HDF5 and NetCDF hold them. xarray decodes their values.
+"""Named arrays with attributes, as Zarr, HDF5 and NetCDF hold them: their values, and where they lie.
 
-See https://cfconventions.org, sections 2.5.1 (missing data) and 8.1 (packing).
+See https://cfconventions.org, sections 2.5.1 (missing data), 5 (coordinates) and 8.1 (packing).
 """
 
 import functools
 import importlib
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from distfrag._data.files.failures import needs_option
-from distfrag._data.files.formats.coordinates import axis_letters, companions, place
+from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.header import is_side_picture, unpacked_type, with_holes
-from distfrag._data.files.formats.placement import Placement
-from distfrag._data.files.formats.stack import Array, Stack, StackReader, check_axes, guess_axes
+from distfrag._data.files.formats.placement import METRES, Placement, on_grid, unit_named
+from distfrag._data.files.formats.stack import Array, Stack, StackReader, guess_axes
+
+if TYPE_CHECKING:
+    from rasterio.crs import CRS
 
 # The attributes by which a variable names those that describe it.
-_REFERENCES = (
-    "coordinates",
-    "bounds",
-    "climatology",
-    "cell_measures",
-    "formula_terms",
-    "ancillary_variables",
-)
+_REFERENCES = "coordinates bounds climatology cell_measures formula_terms ancillary_variables"
 _PLACES = ("latitude", "longitude", "degrees_north", "degrees_east")
+_AXIS_LETTERS = {
+    **dict.fromkeys(("y", "row", "height", "lat", "latitude", "rlat", "south_north"), "Y"),
+    **dict.fromkeys(("x", "col", "column", "width", "lon", "longitude", "rlon", "west_east"), "X"),
+    **dict.fromkeys(("c", "channel", "channels", "band", "bands", "rgb"), "C"),
+    **dict.fromkeys(("projection_y_coordinate", "grid_latitude", "degrees_north"), "Y"),
+    **dict.fromkeys(("projection_x_coordinate", "grid_longitude", "degrees_east"), "X"),
+}
+_LATITUDES = ("lat", "latitude", "degrees_north")
+
+
+def row_chunks(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the chunks to assume for an array that is stored in C order, and can be read anywhere."""
+    return (*[1] * (len(shape) - 1), *(min(size, 4096) for size in shape[-1:]))
 
 
 def _numbers(value: object) -> list[float]:
@@ -70,9 +80,8 @@ class Variable:
         sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
         is_resigned = sign and self._stored.kind in "ui"
         self._packed = np.dtype(f"{sign}{self._stored.itemsize}") if is_resigned else self._stored
-        self.dtype = (
-            unpacked_type(self._packed, self._scale, self._offset) if self.is_packed else self._packed
-        )
+        unpacked = unpacked_type(self._packed, self._scale, self._offset)
+        self.dtype = unpacked if self.is_packed else self._packed
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> np.ndarray:
         self.check()
@@ -122,31 +131,28 @@ class Arrays(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def add_images(reader: StackReader, arrays: Arrays, axes: str | None, part: str = "") -> StackReader:
+def add_images(reader: StackReader, arrays: Arrays, axes: str | None, part: str = "") -> None:
     """Add the array that `part` names, or else the images in that group."""
     variables = arrays.variables
     within = [each for name, each in variables.items() if name.startswith(part and f"{part}/")]
     if part and not within and part not in variables:
         raise no_such_array(part, list(variables))
     reader.notes += () if part else arrays.notes
-    images = (
-        [variables[part]] if part in variables else _pick_images(within, axes, reader.notes, arrays.attrs)
-    )
-    for image in images:
+    for image in [variables[part]] if part in variables else _pick(within, axes, reader.notes, arrays.attrs):
         group = image.name[: image.name.rfind("/") + 1]  # Its coordinates lie there, or else in the root.
         found = {name: variables.get(group + name) or variables.get(name) for name in companions(image)}
-        _add_image(reader, arrays.format, image, axes, {name: each for name, each in found.items() if each})
-    return reader
+        beside = {name: each for name, each in found.items() if each}
+        reader.stacks.append(_stack(arrays.format, image, axes, beside, reader.notes))
 
 
-def _pick_images(
+def _pick(
     variables: Sequence[Variable], axes: str | None, notes: list[str], group_attrs: Mapping[str, object]
 ) -> list[Variable]:
     """Tell the images from the coordinates, labels and tables that are saved beside them."""
     described = {
         word.rpartition("/")[2]
         for attrs in (group_attrs, *(each.attrs for each in variables))
-        for key in _REFERENCES
+        for key in _REFERENCES.split()
         for word in str(attrs.get(key, "")).split()
     }
     arrays = [
@@ -158,7 +164,7 @@ def _pick_images(
         and each.name.rpartition("/")[2] not in described
         and str(each.attrs.get("standard_name", each.attrs.get("units"))) not in _PLACES
     ]
-    arrays = [each for each in arrays if not _is_side_array(each.name)] or arrays
+    arrays = [each for each in arrays if not any(map(is_side_picture, each.name.split("/")))] or arrays
     least = 3 if any(len(each.shape) >= 3 for each in arrays) else 2
     ranks = [len(axes)] if axes else range(least, 33)
     images = [each for each in arrays if len(each.shape) in ranks] or arrays
@@ -171,34 +177,140 @@ def _pick_images(
     return images
 
 
-def _is_side_array(name: str) -> bool:
-    return any(map(is_side_picture, name.split("/")))
-
-
 def no_such_array(name: str, names: Sequence[str]) -> Exception:
     return needs_option(f"it has no array {name}", f"name one of {', '.join(names[:20])}")
 
 
-def _add_image(
-    reader: StackReader, format: str, variable: Variable, axes: str | None, beside: Mapping[str, Variable]
-) -> None:
+def _stack(
+    format: str, variable: Variable, axes: str | None, beside: Mapping[str, Variable], notes: list[str]
+) -> Stack:
     variable.check()
-    shape = variable.shape
-    named = axis_letters(variable.dimensions, beside)
-    if axes:
-        check_axes(axes, shape)
-    else:
-        axes = named or guess_axes(shape)
-        is_plain = axes == "YX" or (axes == "NYX" and shape[0] not in (3, 4))  # Those may be channels.
-        if not named and not is_plain:
-            reader.notes.append(f"axes were taken to be {axes} (`axes` sets them)")
-    stack = Stack(variable, axes, variable.chunks)
-    header = stack.header(format, is_rgb=stack.channels in (3, 4) and format != "OME-Zarr")
-    if header.is_rgb and axes[-1] == "C" and (shape[-1], variable.dtype) == (4, np.uint8):
-        header = header._replace(alpha=3)  # As Pillow, Matplotlib and scikit-image take it.
+    shape, axes = variable.shape, axes or axis_letters(variable.dimensions, beside)
+    if not axes:
+        axes = guess_axes(shape)
+        if axes != "YX" and (axes != "NYX" or shape[0] in (3, 4)):  # Those may be channels.
+            notes.append(f"axes were taken to be {axes} (`axes` sets them)")
     if variable.is_packed:
-        reader.notes.append("values were unpacked by their scale and offset")
+        notes.append("values were unpacked by their scale and offset")
     if str(variable.attrs.get("IMAGE_SUBCLASS")) == "IMAGE_INDEXED":
-        reader.notes.append("the palette of an indexed image was not applied")
-    placement = variable.placement or place(variable, axes, beside, reader.notes)
-    reader.add(stack, header._replace(masked=variable.may_have_holes, placement=placement))
+        notes.append("the palette of an indexed image was not applied")
+    stack = Stack(format, variable, axes, variable.chunks)
+    is_rgb = stack.header.is_rgb and format != "OME-Zarr"
+    # As Pillow, Matplotlib and scikit-image take it.
+    alpha = 3 if is_rgb and axes[-1] == "C" and (shape[-1], variable.dtype) == (4, np.uint8) else None
+    placement, masked = variable.placement or _place(variable, axes, beside, notes), variable.may_have_holes
+    stack.header = stack.header._replace(is_rgb=is_rgb, alpha=alpha, masked=masked, placement=placement)
+    return stack
+
+
+def axis_letters(names: Sequence[str], beside: Mapping[str, Variable]) -> str | None:
+    """Return a letter for each of these dimensions, if one is plainly Y and one X."""
+    letters = "".join(_letter(name, beside.get(name)) for name in names)
+    return letters if letters.count("Y") == letters.count("X") == 1 else None
+
+
+def _words(dimension: str, coordinate: Variable | None) -> list[str]:
+    attrs = coordinate.attrs if coordinate else {}
+    return [str(attrs.get(key)).lower() for key in ("axis", "standard_name", "units")] + [dimension.lower()]
+
+
+def _letter(dimension: str, coordinate: Variable | None) -> str:
+    *stated, named = (_AXIS_LETTERS.get(word, "N") for word in _words(dimension, coordinate))
+    return next((letter for letter in stated if letter in "YX"), named)
+
+
+def companions(variable: Variable) -> list[str]:
+    """Name the variables that may place this one. The last is its grid mapping."""
+    mapping = str(variable.attrs.get("grid_mapping", "spatial_ref")).partition(":")[0]
+    names = [*variable.dimensions, *str(variable.attrs.get("coordinates", "")).split()]
+    return [*filter(None, names), mapping.strip() or "spatial_ref"]
+
+
+def _place(variable: Variable, axes: str, beside: Mapping[str, Variable], notes: list[str]) -> Placement:
+    """`beside` holds those of the variable's `companions` that there are."""
+    mapping = beside.get(companions(variable)[-1])
+    stated = (mapping or variable).attrs
+    names = [variable.dimensions[axes.index(axis)] for axis in "YX"] if variable.dimensions else ["", ""]
+    rows, columns = (beside.get(name) for name in names)
+    has_axes = all(each and _is_axis(each) for each in (rows, columns))
+    if rows and columns and has_axes:
+        placement = _on_axes(rows, columns, stated)
+    elif transform := _stated_transform(stated):
+        placement = gdal.placed(transform, _crs(stated, 1))
+    else:
+        placement = Placement()
+    is_on_earth = any(word in _LATITUDES for name, each in beside.items() for word in _words(name, each))
+    if not placement.transform and (has_axes or mapping or is_on_earth):
+        notes.append("its place was not kept, since its coordinates are not a regular grid")
+    elif mapping and not placement.crs:
+        notes.append("its coordinate system was not kept, since GDAL does not know its grid mapping")
+    if placement.crs and placement.transform[4] > 0:
+        notes.append("rows run from south to north, and were kept so")
+    return placement
+
+
+def _is_axis(coordinate: Variable) -> bool:
+    is_bare_dimension = "not a netCDF variable" in str(coordinate.attrs.get("NAME"))
+    is_numbers = coordinate.dtype.kind in "uif" and not is_bare_dimension
+    return is_numbers and len(coordinate.shape) == 1 and coordinate.shape[0] > 1
+
+
+def _edge_and_step(coordinate: Variable) -> tuple[float, float] | None:
+    stored = np.ma.getdata(coordinate[:])
+    values = stored.astype(float)
+    step = (values[-1] - values[0]) / (len(values) - 1)
+    tolerance = 0.01 * abs(step) + 2 * np.spacing(np.abs(stored).max()) * (stored.dtype.kind == "f")
+    is_regular = np.abs(values - values[0] - step * np.arange(len(values))).max() <= tolerance
+    return (values[0] - step / 2, step) if is_regular else None
+
+
+def _on_axes(rows: Variable, columns: Variable, stated: Mapping[str, object]) -> Placement:
+    down, across = _edge_and_step(rows), _edge_and_step(columns)
+    if not down or not across:
+        return Placement()
+    matrix = np.array([[across[1], 0, across[0]], [0, down[1], down[0]]])
+    if _letter(rows.name, rows) == "X":  # The user's axes lay the picture on its side.
+        matrix, rows = matrix[::-1], columns
+    units = str(rows.attrs.get("units", ""))
+    metres = METRES.get(unit_named(units) or "")
+    if units.startswith("rad"):  # A geostationary satellite's scan angles.
+        metres = float(np.ravel(stated.get("perspective_point_height", 1))[0])  # type: ignore[call-overload]
+    crs = _crs(stated, 1 if units.startswith("rad") else metres or 1)
+    if not crs and set(_words(rows.name.rpartition("/")[2], rows)) & set(_LATITUDES):
+        crs = _crs({"proj:code": "EPSG:4326"}, 1)
+    if not crs:
+        return on_grid(tuple(matrix.ravel()), units)
+    if metres and crs.is_projected:
+        matrix = matrix * (metres / crs.linear_units_factor[1])
+    return gdal.placed(tuple(matrix.ravel()), crs)
+
+
+def _stated_transform(stated: Mapping[str, object]) -> tuple[float, ...]:
+    """Return GDAL's GeoTransform or GeoZarr's transform, in the latter's order."""
+    text = str(stated.get("GeoTransform", stated.get("spatial:transform", "")))
+    numbers = [float(word) for word in re.findall(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?", text)]
+    order = (1, 2, 0, 4, 5, 3) if "GeoTransform" in stated else range(6)
+    return tuple(numbers[index] for index in order) if len(numbers) >= 6 else ()
+
+
+def _crs(stated: Mapping[str, object], metres: float) -> "CRS | None":
+    """`metres` is the length of the coordinates' unit, which the false easting and northing share."""
+    gdal_zarr = stated.get("_CRS")
+    texts = [stated.get(key) for key in ("crs_wkt", "spatial_ref", "proj:wkt2")]
+    wkt = next(filter(None, texts), gdal_zarr.get("wkt") if isinstance(gdal_zarr, dict) else None)
+    number = re.fullmatch(r"(?i:EPSG:)?(\d+)", str(stated.get("proj:code", stated.get("epsg_code"))))
+    if not (wkt or number or "grid_mapping_name" in stated):
+        return None
+    from rasterio.crs import CRS
+    from rasterio.errors import CRSError
+
+    try:
+        if wkt or number:
+            return CRS.from_epsg(int(number[1])) if number and not wkt else CRS.from_wkt(str(wkt))
+    except CRSError:
+        return None
+    parameters = {key: stated[key] for key in ("grid_mapping_name", "sweep_angle_axis") if key in stated}
+    for key, value in stated.items():
+        if key[0] != "_" and (numbers := np.ravel(np.asarray(value, object).tolist())).dtype.kind in "uif":
+            parameters[key] = numbers * (metres if key.startswith("false_") else 1)
+    return gdal.grid_mapping_crs(parameters)

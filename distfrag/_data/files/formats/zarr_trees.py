@@ -13,11 +13,17 @@ import zarr
 from zarr.core.sync import sync
 
 from distfrag._data.files.failures import needs_option, not_an_image
-from distfrag._data.files.formats.coordinates import axis_letters, companions
-from distfrag._data.files.formats.header import SIDE_PICTURES, is_side_picture
+from distfrag._data.files.formats.header import REDUCED_COPIES, SIDE_PICTURES, is_side_picture
 from distfrag._data.files.formats.placement import Placement, on_grid, sized
 from distfrag._data.files.formats.stack import StackReader
-from distfrag._data.files.formats.variables import Arrays, Variable, add_images, no_such_array
+from distfrag._data.files.formats.variables import (
+    Arrays,
+    Variable,
+    add_images,
+    axis_letters,
+    companions,
+    no_such_array,
+)
 from distfrag._data.files.names import natural_key
 from distfrag._runtime.remote import ZARR_MARKERS, child_names, is_url, zarr_store
 
@@ -51,23 +57,20 @@ def zarr_variables(path: str, named: Sequence[str]) -> dict[str, Variable]:
     return {name: _variable(node) for name, node in nodes.items() if isinstance(node, zarr.Array)}
 
 
-def open_zarr(path: str, axes: str | None, part: str = "") -> StackReader:
-    root, tree = _open(path), _Tree(path, axes)
-    if part and (not isinstance(root, zarr.Group) or part not in root):
-        raise no_such_array(part, list(_members(root, path)) if isinstance(root, zarr.Group) else [])
-    tree.add(root[part] if part and isinstance(root, zarr.Group) else root)
-    return tree.reader
+class ZarrReader(StackReader):
+    def __init__(self, path: str, axes: str | None, part: str) -> None:
+        super().__init__()
+        self._path, self._axes, root = path.rstrip("/"), axes, _open(path)
+        if not part:
+            self._add(root)
+        elif isinstance(root, zarr.Group) and part in root:
+            self._add(root[part])
+        else:
+            raise no_such_array(part, list(_members(root, path)) if isinstance(root, zarr.Group) else [])
 
-
-class _Tree:
-    def __init__(self, path: str, axes: str | None) -> None:
-        self.reader = StackReader()
-        self._path, self._axes = path.rstrip("/"), axes
-
-    def add(self, node: zarr.Array | zarr.Group) -> None:
+    def _add(self, node: zarr.Array | zarr.Group) -> None:
         if isinstance(node, zarr.Array):
-            variable = _variable(node)
-            return self._add("Zarr", {**self._beside(node, variable), "": variable})
+            return add_images(self, Arrays("Zarr", {**self._beside(node), "": _variable(node)}), self._axes)
         if _multiscales(node):
             return self._add_ome_images(node)
         if not (members := _members(node, self._path)) and is_url(self._path):
@@ -76,20 +79,15 @@ class _Tree:
                 "add the name of an array to the URL, or consolidate the group's metadata",
             )
         variables = {name: _variable(each) for name, each in members.items() if isinstance(each, zarr.Array)}
-        self._add("Zarr", variables, node.attrs)
+        add_images(self, Arrays("Zarr", variables, node.attrs), self._axes)
         groups = {name: each for name, each in members.items() if isinstance(each, zarr.Group)}
         series = self._series_titles(node)
         for name, group in groups.items():  # Plates, wells and series.
             titles = [name, series.get(name, ""), *(str(image.get("name")) for image in _multiscales(group))]
             if len(members) > 1 and any(map(is_side_picture, titles)):
-                self.reader.notes.append(SIDE_PICTURES)
+                self.notes.append(SIDE_PICTURES)
             elif not (series and name == "OME"):
-                self.add(group)
-
-    def _add(
-        self, format: str, variables: dict[str, Variable], attrs: Mapping[str, object] | None = None
-    ) -> None:
-        add_images(self.reader, Arrays(format, variables, attrs or {}), self._axes)
+                self._add(group)
 
     def _series_titles(self, group: zarr.Group) -> dict[str, str]:
         """bioformats2raw numbers the pictures of a slide, and may name them only in its OME-XML."""
@@ -99,11 +97,11 @@ class _Tree:
         images = ElementTree.fromstring(xml.to_bytes()).iterfind("{*}Image") if xml else ()
         return {str(number): image.get("Name", "") for number, image in enumerate(images)}
 
-    def _beside(self, array: zarr.Array, variable: Variable) -> dict[str, Variable]:
+    def _beside(self, array: zarr.Array) -> dict[str, Variable]:
         """Return the coordinates of an array that was named alone, from the group that it lies in."""
         parent = f"{self._path}/{array.path}".rstrip("/").rpartition("/")[0]
         is_in_group = array.path or ".zarr" in parent or not is_url(parent)
-        if variable.dimensions and is_in_group:
+        if is_in_group and (variable := _variable(array)).dimensions:
             with contextlib.suppress(FileNotFoundError):
                 group = zarr.open_group(zarr_store(parent) if is_url(parent) else parent, mode="r")
                 found = {name: group.get(name) for name in companions(variable) if name not in (".", "..")}
@@ -111,7 +109,7 @@ class _Tree:
         return {}
 
     def _add_ome_images(self, group: zarr.Group) -> None:
-        notes, images = self.reader.notes, _multiscales(group)
+        notes, images = self.notes, _multiscales(group)
         wanted = [image for image in images if not is_side_picture(str(image.get("name")))] or images
         if len(wanted) < len(images):
             notes.append(SIDE_PICTURES)
@@ -120,9 +118,10 @@ class _Tree:
             assert isinstance(array, zarr.Array)
             names = ["c" if axis.get("type") == "channel" else axis["name"] for axis in axes][-array.ndim :]
             placement = _ome_placement(image, axes, notes)
-            self._add("OME-Zarr", {"": Variable("", array, array.chunks, {}, names, placement=placement)})
+            variable = Variable("", array, array.chunks, {}, names, placement=placement)
+            add_images(self, Arrays("OME-Zarr", {"": variable}), self._axes)
             if len(image["datasets"]) > 1:
-                notes.append("reduced-resolution copies were left out")
+                notes.append(REDUCED_COPIES)
         if "labels" in group:
             notes.append("label images were left out")
 
@@ -143,10 +142,8 @@ def _stated_members(group: zarr.Group) -> set[str]:
     attrs = _ome(group)
     if "bioformats2raw.layout" in attrs and "plate" not in attrs:
         return set(itertools.takewhile(group.__contains__, map(str, itertools.count())))
-    return {
-        each["path"]
-        for each in attrs.get("plate", {}).get("wells") or attrs.get("well", {}).get("images", ())
-    }
+    members = attrs.get("plate", {}).get("wells") or attrs.get("well", {}).get("images", ())
+    return {each["path"] for each in members}
 
 
 def _ome_axes(image: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -175,10 +172,8 @@ def _ome_placement(image: Mapping[str, Any], axes: list[dict[str, str]], notes: 
             scale, shift = scale * step["scale"], shift * step["scale"]
         elif len(step.get("translation", ())) == len(axes):
             shift = shift + step["translation"]
-        elif step.get("type") != "identity":
-            notes.append(
-                f"its transformation of type {step.get('type')} is not part of the place that was kept"
-            )
+        elif (kind := step.get("type")) != "identity":
+            notes.append(f"its transformation of type {kind} is not part of the place that was kept")
             break
     y, x = letters.index("Y"), letters.index("X")
     if not shift[[y, x]].any():
