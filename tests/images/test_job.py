@@ -16,6 +16,7 @@ from distfrag import InputError, StoreError, ingest, resources
 from distfrag._data.ingest import reading
 from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.store import open_store
 from tests.images.making import arrays_of, assert_same, noise, png_bytes, save
 
@@ -66,6 +67,25 @@ def test_a_resumed_run_writes_only_the_missing_blocks(folder, tmp_path, monkeypa
     summary = ingest(folder, tmp_path / "p.zarr", size=10, **options)
     assert ingest(folder, tmp_path / "p.zarr", size="10x10", **options) == summary
     assert sorted(written) == list(range(6))
+    assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")
+
+
+@pytest.mark.parametrize("chunk", ["patches/c.0.0.0", "left/c.5"])
+def test_a_block_that_the_disk_refuses_stops_the_run(folder, tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 50)
+    ingest(folder, tmp_path / "whole.zarr", size=10)
+    write = Folder.write
+
+    def refuse(place, name, content):
+        if name == chunk:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(place, name, content)
+
+    with monkeypatch.context() as patch, resources(threads=1):
+        patch.setattr(Folder, "write", refuse)
+        with pytest.raises(OSError, match="No space"):
+            ingest(folder, tmp_path / "p.zarr", size=10)
+    ingest(folder, tmp_path / "p.zarr", size=10)
     assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")
 
 
@@ -162,12 +182,12 @@ def test_the_command(folder, tmp_path):
 def test_costly_blocks_are_cut_in_parts_that_outlive_an_interruption(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 20)
     ingest(folder, tmp_path / "whole.zarr", size=8, samples=30)
-    monkeypatch.setattr("distfrag._data.ingest.patch_passes._PIXELS_PER_PART", 1)
+    monkeypatch.setattr("distfrag._data.ingest.patches._PIXELS_PER_PART", 1)
     with monkeypatch.context() as patch, resources(threads=1):
-        patch.setattr("distfrag._data.ingest.patch_passes._Writer.write_run", lambda *_: 1 / 0)
+        patch.setattr("distfrag._data.ingest.patches._Writer.write_run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
-    monkeypatch.setattr(reading.FileReader, "cut", None)
+    monkeypatch.setattr(reading.FileReader, "holding", None)
     with resources(threads=1):
         ingest(folder, tmp_path / "p.zarr", size=8, samples=30)
     assert chunks_of(tmp_path / "p.zarr") == chunks_of(tmp_path / "whole.zarr")

@@ -68,7 +68,7 @@ def test_samples_are_seeded_distinct_sorted_and_inside_the_frame(tmp_path):
 
 @pytest.mark.parametrize(("population", "count"), [(10_000, 10_000), (50_000, 20_000), (10**15, 20_000)])
 def test_draws_are_uniform_and_any_part_can_be_drawn_alone(population, count):
-    draws = Draws.plan(population, count, seed=0)
+    draws = Draws(population, count, seed=0)
     whole = draws.take(0, count)
     assert len(whole) == count
     assert (np.diff(whole) > 0).all()

@@ -17,7 +17,7 @@ def test_a_tile_is_decoded_once_for_each_strip(small_tiles, monkeypatch, most_pi
         decoded.append(block)
         return images.read_block(block)
 
-    strips = Strips(images.tiling, decode, box_height=3, n_readers=1, most_pixels=most_pixels)
+    strips = Strips(images.tiling, decode, size=(3, 20), n_readers=1, most_pixels=most_pixels)
     for top in range(46):
         for left in range(0, 140, 14):
             box = Region(0, 1, image.shape, top, left, top + 3, left + 20)

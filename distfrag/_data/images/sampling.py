@@ -10,61 +10,42 @@ from distfrag._data.arrays import sample_indices
 from distfrag._data.images.collection import Images
 from distfrag._data.images.tiles import Tile, assemble
 from distfrag._data.images.tiling import Region
-from distfrag._data.images.windows import Grid, Places, are_whole, copy_windows
+from distfrag._data.images.windows import Grid, Patches, Places, by_block, parts_in
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import gather_pass
 
 _MOST_DRAWS = 1 << 22  # Places tried at once, where most of them touch nodata.
 
 
+def grid_of(images: Images, size: Sequence[int], stride: Sequence[int] = (1, 1)) -> Grid:
+    tiling = images.tiling
+    return Grid(tiling.stack_counts, tiling.stack_shapes, size, stride, images.n_channels, images.dtype)
+
+
 def _draw(grid: Grid, count: int, rng: np.random.Generator) -> Places:
-    return grid.locate(sample_indices(grid.count, count, rng))
+    return grid.locate(sample_indices(grid.n_chosen, count, rng))
 
 
-def _cut(shape: tuple[int, int], places: Places, tiles: list[Tile], pixels: bool) -> tuple:
-    """Return the windows of one block, whose places are sorted by image, and which are free of nodata."""
-    windows, whole = [], np.ones(len(places), bool)
-    for tile in tiles:
-        mine = slice(*np.searchsorted(places.image, [tile.core.first_image, tile.core.images.stop]))
-        if mine.start == mine.stop:
-            continue
-        whole[mine] = are_whole(tile, places[mine], shape)
-        if pixels:
-            windows.append(copy_windows(tile.pixels, places[mine].within(tile), shape))
-    return np.concatenate(windows) if pixels else None, whole
+def _cut_block(grid: Grid, wanted: dict[int, Places], channels: slice, block: Block) -> Patches:
+    places = wanted[block.index]
+    tiles = (replace(tile, pixels=tile.pixels[..., channels]) for tile in block.data)
+    return grid.cut(places, parts_in(tiles, places, np.arange(len(places))))
 
 
-def _cut_block(shape: tuple[int, int], wanted: dict[int, Places], pixels: bool, block: Block) -> tuple:
-    return _cut(shape, wanted[block.index], block.data, pixels)
-
-
-def _visit(images: Images, places: Places, shape: tuple[int, int], *, pixels: bool) -> tuple:
-    # A window is read with the tile of its middle, which halves the halo.
-    blocks = images.tiling.blocks_at(places.image, places.top + shape[0] // 2, places.left + shape[1] // 2)
-    order = np.lexsort((places.image, blocks))
-    numbers, firsts = np.unique(blocks[order], return_index=True)
-    wanted = dict(zip(numbers.tolist(), (places[part] for part in np.split(order, firsts[1:])), strict=True))
-    tiles = images.tiles(max(shape) // 2)
-    if images.in_memory:
-        parts = [_cut(shape, at, tiles.read(index), pixels) for index, at in wanted.items()]
-    else:
-        work = functools.partial(_cut_block, shape, wanted, pixels)
-        parts = gather_pass(tiles, work, blocks=list(wanted), title="reading windows", minor=True)
-    (windows, whole), back = zip(*parts, strict=True), np.argsort(order)
-    return np.concatenate(windows)[back] if pixels else None, np.concatenate(whole)[back]
-
-
-def _shape(size: int | tuple[int, int]) -> tuple[int, int]:
-    return size if isinstance(size, tuple) else (size, size)
-
-
-def read_windows(
-    images: Images, places: Places, size: int | tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return windows (n, y, x, channel) that lie inside their images, and which are free of nodata."""
+def _read_whole(images: Images, grid: Grid, places: Places, channels: slice = slice(None)) -> Patches:
+    """Return the windows at `places` that are free of nodata, in order."""
     if not len(places):
-        return np.empty((0, *_shape(size), images.n_channels), images.dtype), np.empty(0, bool)
-    return _visit(images, places, _shape(size), pixels=True)
+        return Patches(**vars(places), pixels=np.empty((0, *grid.size, images.n_channels), images.dtype))
+    # A window is read with the tile of its middle, which halves the halo.
+    middles = places.counted_from(0, -(grid.size[0] // 2), -(grid.size[1] // 2))
+    wanted = {block: places[chosen] for block, chosen in by_block(images.tiling, middles).items()}
+    tiles, work = images.tiles(max(grid.size) // 2), functools.partial(_cut_block, grid, wanted, channels)
+    if images.in_memory:
+        parts = [work(Block(index, tiles, [tiles.read])) for index in wanted]
+    else:
+        parts = gather_pass(tiles, work, blocks=list(wanted), title="reading windows", minor=True)
+    found = Patches.join(parts)
+    return found[np.lexsort((found.left, found.top, found.image))]
 
 
 def sample_windows(
@@ -75,17 +56,14 @@ def sample_windows(
     All places are equally likely. There are fewer windows, or none, if there are too few places or
     nearly all of them touch nodata.
     """
-    shape = _shape(size)
-    grid = Grid(images.tiling.stack_counts, images.tiling.stack_shapes, shape)
-    places = _draw(grid, count, rng)
-    windows, whole = read_windows(images, places, shape)
-    if whole.all() or len(places) == grid.count:
-        return windows[whole], places[whole]
-    enough = int(1.2 * count * count / max(1, whole.sum())) + 1000
-    places = _draw(grid, max(count, min(_MOST_DRAWS, enough)), rng)
-    places = places[_visit(images, places, shape, pixels=False)[1]]
-    places = places[sample_indices(len(places), count, rng)]
-    return read_windows(images, places, shape)[0], places
+    grid = grid_of(images, size if isinstance(size, tuple) else (size, size))
+    found = _read_whole(images, grid, _draw(grid, count, rng))
+    if len(found) < count < grid.n_chosen:
+        enough = int(1.2 * count * count / max(1, len(found))) + 1000
+        tried = _draw(grid, max(count, min(_MOST_DRAWS, enough)), rng)
+        whole = _read_whole(images, grid, tried, channels=slice(0))
+        found = _read_whole(images, grid, whole.places[sample_indices(len(whole), count, rng)])
+    return found.pixels, found.places
 
 
 def _parts_in_block(wanted: dict[int, list[tuple[int, Region]]], block: Block) -> list[tuple[int, Tile]]:
@@ -119,7 +97,7 @@ def sample_crops(images: Images, count: int, side: int, rng: np.random.Generator
 
     They come in the collection's order, and a square that is drawn twice is given once.
     """
-    middles = _draw(Grid(images.tiling.stack_counts, images.tiling.stack_shapes, (1, 1)), count, rng)
+    middles = _draw(grid_of(images, (1, 1)), count, rng)
     shapes = images.tiling.shapes_of(middles.image)
     sizes = np.minimum(shapes, side)
     corners = np.clip(np.column_stack([middles.top, middles.left]) - side // 2, 0, shapes - sizes)

@@ -1,5 +1,7 @@
 """Images and maps in a store. A chunk holds one block: its tiles' pixels, row after row."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +11,7 @@ from numpy.typing import DTypeLike
 
 from distfrag._data.images.collection import Images
 from distfrag._data.images.sources import Sources, image_origins
-from distfrag._data.images.strips import Recent
-from distfrag._data.images.tiles import Tile, assemble
+from distfrag._data.images.tiles import Recent, Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling
 from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.output import Output
@@ -73,28 +74,26 @@ class _StoredTiles(Images):
         (file,), (page,) = image_origins(self.store, [image])
         return f"{file} (page {page})" if page else str(file)
 
-    def _decode(self, index: int, regions: list[Region]) -> list[Tile]:
-        raise NotImplementedError
+    def read_pixels(self, index: int) -> list[Tile]:
+        """Read a block as it is stored, without a word on where it has data."""
+        regions = self.tiling.regions(index)
+        return list(map(_tile, regions, self._values.read(index, regions)))
 
-    def _cached_block(self, index: int) -> list[Tile]:
-        if (tiles := self._recent.get(index)) is None:
-            tiles = self._decode(index, self.tiling.regions(index))
-            self._recent.put(index, tiles)
-        return tiles
+    def _decode(self, index: int) -> list[Tile]:
+        raise NotImplementedError
 
     def read_tile(self, core: Region, halo: int = 0) -> Tile:
         extent = core.grown(halo).clipped()
-        blocks = map(self._cached_block, self.tiling.blocks_under(extent))
-        return assemble(core, extent, (tile for tiles in blocks for tile in tiles))
+        indices = self.tiling.blocks_under(extent)
+        blocks = (self._recent.get(index, functools.partial(self._decode, index)) for index in indices)
+        return assemble(core, extent, itertools.chain.from_iterable(blocks))
 
     def read_block(self, index: int, halo: int = 0) -> list[Tile]:
-        regions = self.tiling.regions(index)
-        if halo and not regions[0].is_whole:
-            return [self.read_tile(regions[0], halo)]
-        return self._decode(index, regions)
+        first = self.tiling.regions(index)[0]
+        return [self.read_tile(first, halo)] if halo and not first.is_whole else self._decode(index)
 
 
-def _tile(pixels: np.ndarray, valid: np.ndarray | None, region: Region) -> Tile:
+def _tile(region: Region, pixels: np.ndarray, valid: np.ndarray | None = None) -> Tile:
     return Tile(pixels, None if valid is None or valid.all() else valid, region, region)
 
 
@@ -105,27 +104,28 @@ class StoredImages(_StoredTiles):
         super().__init__(store, "pixels")
         self._valid = TiledArray(store["valid"]) if store.summary["nodata_pixels"] else None
 
-    def _decode(self, index: int, regions: list[Region]) -> list[Tile]:
+    def _decode(self, index: int) -> list[Tile]:
+        regions = self.tiling.regions(index)
         masks: Sequence = [None] * len(regions) if self._valid is None else self._valid.read(index, regions)
-        return list(map(_tile, self._values.read(index, regions), masks, regions))
+        return list(map(_tile, regions, self._values.read(index, regions), masks))
 
     def read_masks(self, index: int) -> list[Tile]:
-        """Read a block of a store with nodata, as tiles whose one channel is True where there is data."""
+        """Read a block of a store with nodata, as tiles without channels."""
         assert self._valid is not None
         regions = self.tiling.regions(index)
-        masks = self._valid.read(index, regions)
-        return [_tile(mask[..., None], mask, region) for mask, region in zip(masks, regions, strict=True)]
+        nothing = (np.empty((*region.shape, 0), self.dtype) for region in regions)
+        return list(map(_tile, regions, nothing, self._valid.read(index, regions)))
 
 
 class StoredMaps(_StoredTiles):
     """A map of a result store, as images of one channel. Where it holds NaN or -1 it is not valid."""
 
-    def _decode(self, index: int, regions: list[Region]) -> list[Tile]:
+    def _decode(self, index: int) -> list[Tile]:
         tiles = []
-        for values, region in zip(self._values.read(index, regions), regions, strict=True):
-            missing = np.isnan(values) if self.dtype.kind == "f" else values == -1
-            values[missing] = 0
-            tiles.append(_tile(values[..., None], ~missing, region))
+        for tile in self.read_pixels(index):
+            missing = np.isnan(tile.pixels) if self.dtype.kind == "f" else tile.pixels == -1
+            tile.pixels[missing] = 0
+            tiles.append(_tile(tile.core, tile.pixels[..., None], ~missing))
         return tiles
 
 

@@ -1,11 +1,16 @@
-"""A tile: the pixels of a region, with the halo around it."""
+"""A tile: the pixels of a region, with the halo around it. And keeping those that were read last."""
 
-from collections.abc import Iterable
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from distfrag._data.images.tiling import Region
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,3 +51,27 @@ def assemble(core: Region, extent: Region, parts: Iterable[Tile]) -> Tile:
             valid[target] = part.valid[source]
     assert pixels is not None
     return Tile(pixels, valid, core, extent)
+
+
+class Recent(Generic[T]):
+    """The values last used, up to a total size. Threads may share it, and it is pickled empty."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._used, self._lock = capacity, 0, threading.Lock()
+        self._sized: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+
+    def __reduce__(self) -> tuple:
+        return Recent, (self._capacity,)
+
+    def get(self, key: Hashable, make: Callable[[], T], size: int = 1) -> T:
+        with self._lock:
+            if key in self._sized:
+                self._sized.move_to_end(key)
+                return self._sized[key][0]
+        value = make()
+        with self._lock:
+            self._used += size * (key not in self._sized)
+            self._sized[key] = value, size
+            while self._used > self._capacity:
+                self._used -= self._sized.popitem(last=False)[1][1]
+        return value

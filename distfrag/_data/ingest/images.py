@@ -2,41 +2,32 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distfrag._data.files.failures import printable
+from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.files.pixels import may_have_holes, working_type
+from distfrag._data.files.pixels import working_type
 from distfrag._data.images.collection import Images
-from distfrag._data.images.store import CACHE_BYTES, KIND
-from distfrag._data.images.tiling import Tiling
+from distfrag._data.images.store import CACHE_BYTES, KIND, TiledArray
+from distfrag._data.images.tiling import Tiling, tile_side
 from distfrag._data.ingest.layout import Layout
-from distfrag._data.ingest.patches import IngestJob
-from distfrag._data.ingest.reading import FileReader, span_bytes
-from distfrag._data.ingest.scan import opening_bytes
-from distfrag._data.ingest.tile_pass import tiling_of, write_tiles
+from distfrag._data.ingest.patches import IngestJob, blocks_per_task
+from distfrag._data.ingest.reading import FileReader, Fills, span_shape
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Needs
-from distfrag._runtime.memory import plan_memory
 from distfrag._runtime.options import Summary
+from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import packed_share
 from distfrag._runtime.stores.output import Output
 
 _GRID = ("size", "stride")
 _PATCH_FACTS = ("n_patches", "patch_shape", "patch_bytes", "too_small", "nodata_patches")
 _COPIES = 5  # Of a block: as it is read, joined, masked, laid in its chunk and encoded.
-_BYTES_PER_FILE = 900
-
-
-def _own_channels(headers: set[Header]) -> str:
-    """Return the setting that loses no colour and no band of these images."""
-    bands = {(each.channels - (each.alpha is not None), each.is_rgb) for each in headers}
-    if bands == {(1, False)}:
-        return "grey"
-    return "rgb" if bands <= {(1, False), (3, True)} else "keep"
+_GREY = "colour was turned to grey (`channels='rgb'` keeps it)"
 
 
 class ImagesJob(IngestJob):
@@ -58,18 +49,27 @@ class ImagesJob(IngestJob):
         if self._is_auto:
             self.destination.settings["channels"] = "auto"
 
+    def _auto_channels(self, headers: list[Header]) -> str:
+        """Unless other images decide, return the setting that loses no colour and no band of these."""
+        if self.choose_channels:
+            return self.choose_channels()
+        bands = {(each.channels - (each.alpha is not None), each.is_rgb) for each in headers}
+        if bands == {(1, False)}:
+            return "grey"
+        return "rgb" if bands <= {(1, False), (3, True)} else "keep"
+
     def _lay_out(self) -> Layout:
-        survey = self._survey
-        survey.settle_transparency(masks_drawings=survey.settings.nodata != "drop")
-        if self._is_auto:
-            headers = {header for contents in set(survey.contents) for header in contents.headers}
-            channels = self.choose_channels() if self.choose_channels else _own_channels(headers)
-            survey.settings = replace(survey.settings, channels=channels)
-        return survey.lay_out()
+        survey, choose = self._survey, self._auto_channels if self._is_auto else None
+        layout = survey.lay_out(masks_drawings=self._settings.nodata != "drop", choose_channels=choose)
+        if layout.settings.channels == "grey":
+            survey.notes[_GREY] = survey.names_of(lambda header: header.is_rgb)
+        return layout
 
     @functools.cached_property
     def _tiling(self) -> Tiling:
-        return tiling_of(self._layout)
+        runs, side = self._layout.runs, tile_side(self._layout.n_channels)
+        heights, widths = zip(*(run.header.shape for run in runs), strict=True)
+        return Tiling([run.n_pages for run in runs], heights, widths, side)
 
     def channels(self) -> str:
         """Return the setting that these images are read with, once "auto" is decided."""
@@ -82,15 +82,6 @@ class ImagesJob(IngestJob):
     def outlook(self) -> Summary:
         layout, tiling = self._layout, self._tiling
         summary = {k: v for k, v in self._survey.summary(layout, 0).items() if k not in _PATCH_FACTS}
-        coloured = [run for header, run in layout.kinds.items() if header.is_rgb]
-        if layout.settings.channels == "grey" and coloured:
-            summary["notes"].append(
-                {
-                    "note": "colour was turned to grey (`channels='rgb'` keeps it)",
-                    "files": sum(contents.headers[0].is_rgb for contents in self._survey.contents),
-                    "example": printable(layout.entries[min(run.file for run in coloured)].name),
-                }
-            )
         return {
             "n_images": summary.pop("n_images"),
             "n_pixels": tiling.n_pixels,
@@ -105,34 +96,42 @@ class ImagesJob(IngestJob):
 
     def plan(self) -> Needs:
         layout, tiling, settings = self._layout, self._tiling, self._layout.settings
+        block_values = tiling.most_pixels() * layout.n_channels
 
         def task_bytes(header: Header) -> int:
-            block = tiling.most_pixels() * layout.n_channels * working_type(header, settings).itemsize
-            file = layout.entries[layout.kinds[header].file].size if header.unit is None else 0
-            return span_bytes(header, settings, tiling.side) + _COPIES * block + file
+            span = replace(settings, size=None, frame=(0, 0, *span_shape(header, tiling.side)))
+            return (
+                reading_bytes(header, span) + _COPIES * block_values * working_type(header, settings).itemsize
+            )
 
-        worst = max(layout.kinds, key=task_bytes)
-        self._plan = plan_memory(
-            f"reading {printable(layout.entries[layout.kinds[worst].file].name)}",
-            driver_bytes=_BYTES_PER_FILE * len(layout.entries),
-            task_bytes=task_bytes(worst) + 2 * opening_bytes(layout.entries),
-            cure="save that image as a tiled TIFF",
-        )
-        has_mask = any(may_have_holes(header, settings) for header in layout.kinds)
+        self._plan = self._survey.plan_memory(task_bytes)
         return Needs(
             bytes=tiling.n_pixels * layout.n_channels * layout.dtype.itemsize,
-            files=tiling.n_blocks * (1 + has_mask),
-            packed_share=functools.partial(packed_share, self._read_first_tile, tiling.n_blocks),
+            files=tiling.n_blocks * (1 + layout.may_have_holes),
+            packed_share=functools.partial(packed_share, self._block, tiling.n_blocks),
         )
 
-    def _read_first_tile(self, index: int) -> np.ndarray:
+    def _block(self, index: int) -> np.ndarray:
         region = self._tiling.regions(index)[0]
         with FileReader(self._layout) as reader:
             return np.nan_to_num(reader.tile(region, self._tiling.side)).astype(self._layout.dtype)
 
     def _write(self, output: Output) -> Summary:
-        output.note(channels=self._layout.settings.channels)
-        missing, fills = write_tiles(output, self._layout, self._tiling, self._plan)
+        layout, tiling = self._layout, self._tiling
+        output.note(channels=layout.settings.channels)
+        pixels = TiledArray.declare(output, "pixels", tiling, layout.dtype, layout.n_channels)
+        valid = TiledArray.declare(output, "valid", tiling, bool) if layout.may_have_holes else None
+        blocks = range(0, tiling.n_blocks, blocks_per_task(tiling.n_blocks, self._plan))
+        edges = sorted(
+            {tiling.n_blocks, *(_first_block(layout, tiling, each, in_row=True) for each in blocks)}
+        )
+        tasks, writer = (
+            Source(len(edges) - 1, 1),
+            _Writer(layout, tiling, edges, pixels, valid, output.resumed),
+        )
+        missing, fills = run_pass(
+            tasks, writer, _add, title="writing tiles", plan=self._plan, blocks_per_task=1
+        )
         self._survey.name_fills(fills)
         return {**self.outlook(), **self._estimate(), "nodata_pixels": missing}
 
@@ -143,6 +142,47 @@ class _Outline(Images):
         self._layout, self.cache_bytes = layout, CACHE_BYTES
 
     def name(self, image: int) -> str:
-        number = self._layout.runs_of([image])[0]
-        run, image = self._layout.runs[number], image - self._layout.first_images[number]
-        return printable(self._layout.entries[run.file + image // len(run.pages)].name)
+        return self._layout.file_of(image)
+
+
+def _first_block(layout: Layout, tiling: Tiling, block: int, *, in_row: bool = False) -> int:
+    """Return the first of the blocks that are decoded together with this one, or of their whole row."""
+    region = tiling.regions(block)[0]
+    height, width = span_shape(layout.runs[layout.runs_of(region.first_image)].header, tiling.side)
+    left = 0 if in_row and height > tiling.side else region.left // width * width
+    return int(tiling.blocks_at(region.first_image, region.top // height * height, left))
+
+
+@dataclass(frozen=True)
+class _Writer:
+    layout: Layout
+    tiling: Tiling
+    edges: list[int]
+    pixels: TiledArray
+    valid: TiledArray | None
+    resumed: bool
+
+    def __call__(self, task: Block) -> tuple[int, Fills]:
+        """Write a run of blocks. Return how many of their pixels have no data, and the fills among them."""
+        by_span = functools.partial(_first_block, self.layout, self.tiling)
+        blocks = sorted(range(*self.edges[task.index : task.index + 2]), key=by_span)
+        with FileReader(self.layout) as reader:
+            return sum(self._write_block(reader, index) for index in blocks), reader.fills
+
+    def _write_block(self, reader: FileReader, index: int) -> int:
+        regions = self.tiling.regions(index)
+        if self.resumed and all(array.has_block(index) for array in (self.pixels, self.valid) if array):
+            masks = self.valid.read(index, regions) if self.valid else []
+        else:
+            tiles, masks = [reader.tile(region, self.tiling.side) for region in regions], []
+            if self.valid:
+                masks = [~np.isnan(tile[..., 0]) for tile in tiles]
+                if not all(mask.all() for mask in masks):
+                    tiles = [np.where(np.isnan(tile), 0, tile) for tile in tiles]
+                self.valid.write(index, masks)
+            self.pixels.write(index, tiles)
+        return sum(mask.size - int(np.count_nonzero(mask)) for mask in masks)
+
+
+def _add(first: tuple[int, Fills], second: tuple[int, Fills]) -> tuple[int, Fills]:
+    return first[0] + second[0], first[1] | second[1]

@@ -1,16 +1,22 @@
 """Numbering every window of every image without listing them, and choosing among them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from distfrag._data.files.access import Entry
 from distfrag._data.files.cells import CELL_PIXELS, framed
 from distfrag._data.files.failures import printable
 from distfrag._data.files.formats.header import Contents, Header
-from distfrag._data.files.pixels import colour_channels, count_channels, marks_holes, store_type
+from distfrag._data.files.pixels import (
+    colour_channels,
+    count_channels,
+    marks_holes,
+    may_have_holes,
+    store_type,
+)
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.windows import Grid, Places
 from distfrag._runtime.errors import InputError
@@ -70,54 +76,62 @@ def group_runs(
     return runs
 
 
-class Layout:
-    """The windows of all runs that have room for a patch, numbered by file, page, row and column."""
+class Layout(Grid):
+    """The chosen windows of all runs, numbered by file, page, row and column."""
 
     def __init__(self, entries: Sequence[Entry], runs: Sequence[Run], settings: Settings) -> None:
-        self.entries, self.settings = entries, settings
+        self.entries, self.runs, self.settings = entries, runs, settings
         frames = np.array([framed(run.header, settings) for run in runs], np.int64)
         extents = frames[:, 2:] - frames[:, :2]
-        fits = np.asarray((extents >= (settings.size or 1)).all(axis=1))
-        if not fits.any():
-            raise self._nothing_fits(runs, extents)
-        self.runs = [run for run, fit in zip(runs, fits, strict=True) if fit]
-        self.too_small = sum(run.n_pages for run, fit in zip(runs, fits, strict=True) if not fit)
-        self.kinds = {run.header: run for run in reversed(self.runs)}  # Each with its first run.
+        if not len(fitting := np.flatnonzero((extents >= (settings.size or 1)).all(axis=1))):
+            raise self._nothing_fits(extents)
+        self.kinds: dict[Header, Run] = {}  # Those with room for a patch, each with its first run.
+        for number in fitting.tolist():
+            self.kinds.setdefault(runs[number].header, runs[number])
         if not settings.size:
-            self._check_same(
-                "sizes", self._framed_size, "pass `size` to cut patches of one size, or `resize`"
+            cure = "pass `size` to cut patches of one size, or `resize`"
+            self._check_same("sizes", self._framed_size, cure)
+
+        pages, header = np.array([run.n_pages for run in runs], np.int64), runs[fitting[0]].header
+        size, stride = settings.size or extents[fitting[0]].tolist(), settings.stride or (1, 1)
+        pixel_type = count_channels(header, settings), store_type(header, settings)
+        super().__init__(pages, extents, size, stride, *pixel_type)
+        self.n_images, self._draws = int(pages[fitting].sum()), None
+        self._first_pages = np.array([(run.file, run.first_page, len(run.pages)) for run in runs], np.int64)
+        if settings.samples:
+            self._draws, self.n_chosen = (
+                Draws(self.n_chosen, settings.samples, settings.seed),
+                settings.samples,
             )
 
-        extents, header = extents[fits], self.runs[0].header
-        self.size = settings.size or tuple(extents[0].tolist())
-        self.n_channels, self.dtype = count_channels(header, settings), store_type(header, settings)
-        pages = np.array([run.n_pages for run in self.runs], np.int64)
-        self.first_images, self.n_images = np.cumsum(pages) - pages, int(pages.sum())
-        self._grid = Grid(pages, extents, self.size, settings.stride or (1, 1))
-        self._draws = (
-            Draws.plan(self._grid.count, settings.samples, settings.seed) if settings.samples else None
-        )
-        self.n_chosen = settings.samples or self._grid.count
-
     @property
-    def patch_shape(self) -> tuple[int, ...]:
-        return (*self.size, self.n_channels) if self.n_channels > 1 else self.size
+    def may_have_holes(self) -> bool:
+        return any(may_have_holes(header, self.settings) for header in self.kinds)
 
-    def locate(self, start: int, stop: int) -> Places:
-        """Return the chosen windows from number `start` to `stop`."""
-        places = self._grid.locate(self._draws.take(start, stop) if self._draws else np.arange(start, stop))
+    def chosen(self, start: int, stop: int) -> Places:
+        places = self.locate(self._draws.take(start, stop) if self._draws else np.arange(start, stop))
         top, left = (self.settings.frame or (0, 0))[:2]
         return places.counted_from(0, -top, -left)
 
-    def runs_of(self, images: np.ndarray | Sequence[int]) -> np.ndarray:
+    def runs_of(self, images: ArrayLike) -> Any:
         return np.searchsorted(self.first_images, images, side="right") - 1
+
+    def origins(self, images: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each image's place among the entries, and its page."""
+        runs = self.runs_of(images)
+        first_file, first_page, n_pages = self._first_pages.take(runs, axis=0).T
+        files, pages = np.divmod(images - self.first_images[runs], n_pages)
+        return first_file + files, first_page + pages
+
+    def file_of(self, image: int) -> str:
+        return printable(self.entries[int(self.origins(image)[0])].name)
 
     def _name(self, run: Run) -> str:
         page = f" (page {run.first_page})" if run.first_page else ""
         return printable(self.entries[run.file].name) + page
 
-    def _nothing_fits(self, runs: Sequence[Run], extents: np.ndarray) -> InputError:
-        largest = runs[int(np.argmax(extents.min(axis=1) * 2**20 + extents.max(axis=1) // 2**12))]
+    def _nothing_fits(self, extents: np.ndarray) -> InputError:
+        largest = self.runs[int(np.argmax(extents.min(axis=1) * 2**20 + extents.max(axis=1) // 2**12))]
         example = "the largest is {}, {}x{}".format(self._name(largest), *largest.header.shape)
         if not self.settings.size:
             return InputError(f"the frame lies outside every image ({example}); change `frame`")
@@ -159,14 +173,13 @@ class Layout:
         return f"{bottom - top}x{right - left}"
 
     def _check_same(self, what: str, describe: Callable[[Header], str], cure: str) -> None:
-        first = self.runs[0]
-        expected = describe(first.header)
-        if differing := [run for header, run in self.kinds.items() if describe(header) != expected]:
-            other = min(differing, key=lambda run: (run.file, run.first_page))
-            raise InputError(
-                f"the images have mixed {what}: {self._name(first)} is {expected} and "
-                f"{self._name(other)} is {describe(other.header)}; {cure}"
-            )
+        first, *others = self.kinds.values()
+        for other in others:
+            if describe(other.header) != describe(first.header):
+                raise InputError(
+                    f"the images have mixed {what}: {self._name(first)} is {describe(first.header)} and "
+                    f"{self._name(other)} is {describe(other.header)}; {cure}"
+                )
 
 
 def _can_fill(header: Header, settings: Settings, value: float) -> bool:
@@ -176,19 +189,13 @@ def _can_fill(header: Header, settings: Settings, value: float) -> bool:
     return not marks_holes(header, settings) or (value.is_integer() and limits.min <= value <= limits.max)
 
 
-@dataclass(frozen=True)
 class Draws:
     """A sorted uniform sample without replacement, of which any part can be drawn alone.
 
     The range is cut into strata. Only the number of draws that fall in each is kept.
     """
 
-    edges: np.ndarray
-    starts: np.ndarray
-    seed: int
-
-    @classmethod
-    def plan(cls, population: int, count: int, seed: int) -> "Draws":
+    def __init__(self, population: int, count: int, seed: int) -> None:
         if count > population:
             raise InputError(
                 f"`samples={count}` is more than the {population} different patches there are; lower it"
@@ -203,16 +210,14 @@ class Draws:
             while missing := count - int(counts.sum()):
                 room = sizes - counts
                 counts += np.minimum(room, rng.multinomial(missing, room / room.sum()))
-        return cls(edges, np.concatenate([[0], np.cumsum(counts)]), seed)
+        self._edges, self._starts, self._seed = edges, np.concatenate([[0], np.cumsum(counts)]), seed
 
     def take(self, start: int, stop: int) -> np.ndarray:
-        first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
+        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
         drawn = np.concatenate([self._stratum(index) for index in range(first, last + 1)])
-        return drawn[start - self.starts[first] : stop - self.starts[first]]
+        return drawn[start - self._starts[first] : stop - self._starts[first]]
 
     def _stratum(self, index: int) -> np.ndarray:
-        rng = np.random.default_rng([self.seed, index + 1])
-        low, high = self.edges[index : index + 2]
-        return low + np.sort(
-            rng.choice(high - low, self.starts[index + 1] - self.starts[index], replace=False)
-        )
+        (low, high), count = self._edges[index : index + 2], self._starts[index + 1] - self._starts[index]
+        rng = np.random.default_rng([self._seed, index + 1])
+        return low + np.sort(rng.choice(high - low, count, replace=False))

@@ -1,10 +1,14 @@
-"""`ingest`: from image files to a patch store."""
+"""`ingest`: from image files to a patch store. A task cuts a run of blocks, so it decodes a file once."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import logging
 import math
+import operator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,26 +16,51 @@ from distfrag._data.files.access import Entry
 from distfrag._data.files.failures import BadFileError, Failure, printable
 from distfrag._data.files.find import IMAGES
 from distfrag._data.files.options import IngestOptions
-from distfrag._data.files.pixels import may_have_holes
 from distfrag._data.files.settings import check_settings
+from distfrag._data.images.windows import Cutter, Patches, count_whole
 from distfrag._data.ingest.job import FilesJob
 from distfrag._data.ingest.layout import Layout
-from distfrag._data.ingest.patch_passes import count_blocks, count_kept, cut_block, write_patches
-from distfrag._data.ingest.reading import FileReader
+from distfrag._data.ingest.reading import FileReader, Fills
 from distfrag._data.ingest.survey import Survey
 from distfrag._data.ingest.vectors import resemblance
+from distfrag._data.rows.origins import PLACE
 from distfrag._data.rows.store import declare_origins, declare_patches
+from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Needs
+from distfrag._runtime.limits import active_client
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import whole_number
-from distfrag._runtime.stores.arrays import packed_share
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.stores.arrays import RECORD, StoredArray, packed_share, rows_per_block
+from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.output import Output
+from distfrag._runtime.stores.store import CHECKPOINTS
 
 _FILES_TO_JUDGE = 1000
+_TASKS_PER_THREAD = 4
+_LONG_RUN = 64  # Blocks.
+_PIXELS_PER_PART = 10**7
+_OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
 
 _log = logging.getLogger("distfrag")
+
+
+def _wanted_tasks(plan: MemoryPlan) -> int:
+    client = active_client()
+    return _TASKS_PER_THREAD * (plan.threads if client is None else max(1, sum(client.nthreads().values())))
+
+
+def blocks_per_task(n_blocks: int, plan: MemoryPlan) -> int:
+    """No chunk depends on how blocks are grouped into tasks, so that may suit the workers."""
+    return min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // _wanted_tasks(plan)))
+
+
+@contextlib.contextmanager
+def _open_cutter(layout: Layout) -> Iterator[Cutter]:
+    with FileReader(layout) as reader:
+        yield Cutter(layout, reader.holding)
 
 
 class IngestJob(FilesJob):
@@ -70,8 +99,7 @@ class IngestJob(FilesJob):
         return layout
 
     def _lay_out(self) -> Layout:
-        self._survey.settle_transparency(masks_drawings=self._settings.nodata != "fail")
-        return self._survey.lay_out()
+        return self._survey.lay_out(masks_drawings=self._settings.nodata != "fail")
 
     def foretell(self) -> Summary:
         """It also says why the job would fail, if it would."""
@@ -87,7 +115,14 @@ class IngestJob(FilesJob):
         return {**self.outlook(), **self._estimate(), "would_fail": would_fail, "dry_run": True}
 
     def _estimate(self) -> Summary:
-        return dict(self._survey.estimate(self._layout))
+        peak = self._survey.peak_bytes(self._layout.n_blocks)
+        return {"files_to_write": self._count_files(), "memory_bytes": peak}
+
+    def _count_files(self) -> int:
+        tables = [len(self._survey.entries)] * 2 + list(map(len, self._survey.image_table.values()))
+        chunks = [self._layout.n_blocks] * (1 + len(PLACE))
+        chunks += [-(-rows // rows_per_block((), "i8")) for rows in tables]
+        return sum(chunks) + _OTHER_FILES_PER_ARRAY * len(chunks) + 1
 
     def outlook(self) -> Summary:
         """Return the summary as far as the headers tell it."""
@@ -97,14 +132,14 @@ class IngestJob(FilesJob):
         layout, self._plan = self._layout, self._survey.plan_memory()
         return Needs(
             bytes=layout.n_chosen * math.prod(layout.patch_shape) * layout.dtype.itemsize,
-            files=self._survey.files_to_write(layout),
-            packed_share=functools.partial(packed_share, self._block, count_blocks(layout)),
+            files=self._count_files(),
+            packed_share=functools.partial(packed_share, self._block, layout.n_blocks),
             cure="raise `stride`, or draw `samples`, or store each image once with `images=True`",
         )
 
     def _block(self, index: int) -> np.ndarray:
-        with FileReader(self._layout) as reader:
-            return cut_block(reader, index).patches
+        with _open_cutter(self._layout) as cutter:
+            return cutter.block(index).pixels
 
     def _fill(self, output: Output) -> Summary:
         bad = self._survey.bad
@@ -117,26 +152,91 @@ class IngestJob(FilesJob):
             _log.warning("bad files skipped: %d; the summary lists them", len(bad))
         return summary
 
-    def _write(self, output: Output) -> Summary:
-        survey, layout, plan = self._survey, self._layout, self._plan
-        kept = _count_without_holes(output, layout, plan)
-        n_patches = layout.n_chosen if kept is None else int(kept.sum())
-        if not n_patches:
+    def _drop_holes(self, output: Output) -> None:
+        layout, plan = self._layout, self._plan
+        if not (saved := output.load_checkpoint("kept")):
+            opening, run = functools.partial(_open_cutter, layout), blocks_per_task(layout.n_blocks, plan)
+            counts = count_whole(layout, opening, run, title="finding nodata", plan=plan, blocks_per_task=1)
+            output.save_checkpoint("kept", **(saved := {"kept": counts}))
+        layout.keep(saved["kept"])
+        if not layout.n_kept:
             raise BadFileError(
                 "every patch touches a NaN or nodata pixel; lower `size`, or fill them with `nodata=VALUE`"
             )
-        patches = declare_patches(output, n_patches, layout.patch_shape, layout.dtype)
-        arrays = {"patches": patches, **declare_origins(output, n_patches, patches.chunk_rows)}
-        survey.name_fills(write_patches(layout, arrays, kept, plan, output.resumed))
-        return survey.summary(layout, n_patches)
+
+    def _write(self, output: Output) -> Summary:
+        layout = self._layout
+        if layout.settings.nodata == "drop" and layout.may_have_holes:
+            self._drop_holes(output)
+        self._survey.name_fills(_Writer(layout, output, self._plan).run())
+        return self._survey.summary(layout, layout.n_kept)
 
 
-def _count_without_holes(store: Output, layout: Layout, plan: MemoryPlan) -> np.ndarray | None:
-    settings = layout.settings
-    if settings.nodata != "drop" or not any(may_have_holes(header, settings) for header in layout.kinds):
-        return None
-    if saved := store.load_checkpoint("kept"):
-        return saved["kept"]
-    kept = count_kept(layout, plan)
-    store.save_checkpoint("kept", kept=kept)
-    return kept
+@dataclasses.dataclass(frozen=True)
+class _Outbox(Folder):
+    """Stands in for a folder, and only collects what is written."""
+
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+
+    def write(self, name: str, content: bytes) -> None:
+        self.files[name] = content
+
+
+class _Writer:
+    """If blocks are too few for the workers and costly to decode, as samples are, it first cuts parts."""
+
+    def __init__(self, layout: Layout, output: Output, plan: MemoryPlan) -> None:
+        self._layout, self._plan, self._folder, self._resumed = layout, plan, output.folder, output.resumed
+        patches = self._patches = declare_patches(output, layout.n_kept, layout.patch_shape, layout.dtype)
+        self._arrays = [patches, *declare_origins(output, layout.n_kept, patches.chunk_rows).values()]
+        pixels = sum(run.n_pages * run.header.height * run.header.width for run in layout.runs)
+        n_parts = min(_wanted_tasks(plan), layout.n_kept, layout.n_images, pixels // _PIXELS_PER_PART)
+        is_in_parts = layout.kept_before is None and n_parts >= 2 * patches.n_chunks
+        self._part_rows = -(-layout.n_kept // n_parts) if is_in_parts else 0
+        name = f"{CHECKPOINTS}/parts/{self._part_rows}"  # So they go when the store is done or replaced.
+        self._parts = StoredArray(output.folder, name, (n_parts,), RECORD, ("part",), 1)
+
+    def run(self) -> Fills:
+        n_rows, title, fills = self._layout.n_kept, "cutting patches", {}
+        run = functools.partial(run_pass, merge=operator.or_, plan=self._plan, blocks_per_task=1)
+        if self._part_rows:
+            fills, title = run(Source(n_rows, self._part_rows), self.cut_part, title=title), "writing patches"
+        run_rows = self._patches.chunk_rows * blocks_per_task(self._patches.n_chunks, self._plan)
+        return fills | run(Source(n_rows, run_rows), self.write_run, title=title, minor=bool(self._part_rows))
+
+    def _blocks_left(self, rows: Block) -> list[int]:
+        size = self._patches.chunk_rows
+        blocks = range(rows.start // size, -(-rows.stop // size))
+        return [i for i in blocks if not (self._resumed and all(each.has_chunk(i) for each in self._arrays))]
+
+    def cut_part(self, part: Block) -> Fills:
+        with FileReader(self._layout) as reader:
+            if self._blocks_left(part) and not (self._resumed and self._parts.has_chunk(part.index)):
+                patches = Cutter(self._layout, reader.holding).patches(part.start, part.stop)
+                self._parts.write_record(part.index, vars(patches))
+        return reader.fills
+
+    def _join_parts(self, start: int, stop: int) -> Patches:
+        first, skipped = divmod(start, self._part_rows)
+        records = map(self._parts.read_record, range(first, -(-stop // self._part_rows)))
+        return Patches.join([Patches(**record) for record in records])[skipped : skipped + stop - start]
+
+    def _encode(self, index: int, patches: Patches) -> dict[str, bytes]:
+        """Return the files of a block, by their names."""
+        outbox, pixels = _Outbox(""), patches.pixels.reshape(-1, *self._layout.patch_shape)
+        columns = pixels, *self._layout.origins(patches.image), patches.top, patches.left
+        for array, values in zip(self._arrays, columns, strict=True):
+            dataclasses.replace(array, folder=outbox).write_chunk(index, values)
+        return outbox.files
+
+    def write_run(self, run: Block) -> Fills:
+        """Other threads wait for the disk to take each block, while this one makes the next."""
+        size, writing = self._patches.chunk_rows, iter([None])
+        with FileReader(self._layout) as reader, ThreadPoolExecutor(len(self._arrays)) as disk:
+            cut = self._join_parts if self._part_rows else Cutter(self._layout, reader.holding).patches
+            for index in self._blocks_left(run):
+                files = self._encode(index, cut(index * size, min((index + 1) * size, run.stop)))
+                list(writing)  # It raises the last block's error.
+                writing = disk.map(self._folder.write, files, files.values())
+            list(writing)
+        return reader.fills

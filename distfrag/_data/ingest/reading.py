@@ -1,47 +1,27 @@
 """Reading windows and tiles out of a layout's files, each part of a file decoded about once."""
 
-import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple, Self, TypeAlias
+from dataclasses import replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from distfrag._data.files.access import READ_AHEAD_FILES, Opener
-from distfrag._data.files.cells import CELL_PIXELS, Cells, cell_shape, framed, reading_bytes
+from distfrag._data.files.cells import CELL_PIXELS, Cells, cell_shape, framed
 from distfrag._data.files.failures import HOLES, bad_file, blaming
 from distfrag._data.files.formats import open_reader
 from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import decode_page
 from distfrag._data.files.pixels import may_have_holes, prepare, unmarked_fill
-from distfrag._data.files.settings import Settings
 from distfrag._data.images.tiling import Region
-from distfrag._data.images.windows import Places, copy_windows
+from distfrag._data.images.windows import Box, Part, Places, stretches
 from distfrag._data.ingest.layout import Layout, Run, is_small_picture
 
 Fills: TypeAlias = dict[int, float]  # The undeclared fill value of each file that was seen to have one.
-_Box: TypeAlias = tuple[int, int, int, int]  # Top, left, bottom and right.
 
 _SPARSE = 4  # Windows whose bounding box is this many times their own area are read in halves.
-
-
-class Patches(NamedTuple):
-    """Rows of a patch store, by the names of its arrays."""
-
-    patches: np.ndarray
-    source: np.ndarray
-    page: np.ndarray
-    top: np.ndarray
-    left: np.ndarray
-
-    def pick(self, rows: slice | np.ndarray) -> "Patches":
-        return Patches(*(array[rows] for array in self))
-
-
-def join(parts: list[Patches]) -> Patches:
-    return parts[0] if len(parts) == 1 else Patches(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def span_shape(header: Header, side: int) -> tuple[int, int]:
@@ -51,23 +31,10 @@ def span_shape(header: Header, side: int) -> tuple[int, int]:
     return -(-height // side) * side, -(-width // side) * side
 
 
-def span_bytes(header: Header, settings: Settings, side: int) -> int:
-    return reading_bytes(
-        header, dataclasses.replace(settings, size=None, frame=(0, 0, *span_shape(header, side)))
-    )
-
-
-def _stretches(labels: np.ndarray) -> Iterator[slice]:
-    """Give the stretches of equal values in a sorted array."""
-    changes = np.flatnonzero(np.diff(labels)) + 1 if labels[0] != labels[-1] else ()
-    return itertools.starmap(slice, itertools.pairwise([0, *changes, len(labels)]))
-
-
-def _close_boxes(places: Places, part: slice, size: Sequence[int]) -> Iterator[tuple[slice, _Box]]:
+def _close_boxes(places: Places, part: slice, size: Sequence[int]) -> Iterator[tuple[slice, Box]]:
     """Cover some windows of a page with boxes that hold little else."""
-    at = places[part]
-    box = int(at.top[0]), int(at.left.min()), int(at.top[-1]) + size[0], int(at.left.max()) + size[1]
-    if (box[2] - box[0]) * (box[3] - box[1]) > _SPARSE * len(at) * math.prod(size):
+    top, left, bottom, right = box = places[part].box(size)
+    if (bottom - top) * (right - left) > _SPARSE * (part.stop - part.start) * math.prod(size):
         middle = (part.start + part.stop) // 2
         yield from _close_boxes(places, slice(part.start, middle), size)
         yield from _close_boxes(places, slice(middle, part.stop), size)
@@ -92,28 +59,30 @@ class FileReader:
         with self._opener:
             self._open_file.close()
 
-    def cut(self, start: int, stop: int) -> Patches:
-        """Return the chosen windows from `start` to `stop`, less those that the nodata rule drops."""
-        layout, places = self.layout, self.layout.locate(start, stop)
-        patches = np.empty((len(places), *layout.size, layout.n_channels), layout.dtype)
-        runs, keep = layout.runs_of(places.image), np.ones(len(places), bool)
-        source, page = np.empty_like(runs), np.empty_like(runs)
-        for span in _stretches(runs):
-            run, at = (
-                layout.runs[runs[span.start]],
-                places[span].counted_from(layout.first_images[runs[span.start]]),
-            )
-            files, pages = np.divmod(at.image, len(run.pages))
-            source[span], page[span] = run.file + files, run.first_page + pages
-            for part, values in self._windows(run, at):
-                if may_have_holes(run.header, self._settings):
-                    keep[span][part] = whole = ~np.isnan(values).any(axis=(1, 2, 3))
-                    if not whole.all() and self._settings.nodata == "fail":
-                        raise bad_file(layout.entries[source[span][part][whole.argmin()]].name, HOLES)
-                    values[~whole] = 0
-                patches[span][part] = values
-        result = Patches(patches.reshape(-1, *layout.patch_shape), source, page, places.top, places.left)
-        return result if keep.all() else result.pick(keep)
+    def holding(self, places: Places) -> Iterator[Part]:
+        layout, settings = self.layout, self._settings
+        for number, section, box in self._boxes(places):
+            run, images = layout.runs[number], places.image[section] - layout.first_images[number]
+            for span, pixels, slots in self._groups(run, images, box, framed(run.header, settings)):
+                rows = slice(section.start + span.start, section.start + span.stop)
+                valid = ~np.isnan(pixels[..., 0]) if may_have_holes(run.header, settings) else None
+                within = Places(slots, places.top[rows] - box[0], places.left[rows] - box[1])
+                part = Part(rows, within, pixels, None if valid is None or valid.all() else valid)
+                if settings.nodata == "fail" and not (whole := part.are_whole(layout.size)).all():
+                    raise bad_file(layout.file_of(places.image[rows][whole.argmin()]), HOLES)
+                yield part
+
+    def _boxes(self, places: Places) -> Iterator[tuple[int, slice, Box]]:
+        """Yield a run's number, a stretch of the windows in it, and the box to read for them."""
+        runs, size = self.layout.runs_of(places.image), self.layout.size
+        for span in stretches(runs):
+            header = self.layout.runs[number := runs[span.start]].header
+            if cell_shape(header)[1:] == header.shape:
+                yield number, span, places[span].box(size)
+                continue
+            for page in stretches(places.image[span]):  # It is read by tile.
+                rows = slice(span.start + page.start, span.start + page.stop)
+                yield from ((number, *each) for each in _close_boxes(places, rows, size))
 
     def tile(self, region: Region, side: int) -> np.ndarray:
         """Return a tile of whole images as (image, y, x, channel), which is NaN where there is no data."""
@@ -130,19 +99,8 @@ class FileReader:
             parts += [pixels[slots[0] : slots[-1] + 1] for _, pixels, slots in groups]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _windows(self, run: Run, places: Places) -> Iterator[tuple[slice, np.ndarray]]:
-        size, frame = self.layout.size, framed(run.header, self._settings)
-        boxes = [(slice(0, len(places)), frame)]
-        if cell_shape(run.header)[1:] != run.header.shape:  # It is read by tile.
-            boxes = [each for page in _stretches(places.image) for each in _close_boxes(places, page, size)]
-        for part, box in boxes:
-            for span, pixels, slots in self._groups(run, places.image[part], box, frame):
-                rows = slice(part.start + span.start, part.start + span.stop)
-                at = Places(slots, places.top[rows] - box[0], places.left[rows] - box[1])
-                yield rows, copy_windows(pixels, at, size)
-
     def _groups(
-        self, run: Run, images: np.ndarray, box: _Box, frame: _Box
+        self, run: Run, images: np.ndarray, box: Box, frame: Box
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Read a box of a run's images, in the groups that decode together. Nothing past `frame` is kept.
 
@@ -155,7 +113,7 @@ class FileReader:
                 CELL_PIXELS // header.weight // max(header.height * header.width, math.prod(header.shape))
             )
         size = min(READ_AHEAD_FILES, max(1, fitting)) if is_small else cell_shape(header)[0]
-        for span in _stretches(slots // size):
+        for span in stretches(slots // size):
             group = int(slots[span.start]) // size
             if is_small:
                 pixels = self._small_pictures(header, files[group * size : (group + 1) * size].tolist())
@@ -178,7 +136,7 @@ class FileReader:
             [self._region(Run(file, 1, header, range(1)), 0, whole, whole) for file in files]
         )
 
-    def _region(self, run: Run, group: int, box: _Box, frame: _Box) -> np.ndarray:
+    def _region(self, run: Run, group: int, box: Box, frame: Box) -> np.ndarray:
         with blaming(self.layout.entries[run.file].name):
             if (key := (run.file, run.header, frame)) not in self._held:
                 self._held.clear()  # Let go of the last pixels before decoding the next.
@@ -186,9 +144,7 @@ class FileReader:
                     self._open_file.close()
                     opened = open_reader(self._opener, run.file, self._settings.axes)
                     self._reader, self._file = self._open_file.enter_context(opened), run.file
-                self._held[key] = Cells(
-                    self._reader, run.header, dataclasses.replace(self._settings, frame=frame)
-                )
+                self._held[key] = Cells(self._reader, run.header, replace(self._settings, frame=frame))
             pixels = self._held[key].region(group, *box)
         if fill := self._held[key].fill:
             self.fills[run.file] = fill

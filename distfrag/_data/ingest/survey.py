@@ -5,41 +5,32 @@ import json
 import logging
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from distfrag._data.files import pixels
 from distfrag._data.files.access import Entry
 from distfrag._data.files.cells import reading_bytes
 from distfrag._data.files.failures import Failure, bad_file, printable
 from distfrag._data.files.find import Listing
 from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.names import suffix_of
-from distfrag._data.files.pixels import (
-    blends,
-    colour_channels,
-    count_channels,
-    marks_holes,
-    masks_by_alpha,
-    working_type,
-)
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import Layout, group_runs
-from distfrag._data.ingest.patch_passes import count_blocks
 from distfrag._data.ingest.scan import opening_bytes, over_files, scan_headers, try_decoding
 from distfrag._data.ingest.transparency import settle
-from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
 from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory, process_bytes
-from distfrag._runtime.stores.arrays import BLOCK_BYTES, rows_per_block
+from distfrag._runtime.stores.arrays import BLOCK_BYTES
 
-IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height", "image_width")
+_IMAGE_TABLE = ("image_source", "image_first_page", "image_pages", "image_height", "image_width")
 _BYTES_PER_FILE = 900  # Its name, entry and header, as Python objects.
-_BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, and its encoding.
-_OTHER_FILES_PER_ARRAY = 2  # Its zarr.json and its checksums.
+_BLOCKS_PER_TASK = 10  # The block, the region and windows that it is cut from, its encoding and the last.
 _QUOTED, _MOST_OF_A_KIND = re.compile(r"(?<=left out: |as pages: ).*|-?\b\d[\d.e+x]*"), 5
 
 _log = logging.getLogger("distfrag")
@@ -49,11 +40,12 @@ class Survey:
     """The readable files with their headers, and the bad ones with their reasons."""
 
     def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
-        self.settings, self._passed_over = settings, Counter(listing.passed_over)
-        self._listing_notes, self._pages = listing.notes, listing.pages
-        self._is_settled = False
-        self.bad = dict(listing.bad)
-        self.entries = listing.entries
+        self.settings, self.entries, self.bad = settings, listing.entries, dict(listing.bad)
+        self.notes, self._pages, self._passed_over = (
+            listing.notes,
+            listing.pages,
+            Counter(listing.passed_over),
+        )
         self.contents = cast(list[Contents], scan_headers(self.entries, settings, max_pixels))
         self._reject_among(self.contents)
         for name in [name for name, why in self.bad.items() if self.entries and _is_other_data(name, why)]:
@@ -67,11 +59,23 @@ class Survey:
 
     def _lacking_page(self, entry: Entry, contents: Contents) -> Failure | None:
         last, count = max(self._pages.get(entry.name, [0])), sum(each.n_pages for each in contents.headers)
-        return (
-            Failure("missing", f"a list asks for its page {last}, of 0 to {count - 1}")
-            if last >= count
-            else None
-        )
+        reason = f"a list asks for its page {last}, of 0 to {count - 1}"
+        return Failure("missing", reason) if last >= count else None
+
+    def _kinds(self) -> dict[Contents, list[Entry]]:
+        """Group the files that have the same headers."""
+        kinds = defaultdict(list)
+        for entry, contents in zip(self.entries, self.contents, strict=True):
+            kinds[contents].append(entry)
+        return kinds
+
+    def names_of(self, test: Callable[[Header], bool]) -> list[str]:
+        return [
+            each.name
+            for kind, files in self._kinds().items()
+            if any(map(test, kind.headers))
+            for each in files
+        ]
 
     def _reject_among(self, verdicts: Sequence[object]) -> None:
         """Reject the files whose verdict is a failure."""
@@ -99,76 +103,60 @@ class Survey:
             name = min(self.bad)
             raise bad_file(name, self.bad[name], len(self.bad) - 1)
 
-    def settle_transparency(self, *, masks_drawings: bool = False) -> None:
-        """`masks_drawings` is for a user who asks for a rule for nodata, and so for alpha as a mask."""
-        if not self._is_settled:
-            self._is_settled = True
-            self.settings, self.contents = settle(
-                self.entries, self.contents, self.settings, masks_drawings=masks_drawings
-            )
-
     def name_fills(self, fills: Mapping[int, float]) -> None:
         """Note the values near the largest float that were found in these files."""
         for file, fill in sorted(fills.items()):
             note = f"pixels of {fill:g} were taken for nodata, though the file does not declare that value"
-            if note not in self._listing_notes:
+            if note not in self.notes:
                 _log.warning("%s: %s", printable(self.entries[file].name), note)
-            self._listing_notes.setdefault(note, []).append(self.entries[file].name)
+            self.notes.setdefault(note, []).append(self.entries[file].name)
 
-    def lay_out(self) -> Layout:
-        self.settle_transparency()
+    def lay_out(
+        self, *, masks_drawings: bool = False, choose_channels: Callable[[list[Header]], str] | None = None
+    ) -> Layout:
+        """`masks_drawings` is for a user who asks for a rule for nodata, and so for alpha as a mask."""
         if not self.entries:
             name, (_, reason, cure) = min(self.bad.items())
-            raise InputError(
-                f"no image can be read ({printable(name)}: {reason}); {cure or 'check the files'}"
-            )
+            cure = cure or "check the files"
+            raise InputError(f"no image can be read ({printable(name)}: {reason}); {cure}")
+        self.settings, self.contents = settle(self.entries, self.contents, self.settings, masks_drawings)
+        if choose_channels:
+            headers = [header for contents in set(self.contents) for header in contents.headers]
+            self.settings = replace(self.settings, channels=choose_channels(headers))
         self._runs = group_runs(self.entries, self.contents, self._pages)
         return Layout(self.entries, self._runs, self.settings)
 
-    def _needs(self) -> tuple[int, int, str]:
-        """Return the bytes of the driver and of one task, and the file that needs most."""
-        files = _BYTES_PER_FILE * len(self.entries) * (1 + current_limits().local_workers)
-        largest: dict[Contents, tuple[int, int]] = {}
-        for index, (entry, contents) in enumerate(zip(self.entries, self.contents, strict=True)):
-            if entry.size > largest.get(contents, (-1, 0))[0]:
-                largest[contents] = entry.size, index
-        task, name = max(
-            (
-                (self._task_bytes(header, size), self.entries[index].name)
-                for contents, (size, index) in largest.items()
-                for header in contents.headers
-            ),
-            default=(0, ""),
-        )
-        return files, task + 2 * opening_bytes(self.entries), name
-
-    def _task_bytes(self, header: Header, file_bytes: int) -> int:
+    def _cutting_bytes(self, header: Header) -> int:
         settings = self.settings
-        values = math.prod(np.minimum(settings.size or header.shape, header.shape).tolist())
-        patch = values * count_channels(header, settings) * working_type(header, settings).itemsize
-        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * patch) * (3 if marks_holes(header, settings) else 1)
-        return reading_bytes(header, settings) + blocks + (file_bytes if header.unit is None else 0)
+        values = math.prod(map(min, settings.size or header.shape, header.shape))
+        patch = (
+            values * pixels.count_channels(header, settings) * pixels.working_type(header, settings).itemsize
+        )
+        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * patch)
+        return reading_bytes(header, settings) + blocks * (3 if pixels.marks_holes(header, settings) else 1)
 
-    def plan_memory(self) -> MemoryPlan:
-        driver, task, name = self._needs()
+    def _needs(self, task_bytes: Callable[[Header], int]) -> tuple[int, int, str]:
+        """Return the bytes of the driver and of one task, and the file that needs most."""
+        needs = [(0, "")]
+        for contents, files in self._kinds().items():
+            file = max(files, key=lambda entry: entry.size)
+            needs += [
+                (task_bytes(each) + file.size * (each.unit is None), file.name) for each in contents.headers
+            ]
+        driver, (task, name) = _BYTES_PER_FILE * len(self.entries), max(needs)
+        return driver * (1 + current_limits().local_workers), task + 2 * opening_bytes(self.entries), name
+
+    def plan_memory(self, task_bytes: Callable[[Header], int] | None = None) -> MemoryPlan:
+        """`task_bytes` is what a task needs for an image beside its file: by default, to cut its patches."""
+        driver, task, name = self._needs(task_bytes or self._cutting_bytes)
         cure = "save that image as a tiled TIFF" if self.settings.size else "cut smaller patches with `size`"
         return plan_memory(f"reading {printable(name)}", driver_bytes=driver, task_bytes=task, cure=cure)
 
-    def estimate(self, layout: Layout) -> dict[str, int]:
-        """Return the files that the store will have and the peak memory of the local job."""
-        driver, task, _ = self._needs()
-        workers = current_limits().local_workers
-        tasks = min(self.plan_memory().threads * max(1, workers), count_blocks(layout))
-        return {
-            "files_to_write": self.files_to_write(layout),
-            "memory_bytes": process_bytes() + PROCESS_BYTES * workers + driver + tasks * task,
-        }
-
-    def files_to_write(self, layout: Layout) -> int:
-        blocks = count_blocks(layout)
-        tables = [len(self.entries)] * 2 + list(map(len, self.image_table.values()))
-        chunks = (1 + len(PLACE)) * blocks + sum(-(-rows // rows_per_block((), "i8")) for rows in tables)
-        return chunks + _OTHER_FILES_PER_ARRAY * (1 + len(PLACE) + len(tables)) + 1
+    def peak_bytes(self, n_blocks: int) -> int:
+        """Return the peak memory of a local job that cuts so many blocks of patches."""
+        (driver, task, _), workers = self._needs(self._cutting_bytes), current_limits().local_workers
+        tasks = min(self.plan_memory().threads * max(1, workers), n_blocks)
+        return process_bytes() + PROCESS_BYTES * workers + driver + tasks * task
 
     @functools.cached_property
     def image_table(self) -> dict[str, np.ndarray]:
@@ -178,7 +166,7 @@ class Survey:
         repeats = np.array([run.n_files for run in runs])
         table = np.repeat(np.array(rows, np.int64), repeats, axis=0)
         table[:, 0] += np.arange(len(table)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-        columns = dict(zip(IMAGE_TABLE, table.T, strict=True))
+        columns = dict(zip(_IMAGE_TABLE, table.T, strict=True))
         if any(run.header.placement for run in runs):
             stacks = zip(table[:, 0], np.repeat([run.header.part for run in runs], repeats), strict=True)
             places = (self.contents[file].headers[part].placement for file, part in stacks)
@@ -187,22 +175,17 @@ class Survey:
         return columns
 
     def summary(self, layout: Layout, n_patches: int) -> dict[str, Any]:
-        formats: Counter[str] = Counter()
-        depths: Counter[str] = Counter()
-        notes: Counter[str] = Counter()
-        examples: dict[str, Contents] = {}
-        kinds = Counter(self.contents)
-        headers = (header for contents in kinds for header in contents.headers)
+        formats, depths, notes = Counter[str](), Counter[str](), defaultdict[str, list[str]](list)
+        kinds = self._kinds()
+        headers = [header for contents in kinds for header in contents.headers]
         has_alpha = self.settings.transparency == "band" or any(each.alpha is not None for each in headers)
-        has_integers = any(header.dtype[0] != "f" for contents in kinds for header in contents.headers)
-        for contents, count in kinds.items():
-            formats[contents.headers[0].format.split()[-1]] += count
-            depths.update(dict.fromkeys({header.depth for header in contents.headers}, count))
+        has_integers = any(each.dtype[0] != "f" for each in headers)
+        for contents, files in kinds.items():
+            formats[contents.headers[0].format.split()[-1]] += len(files)
+            depths.update(dict.fromkeys({header.depth for header in contents.headers}, len(files)))
             of_headers = (note for header in contents.headers for note in self._notes(header, has_integers))
             for note in {*contents.notes, *of_headers}:
-                notes[note] += count
-                examples.setdefault(note, contents)
-        notes.update({note: len(names) for note, names in self._listing_notes.items()})
+                notes[note] += [entry.name for entry in files]
         return {
             "n_patches": n_patches,
             "n_images": layout.n_images,
@@ -220,32 +203,16 @@ class Survey:
                 {"file": printable(name), "kind": why.kind, "reason": str(why)}
                 for name, why in sorted(self.bad.items())
             ],
-            "notes": self._listed_notes(notes, examples),
+            "notes": _listed_notes({**notes, **self.notes}),
         }
 
-    def _listed_notes(self, notes: Counter[str], examples: Mapping[str, Contents]) -> list[dict[str, Any]]:
-        """List the commonest first. Those that differ only in the names or numbers they quote may be many."""
-        listed, kinds = dict[str, dict[str, Any]](), Counter[str]()
-        for note, count in sorted(notes.items(), key=lambda item: (-item[1], item[0])):
-            kinds[kind := _QUOTED.sub("...", note)] += 1
-            text = note if kinds[kind] <= _MOST_OF_A_KIND else kind
-            if text not in listed:
-                listed[text] = {"note": text, "files": 0, "example": self._example(note, examples)}
-            listed[text]["files"] += count
-        return list(listed.values())
-
-    def _example(self, note: str, examples: Mapping[str, Contents]) -> str:
-        if note not in examples:
-            return printable(self._listing_notes[note][0])
-        return printable(self.entries[self.contents.index(examples[note])].name)
-
     def _notes(self, header: Header, has_integers: bool) -> Iterator[str]:
-        settings, n_colours = self.settings, len(colour_channels(header))
+        settings, n_colours = self.settings, len(pixels.colour_channels(header))
         if header.alpha is not None:
-            if blends(header, settings):
+            if pixels.blends(header, settings):
                 ground = {"auto": "white, or on a tone that the outline lacks"}.get(settings.transparency)
                 yield f"transparent pixels were laid on {ground or settings.transparency}"
-            elif masks_by_alpha(header, settings):
+            elif pixels.masks_by_alpha(header, settings):
                 yield "wholly transparent pixels were taken for nodata"
             elif settings.channels != "keep":
                 yield "alpha was left out (`transparency` blends it, and `nodata='drop'` masks by it)"
@@ -265,15 +232,24 @@ class Survey:
         if header.resized:
             (height, width), (rows, columns) = header.upright_shape, header.resized
             is_stretched = abs(height * columns / (width * rows) - 1) > 0.01
-            yield f"resized to {rows}x{columns}" + (
-                ", which changed the aspect ratio" if is_stretched else ""
-            )
+            yield f"resized to {rows}x{columns}" + ", which changed the aspect ratio" * is_stretched
         if settings.depth not in (None, header.depth) and not settings.log:
             yield f"{header.depth} was rescaled to {settings.depth}"
         if has_integers and header.dtype[0] == "f":
             yield "floats were taken to run from 0 to 1, to match the images that hold integers"
         if settings.axes and (header.unit is None or header.format == "PNM"):
             yield "`axes` applies only to arrays and TIFF"
+
+
+def _listed_notes(notes: Mapping[str, list[str]]) -> list[dict[str, Any]]:
+    """List the commonest first. Those that differ only in the names or numbers they quote may be many."""
+    listed, kinds = dict[str, dict[str, Any]](), Counter[str]()
+    for note in sorted(filter(notes.get, notes), key=lambda note: (-len(notes[note]), note)):
+        kinds[kind := _QUOTED.sub("...", note)] += 1
+        text = note if kinds[kind] <= _MOST_OF_A_KIND else kind
+        listed.setdefault(text, {"note": text, "files": 0, "example": printable(notes[note][0])})
+        listed[text]["files"] += len(notes[note])
+    return list(listed.values())
 
 
 def _is_other_data(name: str, failure: Failure) -> bool:

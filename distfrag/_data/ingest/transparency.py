@@ -25,7 +25,7 @@ _Files = Sequence[tuple[Entry, Contents]]
 
 
 def settle(
-    entries: Sequence[Entry], contents: list[Contents], settings: Settings, *, masks_drawings: bool
+    entries: Sequence[Entry], contents: list[Contents], settings: Settings, masks_drawings: bool
 ) -> tuple[Settings, list[Contents]]:
     """Return the settings and the contents to read by. For drawings `auto` stays, and picks their grounds."""
     kinds = {each for each in set(contents) if any(header.alpha is not None for header in each.headers)}
@@ -35,9 +35,7 @@ def settle(
     judged = files[:: -(-len(files) // _FILES_TO_JUDGE)]
     roles = _look_at(judged, settings, alpha.role)
     rasters = [(entry, each) for entry, each in files if each.headers[0].format in _RASTERS]
-    if (
-        "data" not in roles and len(judged) < len(files) and rasters
-    ):  # Much of a mosaic may be blank, or masked.
+    if "data" not in roles and len(judged) < len(files):  # Much of a mosaic may be blank, or masked.
         judged, roles = judged + rasters, roles + _look_at(rasters, settings, alpha.role)
     # A translucent picture among others is no reason to look for bands in them all, but a raster is.
     formats = {
