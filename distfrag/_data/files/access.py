@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, TypeAlias
 
-from distfrag._data.files.failures import damaged, unsupported
+from distfrag._data.files.failures import damaged, needs_option, not_an_image, unsupported
 from distfrag._runtime.remote import is_url, open_url, read_url
 
 MEMBER_SEPARATOR = "::"
@@ -61,6 +61,7 @@ class Entry(NamedTuple):
         return self.container in DECOMPRESSORS
 
 
+_Judge: TypeAlias = Callable[[IO[bytes]], bool]
 _Member: TypeAlias = tuple[Entry, Callable[[], IO[bytes]]]
 
 
@@ -189,7 +190,7 @@ class Opener(ExitStack):
             status = os.fstat(file.fileno())
             self._directory = _zip_directory(entry.path, status.st_size, status.st_mtime_ns)
         elif entry.container == "parquet":
-            self._archive = ImageColumn(file)
+            self._archive = _Table(file)
         elif entry.is_swept:
             self._archive = self.enter_context(DECOMPRESSORS[entry.container](file))
         self._archive_path = entry.path
@@ -306,7 +307,22 @@ class Slice(io.RawIOBase):
         return len(data)
 
 
-class ImageColumn:
+def table_members(table: Entry, wanted: str, is_image: _Judge) -> tuple[list[Entry], list[str]]:
+    """Return the cells of a Parquet file's column of images, and the columns that were left out unasked."""
+    with open_path(table.path, table.size) as file:
+        cells = _Table(file)
+        if not (columns := [name for name in cells.leaves if is_image(io.BytesIO(cells.first_cell(name)))]):
+            cure = "pass `vectors=True` for a column of numbers"
+            raise not_an_image("the table has no column of image bytes", cure)
+        if (column := wanted or (columns[0] if len(columns) == 1 else "image")) not in columns:
+            cure = f"name one, as in FILE::{columns[0]}"
+            raise needs_option(f"its columns of images are {', '.join(columns)}", cure)
+        found = cells.members(column)
+        members = [Entry(table.path, size, table.version, "parquet", name, row) for name, row, size in found]
+    return members, [] if wanted else [name for name in columns if name != column]
+
+
+class _Table:
     """A Parquet table whose cells are image files, as in Hugging Face's data sets.
 
     They are read fastest in rising order. A member is named COLUMN/ROW or COLUMN/ROW/ITEM.
@@ -320,7 +336,7 @@ class ImageColumn:
         self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self._starts = [0, *itertools.accumulate(group.num_rows for group in self._groups)]
         # A column of bytes, of records with a field "bytes", or of lists of either, and its leaf.
-        self._leaves = {
+        self.leaves = {
             re.sub(r"(\.list\.(element|item))?(\.bytes)?$", "", leaf.path): index
             for index, leaf in enumerate(self._table.schema)
             if leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
@@ -328,15 +344,13 @@ class ImageColumn:
         self._rows: Iterator[list[bytes | None]] = iter(())  # What is left of the row group in hand.
         self._position = ("", 0, 0)  # The column, the row group and the row of `_cells`.
 
-    def first_cells(self) -> dict[str, bytes]:
-        """Return the first cell of each column of bytes that is not empty."""
-        groups = list(range(len(self._groups)))
-        cells = {name: itertools.chain.from_iterable(self._read(name, groups)) for name in self._leaves}
-        return {name: next(filter(None, each), b"") for name, each in cells.items()}
+    def first_cell(self, column: str) -> bytes:
+        rows = self._read(column, list(range(len(self._groups))))
+        return next((cell for cells in rows for cell in cells if cell), b"")
 
     def members(self, column: str) -> Iterator[tuple[str, int, int]]:
         """Give each cell's name, row and size. The size is its row group's mean: only lists must be read."""
-        digits, leaf = len(str(self._starts[-1] - 1)), self._leaves[column]
+        digits, leaf = len(str(self._starts[-1] - 1)), self.leaves[column]
         is_list = self._table.schema.column(leaf).max_repetition_level
         for group, start in zip(self._groups, self._starts, strict=False):
             size = group.column(leaf).total_uncompressed_size // max(1, group.column(leaf).num_values)
@@ -347,7 +361,7 @@ class ImageColumn:
 
     def read(self, member: str, row: int) -> bytes:
         column, _, item = member.rpartition("/")
-        if column in self._leaves:
+        if column in self.leaves:
             return self._row(column, row)[0] or b""
         return self._row(column.rpartition("/")[0], row)[int(item)] or b""
 
@@ -362,7 +376,7 @@ class ImageColumn:
         return self._cells
 
     def _read(self, column: str, groups: list[int]) -> Iterator[list[bytes | None]]:
-        path = self._table.schema.column(self._leaves[column]).path
+        path = self._table.schema.column(self.leaves[column]).path
         for batch in self._table.iter_batches(_TABLE_BATCH_ROWS, groups, [path], use_threads=False):
             yield from (list(_leaves_of(value)) for value in batch.column(0).to_pylist())
 

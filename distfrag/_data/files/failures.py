@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -56,6 +56,10 @@ def needs_option(reason: str, cure: str) -> UnreadableError:
 
 def not_an_image(reason: str, cure: str = "") -> UnreadableError:
     return UnreadableError(Failure("no_image", reason, cure))
+
+
+def no_such_array(name: str, names: Sequence[str]) -> UnreadableError:
+    return needs_option(f"it has no array {name}", f"name one of {', '.join(names[:20])}")
 
 
 def printable(name: str) -> str:

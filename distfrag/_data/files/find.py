@@ -1,9 +1,7 @@
 """The one finder: from what the user named (files, folders, patterns, lists, archives, URLs) to inputs."""
 
 import contextlib
-import io
 import json
-import operator
 import os
 import re
 from collections import Counter, defaultdict
@@ -12,47 +10,17 @@ from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
-from distfrag._data.files.access import (
-    Entry,
-    ImageColumn,
-    archive_members,
-    open_path,
-    read_path,
-    split_member,
-)
-from distfrag._data.files.failures import (
-    Failure,
-    damaged,
-    needs_option,
-    not_an_image,
-    printable,
-    reason_for,
-    unsupported,
-)
+from distfrag._data.files import access, names
+from distfrag._data.files.access import Entry
+from distfrag._data.files.failures import Failure, damaged, printable, reason_for, unsupported
 from distfrag._data.files.formats.sidecars import names_beside, role_of, with_sidecars
 from distfrag._data.files.formats.signatures import ARCHIVES, IMAGE_FORMATS, identify, why_unread
-from distfrag._data.files.names import (
-    LIST_SUFFIXES,
-    VECTOR_SUFFIXES,
-    absolute,
-    is_hidden,
-    natural_key,
-    suffix_of,
-)
+from distfrag._data.files.names import is_hidden, suffix_of
 from distfrag._data.files.pathlist import names_files, read_path_list
 from distfrag._data.files.trees import Disk, Node, Tree, Web
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.remote import ZARR_MARKERS, is_url, is_web
 from distfrag._runtime.stores.folder_destination import EXPORT_RECORDS
-
-# A file with one of these suffixes is meant to be an image, so it is a bad file if it is none.
-_IMAGE_SUFFIXES = frozenset(
-    {"png", "apng", "jpg", "jpeg", "jpe", "jfif", "webp", "bmp", "gif", "tif", "tiff", "btf", "npy", "npz"}
-    | {"jp2", "j2k", "avif", "pbm", "pgm", "ppm", "pnm", "svs", "ndpi", "qptiff"}
-)
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
-# Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
-_LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
 
 
 class Wanted(NamedTuple):
@@ -69,8 +37,8 @@ _GIVE_IMAGES = (
     "or pass `vectors=True` for embeddings"
 )
 _GIVE_VECTORS = "give NumPy, Parquet, HDF5, Zarr or .pt files"
-IMAGES = Wanted("images", _IMAGE_SUFFIXES, IMAGE_FORMATS, _GIVE_IMAGES)
-VECTORS = Wanted("vectors", VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}), _GIVE_VECTORS)
+IMAGES = Wanted("images", names.IMAGE_SUFFIXES, IMAGE_FORMATS, _GIVE_IMAGES)
+VECTORS = Wanted("vectors", names.VECTOR_SUFFIXES, frozenset({"NPY", "HDF5", "Parquet"}), _GIVE_VECTORS)
 
 
 @dataclass
@@ -108,7 +76,8 @@ class _Finder:
 
     def __init__(self, wanted: Wanted, output: str | None, has_one_input: bool, keep_order: bool) -> None:
         self.listing = Listing()
-        self._found: dict[str, tuple[int, Entry]] = {}  # By the name without links, each with its rank.
+        self._found: dict[str, Entry] = {}  # These two are by the name without links.
+        self._ranks: dict[str, int] = {}
         self._sidecars: dict[str, Entry] = {}  # By their names in lower case.
         self._unread: dict[str, Failure] = {}  # Sound files of other formats, which are bad if alone.
         self._wanted, self._has_one_input, self._keep_order = wanted, has_one_input, keep_order
@@ -134,9 +103,9 @@ class _Finder:
             links, self._linked_folders = sorted(self._linked_folders), []
             for self._rank, link in links:
                 self._add_folder(link, named=False)
-        listing, found = self.listing, sorted(self._found.values(), key=lambda each: _order(each[1]))
-        for _, entry in sorted(found, key=operator.itemgetter(0)):
-            listing.entries.append(with_sidecars(entry, self._sidecars) if self._sidecars else entry)
+        listing, by_name = self.listing, sorted(self._found, key=lambda key: _order(self._found[key]))
+        found = map(self._found.__getitem__, sorted(by_name, key=self._ranks.__getitem__))
+        listing.entries = [with_sidecars(each, self._sidecars) if self._sidecars else each for each in found]
         used = {sidecar.name for entry in listing.entries for sidecar in entry.beside}
         listing.passed_over -= Counter(f".{suffix_of(name)}" for name in used)
         for path in listing.lists:
@@ -150,12 +119,13 @@ class _Finder:
 
     def _keep(self, entry: Entry, real: str) -> None:
         """`real` is the path without links."""
-        rank, other = self._found.setdefault(key := f"{real}\0{entry.member}", (self._rank, entry))
+        other = self._found.setdefault(key := f"{real}\0{entry.member}", entry)
+        self._ranks.setdefault(key, self._rank)
         if self._pages:
             self.listing.pages[entry.name] = self.listing.pages.get(entry.name, ()) + self._pages
         if other is not entry:
             self.listing.passed_over["named twice"] += 1
-            self._found[key] = rank, min(other, entry, key=lambda each: (each.path != real, each.path))
+            self._found[key] = min(other, entry, key=lambda each: (each.path != real, each.path))
 
     def _pass_over(self, entry: Entry, base: str) -> None:
         if entry.name not in self.listing.bad:
@@ -167,7 +137,7 @@ class _Finder:
         if name.startswith("file://"):
             name = name.removeprefix("file://")
             name = name if os.path.lexists(name) else unquote(name)
-        (path, self._part), self._listed_at, self._pages = split_member(name), listed_at, pages
+        (path, self._part), self._listed_at, self._pages = access.split_member(name), listed_at, pages
         if not is_url(path):
             path = path if os.path.lexists(path) else os.path.expanduser(path)
         is_pattern = self._tree(path).is_pattern(path)
@@ -184,7 +154,7 @@ class _Finder:
         tree = self._tree(path)
         if tree is self._disk and not tree.has(path):
             return False
-        path = path if is_url(path) else absolute(path)
+        path = path if is_url(path) else names.absolute(path)
         try:
             node = tree.node(path)
         except OSError as error:
@@ -273,13 +243,13 @@ class _Finder:
             self.listing.passed_over["special file"] += 1
             return
         entry, is_typed = Entry(file.path, file.size, file.stamp), named and not self._listed_at
-        kind = self._classify(entry, base, lambda: open_path(entry.path, entry.size), named=named)
+        kind = self._classify(entry, base, lambda: access.open_path(entry.path, entry.size), named=named)
         if kind == "wanted":
             return self._keep(entry._replace(member=self._part) if self._part else entry, file.real)
-        is_archive = kind in ARCHIVES and (is_typed or self._part or base.lower().endswith(_ARCHIVE_SUFFIXES))
+        is_archive = kind in ARCHIVES and (is_typed or self._part or names.is_archive(base))
         if (is_archive or kind == "Parquet") and self._add_members(entry, file.real, str(kind)):
             return
-        is_text = kind == "text" and (suffix_of(base) in LIST_SUFFIXES or "." not in base)
+        is_text = kind == "text" and (suffix_of(base) in names.LIST_SUFFIXES or "." not in base)
         is_table = kind == "Parquet"
         if (is_text or is_table) and is_typed and self._names_files(entry.path, is_parquet=is_table):
             return self._add_list(entry.path, is_parquet=is_table)
@@ -305,12 +275,12 @@ class _Finder:
             self._sidecars[entry.name.lower()] = entry
             return None
         # Vectors often lie among the many files that they were made from, which need not be opened.
-        if suffix in _LOOKALIKE_SUFFIXES or (self._wanted is VECTORS and suffix and not named):
+        if suffix in names.LOOKALIKE_SUFFIXES or (self._wanted is VECTORS and suffix and not named):
             return None
         try:
             with open_file() as file:
                 kind = identify(file, base)
-            if kind in (None, "text") and not entry.member and base.lower().endswith(_ARCHIVE_SUFFIXES):
+            if kind in (None, "text") and not entry.member and names.is_archive(base):
                 raise damaged("the archive is damaged")
         except Exception as error:  # Decompressors raise many kinds.
             self.listing.bad[entry.name] = reason_for(error, entry.name)
@@ -348,27 +318,16 @@ class _Finder:
                 self._keep(entry, real)
         return True
 
-    def _table_members(self, table: Entry, wanted: str) -> dict[str, Entry]:
-        with open_path(table.path, table.size) as file:
-            cells = ImageColumn(file)
-            kinds = {name: identify(io.BytesIO(cell)) for name, cell in cells.first_cells().items()}
-            if not (columns := [name for name in kinds if kinds[name] in IMAGE_FORMATS]):
-                cure = "pass `vectors=True` for a column of numbers"
-                raise not_an_image("the table has no column of image bytes", cure)
-            if (column := wanted or (columns[0] if len(columns) == 1 else "image")) not in columns:
-                cure = f"name one, as in FILE::{columns[0]}"
-                raise needs_option(f"its columns of images are {', '.join(columns)}", cure)
-            if not wanted and (others := ", ".join(name for name in columns if name != column)):
-                note = f"other columns of images were left out: {others} (FILE::NAME reads one)"
-                self.listing.notes[note].append(table.name)
-            return {
-                member: Entry(table.path, size, table.version, "parquet", member, row)
-                for member, row, size in cells.members(column)
-            }
+    def _table_members(self, table: Entry, column: str) -> dict[str, Entry]:
+        members, others = access.table_members(table, column, lambda file: identify(file) in IMAGE_FORMATS)
+        if others:
+            note = f"other columns of images were left out: {', '.join(others)} (FILE::NAME reads one)"
+            self.listing.notes[note].append(table.name)
+        return {entry.member: entry for entry in members}
 
     def _archive_members(self, archive: Entry, container: str) -> dict[str, Entry]:
         found = {}
-        for entry, open_member in archive_members(archive.path, container, archive.stamp):
+        for entry, open_member in access.archive_members(archive.path, container, archive.stamp):
             *folders, base = entry.member.split("/")
             if any(folder.endswith(".zarr") for folder in folders) or entry.member in ZARR_MARKERS:
                 raise unsupported("it holds a Zarr store", "unpack the archive first")
@@ -380,11 +339,11 @@ class _Finder:
 
 
 def _order(entry: Entry) -> str:
-    path = natural_key(unquote(entry.path) if is_web(entry.path) else entry.path)
-    return path + natural_key(entry.member) if entry.member else path
+    path = names.natural_key(unquote(entry.path) if is_web(entry.path) else entry.path)
+    return path + names.natural_key(entry.member) if entry.member else path
 
 
 def _is_result(store: str) -> bool:
     with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
-        return "distfrag" in json.loads(read_path(f"{store}/zarr.json")).get("attributes", {})
+        return "distfrag" in json.loads(access.read_path(f"{store}/zarr.json")).get("attributes", {})
     return False

@@ -10,6 +10,13 @@ from distfrag._runtime.stores.folder import Location
 
 VECTOR_SUFFIXES = frozenset({"npy", "npz", "parquet", "pq", "h5", "hdf5", "hdf", "pt", "pth"})
 LIST_SUFFIXES = frozenset({"txt", "text", "lst", "list", "csv", "tsv"})
+# A file with one of these suffixes is meant to be an image, so it is a bad file if it is none.
+IMAGE_SUFFIXES = frozenset(
+    {"png", "apng", "jpg", "jpeg", "jpe", "jfif", "webp", "bmp", "gif", "tif", "tiff", "btf", "npy", "npz"}
+    | {"jp2", "j2k", "avif", "pbm", "pgm", "ppm", "pnm", "svs", "ndpi", "qptiff"}
+)
+# Overviews, masks and previews look like TIFF or JPEG inside, but are not the picture.
+LOOKALIKE_SUFFIXES = frozenset({"ovr", "msk", "thm"})
 _HIDDEN = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"}
 _HIDDEN |= {"_SUCCESS", "_metadata", "_common_metadata", "_temporary"}  # Spark's.
 _DIGITS, _ESCAPE = re.compile("[0-9]+"), re.compile(r"\\x([89a-f][0-9a-f])")
@@ -27,6 +34,10 @@ def input_names(inputs: Location | Iterable[Location]) -> list[str]:
 
 def suffix_of(base: str) -> str:
     return base.rpartition(".")[2].lower() if "." in base else ""
+
+
+def is_archive(base: str) -> bool:
+    return base.lower().endswith((".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz"))
 
 
 def is_hidden(base: str) -> bool:

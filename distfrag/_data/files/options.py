@@ -30,10 +30,9 @@ Inputs = Annotated[
     Location | Iterable[Location],
     argument("Images, folders, globs, archives, arrays, URLs, or a text file of paths.", "INPUT..."),
 ]
-Size = Annotated[int | Sequence[int] | str | None, Option("Height and width of a patch.", "H[xW]")]
-Stride = Annotated[
-    int | Sequence[int] | str | None, Option("Step between patches. By default, their size.", "S")
-]
+_Sides = int | Sequence[int] | str | None
+Size = Annotated[_Sides, Option("Height and width of a patch.", "H[xW]")]
+Stride = Annotated[_Sides, Option("Step between patches. By default, their size.", "S")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +47,7 @@ class Reading(Computing):
         ),
     ] = None
     resize: Annotated[
-        int | Sequence[int] | str | None,
-        Option("Bring each upright image to this size, before anything is cut from it.", "H[xW]"),
+        _Sides, Option("Bring each upright image to this size, before anything is cut from it.", "H[xW]")
     ] = None
     log: Annotated[bool, Option("Store log(x / full scale + 0.01), as float32.")] = False
     depth: Annotated[

@@ -9,7 +9,7 @@ from typing import IO
 from distfrag._data.files.access import Entry, Opener
 from distfrag._data.files.failures import UnreadableError, damaged, needs_option, not_an_image
 from distfrag._data.files.formats.arrays import open_idx, open_mrc, open_npy, open_npz
-from distfrag._data.files.formats.frames import FrameReader, open_avif, open_pnm
+from distfrag._data.files.formats.frames import FrameReader, open_pnm
 from distfrag._data.files.formats.gdal import MASK
 from distfrag._data.files.formats.hdf5 import open_hdf5
 from distfrag._data.files.formats.header import Reader
@@ -24,7 +24,6 @@ from distfrag._runtime.remote import is_url
 
 HELD_MEMBER_BYTES = 2**28
 _RAW_ARRAYS = {"NPY": open_npy, "zip": open_npz, "IDX": open_idx, "MRC": open_mrc}
-_PICTURES: dict = {"PNG": PngReader, "JPEG": JpegReader, "JPEG2000": Jpeg2000Reader, "AVIF": open_avif}
 
 
 @contextmanager
@@ -88,9 +87,11 @@ def _arrays(
 
 
 def _picture_reader(kind: str | None, file: IO[bytes], size: int | None) -> Reader:
-    if kind in _PICTURES:
-        return _PICTURES[kind](file)
-    if kind in ("GIF", "WebP", "BMP"):
+    if kind in ("PNG", "JPEG"):
+        return PngReader(file) if kind == "PNG" else JpegReader(file)
+    if kind == "JPEG2000":
+        return Jpeg2000Reader(file)
+    if kind in ("GIF", "WebP", "BMP", "AVIF"):
         return FrameReader(file, kind)
     if kind == "PNM":
         return open_pnm(file, size)

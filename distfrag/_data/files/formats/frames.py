@@ -1,7 +1,6 @@
 """Formats whose headers Pillow reads: GIF, WebP, BMP, animated PNG, AVIF and PNM."""
 
 import functools
-import io
 import math
 import os
 import re
@@ -54,17 +53,26 @@ class FrameReader:
     """Each frame of an animation is a page, as a viewer would show it."""
 
     def __init__(self, file: IO[bytes], format: str) -> None:
+        self._bits = _stated_bits(file, format)
         self._file, self._format, self._image = file, format, _opened(file, format)
+
+    @functools.cached_property
+    def _deep(self) -> np.ndarray:
+        """Pillow cuts more than 8 bits to 8 and does not say so, so imagecodecs decodes those."""
+        self._file.seek(0)
+        decode: Any = imagecodecs.avif_decode if self._format == "AVIF" else imagecodecs.apng_decode
+        return decode(self._file.read()).reshape(self._image.n_frames, *self._image.size[::-1], -1)
 
     def inspect(self) -> Contents:
         image = self._image
         n_pages = getattr(image, "n_frames", 1)
         is_grey = image.mode in ("1", "L", "LA") and (n_pages == 1 or self._format != "GIF")
-        channels = (1 if is_grey else 3) + image.has_transparency_data
+        shown = (1 if is_grey else 3) + image.has_transparency_data
+        channels = self._deep.shape[-1] if self._bits > 8 else shown
         orientation = exif_orientation(image.info.get("exif") or b"")
         if self._format == "GIF":
             self._check_gif_end()
-        page = single_page(self._format, image.height, image.width, channels, 8, orientation, ())
+        page = single_page(self._format, image.height, image.width, channels, self._bits, orientation, ())
         return Contents((page.headers[0]._replace(n_pages=n_pages),))
 
     def _check_gif_end(self) -> None:
@@ -77,6 +85,8 @@ class FrameReader:
             raise damaged()
 
     def read(self, header: Header, pages: slice, rows: slice, columns: slice) -> np.ndarray:
+        if self._bits > 8:
+            return self._deep[pages, rows, columns]
         frames = []
         for page in range(pages.start, pages.stop):
             self._image.seek(page)
@@ -85,32 +95,13 @@ class FrameReader:
         return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 
-def open_avif(file: IO[bytes]) -> Reader:
-    data = file.read()
-    reader = FrameReader(io.BytesIO(data), "AVIF")
-    flags = re.search(rb"av1C\x81.(.)", data[:_AVIF_HEAD_BYTES], re.DOTALL)
-    if not flags or not flags[1][0] & 0x40:
-        return reader
-    return _deep_frames(reader, imagecodecs.avif_decode(data), 12 if flags[1][0] & 0x20 else 10)
-
-
-def open_apng(file: IO[bytes]) -> Reader:
+def _stated_bits(file: IO[bytes], format: str) -> int:
+    """Return the depth of an animated PNG or an AVIF file, and 8 for the rest."""
     file.seek(0)
-    head = file.read(_PNG_DEPTH + 1)
-    if head[_PNG_DEPTH] < 16:
-        return FrameReader(file, "APNG")
-    pages = imagecodecs.apng_decode(head + file.read())
-    return _deep_frames(FrameReader(file, "APNG"), pages, 16)
-
-
-def _deep_frames(shallow: FrameReader, values: np.ndarray, bits: int) -> Reader:
-    """Pillow cuts more than 8 bits to 8 and does not say so, so imagecodecs decodes those."""
-    (header,) = shallow.inspect().headers
-    pages = values.reshape(header.n_pages, header.height, header.width, -1)
-    stack = Stack(header.format, pages, "NYXC", pages.shape)
-    (page,) = single_page(header.format, *pages.shape[1:], bits, header.orientation, ()).headers
-    stack.header = page._replace(n_pages=header.n_pages)
-    return StackReader(stack)
+    if format == "APNG":
+        return max(8, file.read(_PNG_DEPTH + 1)[-1])
+    flags = format == "AVIF" and re.search(rb"av1C\x81.(.)", file.read(_AVIF_HEAD_BYTES), re.DOTALL)
+    return 8 if not flags or not flags[1][0] & 0x40 else 12 if flags[1][0] & 0x20 else 10
 
 
 def open_pnm(file: IO[bytes], size: int | None) -> Reader:

@@ -1,6 +1,5 @@
 """What a reader says of a file before any pixel is decoded."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -11,14 +10,7 @@ from distfrag._data.files.formats.placement import Placement
 
 Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]  # From the values that a file stores to pixels.
 
-SIDE_PICTURES = "a slide's label, macro and thumbnail pictures were left out"
-REDUCED_COPIES = "reduced-resolution copies were left out"
 _LEAST_FILL = 9e35  # NetCDF's default fill is 9.97e36, and some programs write 1e36.
-_SIDE_WORD = r"(slide[ _]?)?(label|macro([ _]mask)?|thumbnail|overview|preview)"
-# The word alone, set off from a file's name, or before "image". A sample may be called "double label".
-_SIDE_NAME = re.compile(
-    rf"(.*( - |[#\[(]))?{_SIDE_WORD}[\])]?|(.*[\W_])?{_SIDE_WORD}[ _]?image[\])]?", re.IGNORECASE
-)
 
 
 class Header(NamedTuple):
@@ -150,22 +142,3 @@ def with_holes(pixels: np.ndarray, holes: np.ndarray | np.bool) -> np.ndarray:
     if holes.shape[-1:] != pixels.shape[-1:] and holes.ndim:
         holes = holes.any(axis=-1, keepdims=True)
     return np.ma.MaskedArray(pixels, np.ma.getmaskarray(pixels) | holes) if holes.any() else pixels
-
-
-def is_side_picture(name: str) -> bool:
-    """Say whether this is the name of a slide's label, which can show a patient's name, or of its like."""
-    return bool(_SIDE_NAME.fullmatch(name.strip()))
-
-
-def widen_to_bytes(values: np.ndarray, bits: int) -> np.ndarray:
-    return np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)[values]
-
-
-def cmyk_to_rgb(inks: np.ndarray, full_scale: float) -> np.ndarray:
-    """Convert (..., y, x, 4 or more) without a colour profile, keeping any further channels."""
-    result = np.delete(inks, 3, axis=-1)
-    for top in range(0, inks.shape[-3], 64):  # A whole page as floats would pass its memory plan.
-        some = inks[..., top : top + 64, :, :]
-        light = (full_scale - some[..., :3].astype(np.float32)) * ((full_scale - some[..., 3:4]) / full_scale)
-        result[..., top : top + 64, :, :3] = light if inks.dtype.kind == "f" else np.rint(light)
-    return result

@@ -21,8 +21,8 @@ from PIL import Image, JpegImagePlugin
 from distfrag._data.files.access import read_exactly
 from distfrag._data.files.failures import damaged, unsupported
 from distfrag._data.files.formats import gdal
-from distfrag._data.files.formats.frames import exif_orientation, open_apng, single_page
-from distfrag._data.files.formats.header import Contents, Header, Reader, cmyk_to_rgb, widen_to_bytes
+from distfrag._data.files.formats.frames import FrameReader, exif_orientation, single_page
+from distfrag._data.files.formats.header import Contents, Header, Reader
 
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG_TAIL_BYTES = 2**16 + 64
@@ -48,7 +48,7 @@ class PngReader:
 
     @functools.cached_property
     def _animation(self) -> Reader:
-        return open_apng(self._file)
+        return FrameReader(self._file, "APNG")
 
     def inspect(self) -> Contents:
         file = self._file
@@ -289,3 +289,17 @@ def decode_page(header: Header, data: bytes) -> np.ndarray:
     if pixels.shape != (header.height, header.width, header.channels):
         raise damaged("its pixels do not match its header")
     return pixels
+
+
+def widen_to_bytes(values: np.ndarray, bits: int) -> np.ndarray:
+    return np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)[values]
+
+
+def cmyk_to_rgb(inks: np.ndarray, full_scale: float) -> np.ndarray:
+    """Convert (..., y, x, 4 or more) without a colour profile, keeping any further channels."""
+    result = np.delete(inks, 3, axis=-1)
+    for top in range(0, inks.shape[-3], 64):  # A whole page as floats would pass its memory plan.
+        some = inks[..., top : top + 64, :, :]
+        light = (full_scale - some[..., :3].astype(np.float32)) * ((full_scale - some[..., 3:4]) / full_scale)
+        result[..., top : top + 64, :, :3] = light if inks.dtype.kind == "f" else np.rint(light)
+    return result

@@ -4,6 +4,7 @@ Y and X are the picture; C and S are its channels; every other letter counts pag
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -13,6 +14,13 @@ from distfrag._data.files.failures import needs_option, not_an_image
 from distfrag._data.files.formats.header import Contents, Finish, Header, as_pixels, pixel_type, with_holes
 
 CHANNEL_AXES = "CS"
+SIDE_PICTURES = "a slide's label, macro and thumbnail pictures were left out"
+REDUCED_COPIES = "reduced-resolution copies were left out"
+_SIDE_WORD = r"(slide[ _]?)?(label|macro([ _]mask)?|thumbnail|overview|preview)"
+# The word alone, set off from a file's name, or before "image". A sample may be called "double label".
+_SIDE_NAME = re.compile(
+    rf"(.*( - |[#\[(]))?{_SIDE_WORD}[\])]?|(.*[\W_])?{_SIDE_WORD}[ _]?image[\])]?", re.IGNORECASE
+)
 
 
 class Array(Protocol):
@@ -25,6 +33,11 @@ class Array(Protocol):
     def dtype(self) -> np.dtype: ...
 
     def __getitem__(self, key: tuple[slice, ...], /) -> object: ...  # Whatever NumPy takes for an array.
+
+
+def is_side_picture(name: str) -> bool:
+    """Say whether this is the name of a slide's label, which can show a patient's name, or of its like."""
+    return bool(_SIDE_NAME.fullmatch(name.strip()))
 
 
 def guess_axes(shape: tuple[int, ...]) -> str:

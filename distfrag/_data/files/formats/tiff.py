@@ -14,15 +14,8 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSerie
 from distfrag._data.files.access import Slice
 from distfrag._data.files.failures import damaged, needs_option
 from distfrag._data.files.formats import gdal
-from distfrag._data.files.formats.header import (
-    REDUCED_COPIES,
-    SIDE_PICTURES,
-    Contents,
-    Header,
-    as_pixels,
-    valid_orientation,
-)
-from distfrag._data.files.formats.stack import CHANNEL_AXES, Stack, StackReader
+from distfrag._data.files.formats.header import Contents, Header, as_pixels, valid_orientation
+from distfrag._data.files.formats.stack import CHANNEL_AXES, REDUCED_COPIES, SIDE_PICTURES, Stack, StackReader
 from distfrag._data.files.formats.tiff_pages import Pages
 from distfrag._data.files.formats.tiff_tags import Metadata, bits_of, calibrated, interpret
 

@@ -12,17 +12,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFi
 
 from distfrag._data.files.failures import unsupported
 from distfrag._data.files.formats import gdal
-from distfrag._data.files.formats.header import (
-    Finish,
-    Header,
-    as_pixels,
-    cmyk_to_rgb,
-    is_side_picture,
-    unpacked_type,
-    widen_to_bytes,
-)
-from distfrag._data.files.formats.pictures import Jpeg2000Reader
+from distfrag._data.files.formats.header import Finish, Header, as_pixels, unpacked_type
+from distfrag._data.files.formats.pictures import Jpeg2000Reader, cmyk_to_rgb, widen_to_bytes
 from distfrag._data.files.formats.placement import Placement, sized
+from distfrag._data.files.formats.stack import is_side_picture
 from distfrag._data.files.formats.tiff_pages import JPEG_2000, first_segment
 
 _PAGE_NAME, _INK_SET, _LUMA_WEIGHTS, _REFERENCE_BLACK_WHITE, _NDPI_MAGNIFICATION = 285, 332, 529, 532, 65421

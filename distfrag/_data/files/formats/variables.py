@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from distfrag._data.files.failures import needs_option
+from distfrag._data.files.failures import no_such_array
 from distfrag._data.files.formats import gdal
-from distfrag._data.files.formats.header import is_side_picture, unpacked_type, with_holes
+from distfrag._data.files.formats.header import unpacked_type, with_holes
 from distfrag._data.files.formats.placement import METRES, Placement, on_grid, unit_named
-from distfrag._data.files.formats.stack import Array, Stack, StackReader, guess_axes
+from distfrag._data.files.formats.stack import Array, Stack, StackReader, guess_axes, is_side_picture
 
 if TYPE_CHECKING:
     from rasterio.crs import CRS
@@ -175,10 +175,6 @@ def _pick(
         names = ", ".join(each.name for each in images[:5]) + (", ..." if len(images) > 5 else "")
         notes.append(f"several arrays were read as pages: {names} (FILE::NAME reads one)")
     return images
-
-
-def no_such_array(name: str, names: Sequence[str]) -> Exception:
-    return needs_option(f"it has no array {name}", f"name one of {', '.join(names[:20])}")
 
 
 def _stack(

@@ -12,18 +12,10 @@ import numpy as np
 import zarr
 from zarr.core.sync import sync
 
-from distfrag._data.files.failures import needs_option, not_an_image
-from distfrag._data.files.formats.header import REDUCED_COPIES, SIDE_PICTURES, is_side_picture
+from distfrag._data.files.failures import needs_option, no_such_array, not_an_image
 from distfrag._data.files.formats.placement import Placement, on_grid, sized
-from distfrag._data.files.formats.stack import StackReader
-from distfrag._data.files.formats.variables import (
-    Arrays,
-    Variable,
-    add_images,
-    axis_letters,
-    companions,
-    no_such_array,
-)
+from distfrag._data.files.formats.stack import REDUCED_COPIES, SIDE_PICTURES, StackReader, is_side_picture
+from distfrag._data.files.formats.variables import Arrays, Variable, add_images, axis_letters, companions
 from distfrag._data.files.names import natural_key
 from distfrag._runtime.remote import ZARR_MARKERS, child_names, is_url, zarr_store
 
@@ -74,10 +66,8 @@ class ZarrReader(StackReader):
         if _multiscales(node):
             return self._add_ome_images(node)
         if not (members := _members(node, self._path)) and is_url(self._path):
-            raise needs_option(
-                "it is a Zarr group, and its server does not list what it holds",
-                "add the name of an array to the URL, or consolidate the group's metadata",
-            )
+            cure = "add the name of an array to the URL, or consolidate the group's metadata"
+            raise needs_option("it is a Zarr group, and its server does not list what it holds", cure)
         variables = {name: _variable(each) for name, each in members.items() if isinstance(each, zarr.Array)}
         add_images(self, Arrays("Zarr", variables, node.attrs), self._axes)
         groups = {name: each for name, each in members.items() if isinstance(each, zarr.Group)}
