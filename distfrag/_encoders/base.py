@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from distfrag._data.images.collection import Tile
 from distfrag._data.images.images import as_images
 from distfrag._data.images.maps import PerImage, map_images, map_pixels
 from distfrag._data.images.method import ImageMethod, ImagesLike, Maps, Values
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.model import PixelModel
 from distfrag._runtime.job import save_store
 from distfrag._runtime.limits import single_threaded_blas

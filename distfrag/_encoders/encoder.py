@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.maps import PerImage, map_images
 from distfrag._data.images.method import Values
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
 from distfrag._encoders.model import PixelModel
 from distfrag._encoders.planes import interpolated

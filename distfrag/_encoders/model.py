@@ -11,11 +11,10 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.method import ImageModel
 from distfrag._data.images.sampling import sample_windows
 from distfrag._data.images.store import reading_of
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.parts import Stored, flatten, read_part
 from distfrag._encoders.shades import PixelRange
 from distfrag._runtime.errors import InputError

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import ndimage
 
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Tile
 from distfrag._encoders.cell_kernels import enlarge_greatest
 from distfrag._encoders.shades import Mixer
 

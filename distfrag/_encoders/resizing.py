@@ -9,10 +9,9 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from distfrag._data.images.collection import Images, Tiles
+from distfrag._data.images.collection import Images, Tile, Tiles
 from distfrag._data.images.maps import PerImage
 from distfrag._data.images.sampling import sample_windows
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import tile_side
 from distfrag._encoders.encoder import EncoderModel, Grid, Memory
 from distfrag._encoders.model import Fit, on_this_device, white_of

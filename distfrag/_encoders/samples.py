@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from distfrag._data.arrays import sample_indices
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.sampling import read_regions, sample_crops, sample_windows
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.planes import Plane, whole_windows
 from distfrag._encoders.shades import NothingToLearnError
 

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.tiling import Region
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.memory import MemoryPlan

@@ -1,7 +1,6 @@
 """`export maps`, for the stores of a folder."""
 
-from distfrag._data.exports.map_sources import exported_names
-from distfrag._data.exports.maps import MapsJob
+from distfrag._data.exports.maps import MapsJob, exported_names
 from distfrag._data.rows.relatives import stores_in
 from distfrag._kinds import KINDS
 from distfrag._runtime.errors import InputError

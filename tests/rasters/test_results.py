@@ -3,7 +3,8 @@ import pytest
 
 from distfrag._data.images.images import as_images
 from distfrag._data.images.maps import PerImage
-from distfrag._data.images.results import open_maps, write_results
+from distfrag._data.images.results import write_results
+from distfrag._data.images.store import StoredMaps
 from distfrag._runtime.stores.store import open_store
 from distfrag._runtime.stores.store_destination import StoreDestination
 
@@ -37,7 +38,7 @@ def test_maps_and_rows_are_stored_and_resumed(tmp_path):
 
     store = open_store(tmp_path / "out")
     assert store["total"].read().tolist() == [-image.sum() for image in plain]
-    maps = open_maps(store, "twice")
+    maps = StoredMaps(store, "twice")
     for number, image in enumerate(plain):
         tile = maps.read(number)
         assert np.array_equal(tile.pixels[0, ..., 0], 2 * image.filled(0))

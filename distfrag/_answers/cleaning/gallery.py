@@ -8,7 +8,7 @@ import numpy as np
 
 from distfrag._answers.cleaning.flaws import MEASURES
 from distfrag._answers.cleaning.landmarks import LANDMARK
-from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import Sources
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.stores.store import Store
 

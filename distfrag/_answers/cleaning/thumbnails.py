@@ -20,7 +20,7 @@ from distfrag._data.files.formats.pictures import jpeg_step
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.pixels import full_scale
 from distfrag._data.files.settings import Settings
-from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import Sources
 from distfrag._data.ingest.layout import Layout
 from distfrag._data.ingest.patches import IngestJob
 from distfrag._data.ingest.scan import opening_bytes

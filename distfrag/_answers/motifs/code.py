@@ -13,9 +13,8 @@ from distfrag._answers.motifs.model import Model
 from distfrag._answers.motifs.shape import overlap_at
 from distfrag._answers.motifs.squares import Canvas, Squares, draw_squares, fit_squares
 from distfrag._answers.motifs.units import as_type
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.method import Maps
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import run_pass

@@ -10,8 +10,7 @@ from distfrag._answers.motifs.searching.anchors import stacks_of
 from distfrag._answers.motifs.searching.searcher import Found, Searcher, search_bytes
 from distfrag._answers.motifs.shape import Form, Shape, sizes_of
 from distfrag._answers.motifs.units import Units
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.memory import MemoryPlan, plan_memory
 

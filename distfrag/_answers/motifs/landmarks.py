@@ -13,8 +13,7 @@ from distfrag._answers.motifs.searching.anchors import (
     stacks_of,
 )
 from distfrag._answers.motifs.units import Units
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 
 LANDMARK = np.dtype([("key", np.uint32), ("image", np.int64), ("y", np.int32), ("x", np.int32)])
 STEPS = 8  # Of a landmark's place, in a pixel.

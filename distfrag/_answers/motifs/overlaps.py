@@ -24,8 +24,7 @@ from distfrag._answers.motifs.landmarks import (
 )
 from distfrag._answers.motifs.table import origin_columns
 from distfrag._answers.motifs.units import SPAN, Units
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import on_threads
 from distfrag._runtime.memory import MemoryPlan, plan_memory

@@ -16,7 +16,7 @@ from distfrag._answers.motifs.table import Sheets
 from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
 from distfrag._data.images.results import MapArray, declare_maps
-from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import Sources
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import save_store

@@ -13,7 +13,7 @@ import numpy as np
 
 from distfrag._answers.motifs.finding import in_order
 from distfrag._answers.motifs.grammar import Grammar
-from distfrag._data.images.sources import image_origins
+from distfrag._data.images.store import image_origins
 from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.sources import Mapped

@@ -15,7 +15,7 @@ import numpy as np
 
 from distfrag._answers.novelty.measures import CELL
 from distfrag._answers.novelty.places import Evidence
-from distfrag._data.images.tiles import Tile, assemble
+from distfrag._data.images.collection import Tile, assemble
 from distfrag._encoders.encoder import Grid
 from distfrag._encoders.fitting import fit_quietly
 from distfrag._encoders.parts import Stored

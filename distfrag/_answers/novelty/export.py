@@ -6,7 +6,7 @@ from typing import IO
 import numpy as np
 
 from distfrag._answers.novelty.method import NoveltyMethod, ranking
-from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import Sources
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import ExportOptions, Summary

@@ -16,8 +16,7 @@ from distfrag._answers.novelty.model import SCORE, NoveltyModel, Thermometer, ma
 from distfrag._answers.novelty.places import LEAST_IMAGES, SOUND_SHARE, Evidence, Places, places_for
 from distfrag._answers.novelty.threshold import images_needed, n_far_out, rate_if_sound, threshold_of
 from distfrag._data.arrays import sample_indices
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.tiling import Region
 from distfrag._encoders.model import Fit, on_this_device
 from distfrag._encoders.planes import Plane

@@ -17,7 +17,7 @@ from distfrag._answers.novelty.measures import (
 )
 from distfrag._answers.novelty.model import NoveltyModel
 from distfrag._answers.novelty.places import SOUND_SHARE
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Tile
 from distfrag._data.rows.whitening import DAMPING
 from distfrag._encoders.planes import Plane, whole_windows
 from distfrag._encoders.samples import Corners, draw_corners, windows_at

@@ -18,7 +18,7 @@ from distfrag._data.files.marks import read_marks
 from distfrag._data.images.collection import Images
 from distfrag._data.images.method import ImageMethod
 from distfrag._data.images.results import write_results
-from distfrag._data.images.sources import image_origins
+from distfrag._data.images.store import image_origins
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
 from distfrag._encoders.resizing import Resizing

@@ -25,9 +25,8 @@ from distfrag._answers.novelty.measures import (
     window_measures,
 )
 from distfrag._answers.novelty.places import Evidence, Places
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.maps import PerImage
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.model import PixelModel
 from distfrag._encoders.parts import Stored
 from distfrag._encoders.planes import Plane, cell_middles, enlarged

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from distfrag._data.images.results import open_maps
+from distfrag._data.images.store import StoredMaps
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.sources import chunks_of
@@ -77,7 +77,7 @@ def heat_scale(store: Store) -> tuple[float, float]:
 
 
 def read_heat(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
-    return read_frames(open_maps(store, "heat"), frames, greatest_values)
+    return read_frames(StoredMaps(store, "heat"), frames, greatest_values)
 
 
 def _table(ranked: np.ndarray, peaks: np.ndarray, backdrops: Backdrops, room: float) -> Entry:

@@ -18,8 +18,7 @@ from distfrag._answers.segments.grouping import group_vectors, group_windows
 from distfrag._answers.segments.model import CellGrid, SegmentModel, VectorEvidence
 from distfrag._answers.segments.sites import PATCH_CELLS, Sites, site_stride
 from distfrag._data.arrays import sample_indices
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._encoders.encoder import Grid
 from distfrag._encoders.fitting import fit_quietly
 from distfrag._encoders.model import Fit, on_this_device

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from distfrag._data.arrays import sample_indices
 from distfrag._data.files.marks import Band, read_marks
 from distfrag._data.images.collection import Images
-from distfrag._data.images.sources import Sources
+from distfrag._data.images.store import Sources
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.options import Location
 from distfrag._runtime.stores.store import digest

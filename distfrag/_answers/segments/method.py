@@ -16,11 +16,10 @@ from distfrag._answers.segments.marks import MOST_SEGMENTS, Labels
 from distfrag._answers.segments.model import CellGrid, SegmentModel
 from distfrag._answers.segments.per_image import PerImageModel
 from distfrag._answers.segments.sites import DENSE_SITES, site_stride
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.maps import PerImage, tile_map
 from distfrag._data.images.method import ImageMethod
 from distfrag._data.images.results import write_results
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
 from distfrag._encoders.resizing import Resizing

@@ -9,8 +9,7 @@ from scipy import ndimage
 from scipy.special import softmax
 
 from distfrag._answers.segments.cues import WORD_SIZE, ByCue, Cues
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._encoders.cell_kernels import add_table_rows
 from distfrag._encoders.encoder import Grid
 from distfrag._encoders.model import PixelModel

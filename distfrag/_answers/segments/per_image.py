@@ -11,9 +11,8 @@ from distfrag._answers.segments.cues import WORD_SIZE
 from distfrag._answers.segments.learn import Learner
 from distfrag._answers.segments.marks import Labels
 from distfrag._answers.segments.model import CellGrid
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.images import as_images
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region, Tiling
 from distfrag._encoders.fitting import quietly
 from distfrag._encoders.model import PixelModel

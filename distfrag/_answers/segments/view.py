@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from distfrag._data.images.results import open_maps
+from distfrag._data.images.store import StoredMaps
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.sources import chunks_of
@@ -80,7 +80,7 @@ def read_labels(store: Store, frames: Sequence[Frame]) -> list[np.ndarray]:
     labels = np.array(segment_labels(store))
     counting = np.zeros(labels.max() + 2, np.int32)
     counting[labels + 1] = 1 + np.arange(len(labels))
-    return [counting[cells] for cells in read_frames(open_maps(store, "labels"), frames, first_labels)]
+    return [counting[cells] for cells in read_frames(StoredMaps(store, "labels"), frames, first_labels)]
 
 
 def _deepest(frame: Frame, labels: np.ndarray) -> Iterator[tuple[int, float, int, int]]:

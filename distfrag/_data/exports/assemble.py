@@ -1,112 +1,102 @@
 """Finding each image's grid among a store's patches, and laying the patches back on it."""
 
-import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from distfrag._data.images.windows import stretches
+from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.origins import PLACE
 from distfrag._runtime.blocks import Block
-from distfrag._runtime.stores.arrays import StoredArray
+from distfrag._runtime.errors import InputError
+from distfrag._runtime.stores.store import Store
 
 
-class Chunks:
-    """Reads ranges of rows from anything that comes in blocks, keeping the last two blocks."""
+class _Piece(NamedTuple):
+    """The patches of one source and page in one chunk of origins. The first is row `start` of the store."""
 
-    def __init__(self, read: Callable[[int], np.ndarray], block_rows: int) -> None:
-        self._read, self._block_rows = functools.lru_cache(2)(read), block_rows
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        while start < stop:
-            index, offset = divmod(start, self._block_rows)
-            piece = self._read(index)[offset : offset + stop - start]
-            start += len(piece)
-            yield piece
-
-    def row(self, index: int) -> np.ndarray:
-        return next(self.pieces(index, index + 1))[0]
+    origin: tuple[int, int]
+    start: int
+    tops: list[int]
+    lefts: list[int]
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The patches of one page, which start at row `start` of the store."""
+class Page(NamedTuple):
+    """The patches of one image, from row `start` of the store on, and the `shape` that they cover."""
 
     source: int
     page: int
     start: int
-    counts: tuple[int, int]
+    counts: tuple[int, ...]
     steps: tuple[int, ...]
-    size: tuple[int, ...]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The height and width of what the patches cover."""
-        height, width = (
-            (n - 1) * step + size for n, step, size in zip(self.counts, self.steps, self.size, strict=True)
-        )
-        return height, width
+    shape: tuple[int, ...]
 
 
-class NoGridError(Exception):
-    """The patches of the source with this number do not cover a rectangle evenly."""
+class Pages:
+    """Finds the grids of patches of `size`. Those of an image come together, row by row."""
+
+    def __init__(self, store: Store, size: tuple[int, ...]) -> None:
+        self._origins, self._files, self._size = [store[name] for name in PLACE], store["files"], size
+        self.block_rows = self._origins[0].chunk_rows
+
+    def _pieces(self, first_chunk: int) -> Iterator[_Piece]:
+        for index in range(first_chunk, self._origins[0].n_chunks):
+            source, page, top, left = (array.read_chunk(index) for array in self._origins)
+            for span in stretches(source.astype(np.int64) << 32 | page):
+                origin, start = (source[span.start], page[span.start]), index * self.block_rows + span.start
+                yield _Piece(origin, start, top[span].tolist(), left[span].tolist())
+
+    def starting_in(self, block: Block) -> Iterator[Page]:
+        """Give each page whose first patch is in `block`. It may run on through later blocks."""
+        for _, pieces in itertools.groupby(self._pieces(max(0, block.index - 1)), lambda piece: piece.origin):
+            first = next(others := iter(pieces))
+            if first.start >= block.stop:
+                return
+            if first.start >= block.start:
+                yield self._fit(first, others)
+            elif any(piece.start >= block.stop for piece in others):
+                return  # One page covers the whole block.
+
+    def _fit(self, first: _Piece, others: Iterable[_Piece]) -> Page:
+        tops, lefts, count = set(first.tops), set(first.lefts), len(first.tops)
+        for piece in others:
+            tops, lefts, count = tops.union(piece.tops), lefts.union(piece.lefts), count + len(piece.tops)
+        axes = []
+        for lines, size in zip((sorted(tops), sorted(lefts)), self._size, strict=True):
+            step, *other_steps = {after - before for before, after in itertools.pairwise(lines)} or {size}
+            if other_steps or step > size or count != len(tops) * len(lefts):
+                raise InputError(
+                    f"the patches of {self._files.take(first.origin[:1])[0]} do not form a grid without "
+                    "gaps; leave out `assemble`, or ingest a full grid with a stride of at most the size, "
+                    "filling any holes with `nodata=VALUE` rather than dropping them"
+                )
+            axes.append((len(lines), step, lines[-1] - lines[0] + size))
+        counts, steps, shape = zip(*axes, strict=True)
+        return Page(*first.origin, first.start, counts, steps, shape)
 
 
-def read_origins(origins: list[StoredArray], index: int) -> np.ndarray:
-    return np.stack([array.read_chunk(index) for array in origins], axis=1).astype(np.int64)
+def assemble_bands(page: Page, patches: Rows, read: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
+    """Give the image from the top down as (y, x, channel) bands. Overlapping patches are averaged.
 
-
-def grids_starting_in(block: Block, origins: list[StoredArray], size: tuple[int, ...]) -> Iterator[Grid]:
-    """Give the grid of each page whose first patch is in `block`. It may run on through later blocks."""
-    table = Chunks(functools.partial(read_origins, origins), origins[0].chunk_rows)
-    before = table.row(block.start - 1)[None, :2] if block.start else np.full((1, 2), -1)
-    pages = np.concatenate([before, *(piece[:, :2] for piece in table.pieces(block.start, block.stop))])
-    edges = (block.start + np.flatnonzero(np.diff(pages, axis=0).any(axis=1))).tolist()
-    if not edges:
-        return
-    end = block.stop
-    for piece in table.pieces(end, origins[0].shape[0]):
-        same = int((piece[:, :2] == pages[-1]).all(axis=1).sum())
-        end += same
-        if same < len(piece):
-            break
-    for start, stop in zip(edges, [*edges[1:], end], strict=True):
-        yield _fit_grid(table, start, stop, size)
-
-
-def _fit_grid(table: Chunks, start: int, stop: int, size: tuple[int, ...]) -> Grid:
-    source, page, top, left = table.row(start).tolist()
-    if stop - start == 1:
-        return Grid(source, page, start, (1, 1), size, size)
-    second, last = table.row(start + 1).tolist(), table.row(stop - 1).tolist()
-    step_x = second[3] - left if second[2] == top else size[1]
-    columns = max(0, last[3] - left) // max(1, step_x) + 1
-    rows, remainder = divmod(stop - start, columns)
-    step_y = (last[2] - top) // (rows - 1) if rows > 1 else size[0]
-    if remainder or not (0 < step_y <= size[0] and 0 < step_x <= size[1]):
-        raise NoGridError(source)
-    done = 0
-    for piece in table.pieces(start, stop):
-        row, column = np.divmod(np.arange(done, done + len(piece)), columns)
-        if (piece[:, 2] != top + row * step_y).any() or (piece[:, 3] != left + column * step_x).any():
-            raise NoGridError(source)
-        done += len(piece)
-    return Grid(source, page, start, (rows, columns), (step_y, step_x), size)
-
-
-def assemble_bands(grid: Grid, patches: Chunks, channels: int, dtype: np.dtype) -> Iterator[np.ndarray]:
-    """Give the image from the top down as (y, x, channel) bands. Overlapping patches are averaged."""
-    (rows, columns), (step_y, step_x), (height, width) = grid.counts, grid.steps, grid.size
+    `read` gives the blocks of `patches`, and should keep the last.
+    """
+    (rows, columns), (step_y, step_x), (height, width) = page.counts, page.steps, patches.patch_shape[:2]
+    channels, dtype = patches.n_channels, patches.dtype
 
     def row_of_patches(row: int) -> Iterator[np.ndarray]:
-        first = grid.start + row * columns
-        return (p.reshape(-1, height, width, channels) for p in patches.pieces(first, first + columns))
+        start, stop = page.start + row * columns, page.start + (row + 1) * columns
+        for index in range(start // patches.block_rows, -(-stop // patches.block_rows)):
+            first = patches.start_of(index)
+            yield read(index)[max(0, start - first) : stop - first].reshape(-1, height, width, channels)
 
-    if grid.steps == grid.size:
+    if page.steps == (height, width):
         for row in range(rows):
             yield np.concatenate(list(row_of_patches(row))).swapaxes(0, 1).reshape(height, -1, channels)
         return
     cover_y, cover_x = _cover(rows, step_y, height), _cover(columns, step_x, width)
-    sums = np.zeros((height, grid.shape[1], channels))
+    sums = np.zeros((height, page.shape[1], channels))
     for row in range(rows):
         left = 0
         for piece in row_of_patches(row):
@@ -121,7 +111,4 @@ def assemble_bands(grid: Grid, patches: Chunks, channels: int, dtype: np.dtype) 
 
 def _cover(count: int, step: int, size: int) -> np.ndarray:
     """Return how many patches lie over each position along one axis."""
-    cover = np.zeros((count - 1) * step + size, np.int64)
-    for offset in range(size):
-        cover[offset::step][:count] += 1
-    return cover
+    return np.convolve(np.bincount(step * np.arange(count)), np.ones(size, np.int64))

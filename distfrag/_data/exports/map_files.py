@@ -3,9 +3,9 @@
 import errno
 import json
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numcodecs
 import numpy as np
@@ -17,7 +17,6 @@ from distfrag._data.files.formats import gdal
 from distfrag._data.files.formats.gdal import DETAILS
 from distfrag._data.files.formats.placement import METRES, Placement
 from distfrag._data.images.maps import nodata_value
-from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.folder_destination import Files
 from distfrag._runtime.stores.store import digest
 
@@ -27,15 +26,20 @@ _PALETTE_COLOURS = 255  # The last entry of a PNG's palette is for nodata.
 _LARGEST_PLAIN = 2 * BAND_ROWS  # The side of a map that needs neither tiles nor overviews.
 
 
-@dataclass(frozen=True)
-class Raster:
-    """A map that comes in bands of `BAND_ROWS` whole rows, once. Nodata is NaN, or -1."""
+class Raster(NamedTuple):
+    """A map that comes in bands of `BAND_ROWS` whole rows, once. `limits` bound the values of all maps."""
 
     name: str
     shape: tuple[int, int]
     dtype: np.dtype
     placement: Placement
+    limits: Sequence[float]
     bands: Iterable[np.ndarray]
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it holds real numbers, with NaN for nodata, and not labels, with -1."""
+        return self.dtype.kind == "f"
 
     def resolutions(self) -> list[tuple[int, int]]:
         """Return the shape of the map and those of its overviews, each half the last."""
@@ -94,29 +98,25 @@ def _write_geotiff(files: Files, name: str, raster: Raster) -> None:
     import rasterio
 
     place, (height, width), n_resolutions = raster.placement, raster.shape, len(raster.resolutions())
-    options: dict[str, object] = {"compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+    crs = rasterio.CRS.from_wkt(place.crs) if place.crs else rasterio.CRS()
+    options = {"crs": crs, "dtype": raster.dtype, "nodata": nodata_value(raster.dtype)}
+    options |= {"compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
     if n_resolutions > 1:
         options |= {"tiled": True, "blockxsize": BAND_ROWS, "blockysize": BAND_ROWS}
     if place.transform:
         options["transform"] = rasterio.Affine(*place.transform)
     if place.control_points:
         options["gcps"] = [rasterio.control.GroundControlPoint(*point) for point in place.control_points]
-    options |= {
-        "crs": rasterio.CRS.from_wkt(place.crs) if place.crs else rasterio.CRS(),
-        "dtype": raster.dtype,
-    }
     with files.folder.writing(name) as path, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
         with gdal.quietly():
-            file = rasterio.open(
-                path, "w", "GTiff", width, height, 1, nodata=nodata_value(raster.dtype), **options
-            )
+            file = rasterio.open(path, "w", "GTiff", width, height, 1, **options)
         with file:
             file.update_tags(**_resolution_tags(place))
             file.update_tags(ns="RPC", **dict(place.rpcs))
             for top, band in zip(range(0, height, BAND_ROWS), raster.bands, strict=True):
                 file.write(band, 1, window=((top, top + len(band)), (0, width)))
             if n_resolutions > 1:
-                how = rasterio.enums.Resampling["average" if raster.dtype.kind == "f" else "nearest"]
+                how = rasterio.enums.Resampling["average" if raster.is_real else "nearest"]
                 file.build_overviews([2**step for step in range(1, n_resolutions)], how)
         _check_whole(path, n_resolutions)
         if (details := Path(path + DETAILS)).exists():  # For a coordinate system that GeoTIFF cannot hold.
@@ -143,28 +143,24 @@ def _ome_transformations(raster: Raster, factor: int) -> list[dict[str, object]]
     size = np.array(place.pixel_size or (1.0, 1.0))
     steps: list[dict[str, object]] = [{"type": "scale", "scale": (size * factor).tolist()}]
     if _is_shift(place):  # OME-Zarr places the middle of the first pixel. A label is picked, not averaged.
-        middle = (place.transform[5], place.transform[2]) + size * (
-            factor if raster.dtype.kind == "f" else 1
-        ) / 2
+        middle = (place.transform[5], place.transform[2]) + size / 2 * (factor if raster.is_real else 1)
         steps.append({"type": "translation", "translation": middle.tolist()})
     return steps
 
 
-def _ome_attributes(raster: Raster, n_labels: int | None) -> dict[str, object]:
+def _ome_attributes(raster: Raster) -> Mapping[str, object]:
     unit = raster.placement.unit
     axes = [{"name": name, "type": "space"} | ({"unit": unit} if unit in METRES else {}) for name in "yx"]
     datasets = [
         {"path": str(step), "coordinateTransformations": _ome_transformations(raster, 2**step)}
         for step in range(len(raster.resolutions()))
     ]
-    attributes: dict[str, object] = {
-        "multiscales": [{"version": "0.4", "name": raster.name, "axes": axes, "datasets": datasets}]
-    }
-    if n_labels:
-        colours = _label_colours(n_labels).tolist()
-        listed = [{"label-value": label, "rgba": [*colour, 255]} for label, colour in enumerate(colours)]
-        attributes["image-label"] = {"version": "0.4", "colors": listed}
-    return attributes
+    scales = {"multiscales": [{"version": "0.4", "name": raster.name, "axes": axes, "datasets": datasets}]}
+    if raster.is_real:
+        return scales
+    colours = _label_colours(int(raster.limits[1]) + 1).tolist()
+    listed = [{"label-value": label, "rgba": [*colour, 255]} for label, colour in enumerate(colours)]
+    return {**scales, "image-label": {"version": "0.4", "colors": listed}}
 
 
 def _halved_bands(array: zarr.Array) -> Iterable[np.ndarray]:
@@ -173,9 +169,9 @@ def _halved_bands(array: zarr.Array) -> Iterable[np.ndarray]:
         yield np.concatenate([_halve(np.asarray(array[row : row + BAND_ROWS])) for row in tops])
 
 
-def write_ome_zarr(folder: Folder, name: str, raster: Raster, n_labels: int | None) -> None:
+def write_ome_zarr(files: Files, name: str, raster: Raster) -> None:
     """Write OME-Zarr 0.4. The group's own files come last, so an unfinished map does not open."""
-    bands = raster.bands
+    folder, bands = files.folder, raster.bands
     for step, shape in enumerate(raster.resolutions()):
         array = zarr.create_array(
             folder.path(f"{name}/{step}"),
@@ -191,7 +187,7 @@ def write_ome_zarr(folder: Folder, name: str, raster: Raster, n_labels: int | No
         for number, band in enumerate(bands):
             array[number * BAND_ROWS : (number + 1) * BAND_ROWS] = band
         bands = _halved_bands(array)
-    folder.write(f"{name}/.zattrs", json.dumps(_ome_attributes(raster, n_labels), indent=1).encode())
+    folder.write(f"{name}/.zattrs", json.dumps(_ome_attributes(raster), indent=1).encode())
     folder.write(f"{name}/.zgroup", b'{"zarr_format": 2}')
 
 
@@ -200,37 +196,31 @@ def _label_colours(count: int) -> np.ndarray:
     from matplotlib.colors import hsv_to_rgb
 
     labels = np.arange(count)
-    hsv = np.column_stack(
-        [(0.58 + 0.381966 * labels) % 1, 0.85 - 0.3 * (labels // 3 % 2), 0.95 - 0.15 * (labels % 3)]
-    )
-    return np.rint(255 * hsv_to_rgb(hsv)).astype(np.uint8)
+    hsv = (0.58 + 0.381966 * labels) % 1, 0.85 - 0.3 * (labels // 3 % 2), 0.95 - 0.15 * (labels % 3)
+    return np.rint(255 * hsv_to_rgb(np.column_stack(hsv))).astype(np.uint8)
 
 
-def _png_entries(raster: Raster, low: float, high: float) -> tuple[Callable, np.ndarray | None]:
-    """Return how values become a PNG's, and its palette if it has one."""
-    if raster.dtype.kind != "f":
-        return np.asarray, _label_colours(_PALETTE_COLOURS) if high < _PALETTE_COLOURS else None
+def _palette_entries(band: np.ndarray, low: float, high: float) -> np.ndarray:
+    entries = np.rint((np.clip(band, low, high) - low) * ((_PALETTE_COLOURS - 1) / (high - low or 1)))
+    return np.nan_to_num(entries, copy=False, nan=_PALETTE_COLOURS)
+
+
+def write_png(files: Files, name: str, raster: Raster) -> None:
+    """Write labels as they are, and other values as colours between the limits. Nodata is transparent."""
     from matplotlib import colormaps
-
-    def to_entries(band: np.ndarray) -> np.ndarray:
-        entries = np.rint((np.clip(band, low, high) - low) * ((_PALETTE_COLOURS - 1) / (high - low or 1)))
-        return np.nan_to_num(entries, copy=False, nan=_PALETTE_COLOURS)
-
-    return to_entries, colormaps["inferno"](np.linspace(0, 1, _PALETTE_COLOURS), bytes=True)[:, :3]
-
-
-def write_png(folder: Folder, name: str, raster: Raster, low: float, high: float) -> None:
-    """Write labels as they are, and other values as colours from `low` to `high`. Nodata is transparent."""
     from PIL import Image, PngImagePlugin
 
-    convert, palette = _png_entries(raster, low, high)
+    (low, high), text = raster.limits, PngImagePlugin.PngInfo()
+    palette = None if raster.is_real or high >= _PALETTE_COLOURS else _label_colours(_PALETTE_COLOURS)
+    if raster.is_real:
+        palette = colormaps["inferno"](np.linspace(0, 1, _PALETTE_COLOURS), bytes=True)[:, :3]
+        text.add_text("Comment", f"{raster.name} from {low!r} at entry 0 to {high!r} at entry 254")
     pixels = np.empty(raster.shape, np.uint16 if palette is None else np.uint8)
     for number, band in enumerate(raster.bands):
-        pixels[number * BAND_ROWS : (number + 1) * BAND_ROWS] = convert(band)  # -1 wraps to the last value.
-    picture, text = Image.fromarray(pixels), PngImagePlugin.PngInfo()
+        entries = _palette_entries(band, low, high) if raster.is_real else band  # -1 wraps to the last value.
+        pixels[number * BAND_ROWS : (number + 1) * BAND_ROWS] = entries
+    picture = Image.fromarray(pixels)
     if palette is not None:
         picture.putpalette(palette.tobytes() + bytes(3))
-    if raster.dtype.kind == "f":
-        text.add_text("Comment", f"{raster.name} from {low!r} at entry 0 to {high!r} at entry 254")
-    with folder.writing(name) as path:
+    with files.folder.writing(name) as path:
         picture.save(path, "PNG", transparency=int(np.iinfo(pixels.dtype).max), pnginfo=text)

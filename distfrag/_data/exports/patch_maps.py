@@ -1,20 +1,19 @@
 """A value for each patch of a grid, laid out on the pixels of the images."""
 
 import functools
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from distfrag._data.images.maps import nodata_value
-from distfrag._data.images.sources import Sources
 from distfrag._data.images.tiling import Region
-from distfrag._data.rows.origins import PLACE, Origins
-from distfrag._runtime.blocks import Block, Source
+from distfrag._data.rows.origins import Origins
+from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
-from distfrag._runtime.passes import gather_pass
-from distfrag._runtime.sources import Computed
-from distfrag._runtime.stores.arrays import BLOCK_BYTES, ChunkedArray
+from distfrag._runtime.sources import Computed, chunks_of, gather
+from distfrag._runtime.stores.arrays import BLOCK_BYTES
 from distfrag._runtime.stores.store import Store
 
 
@@ -37,20 +36,6 @@ class _Axis:
         patch = np.clip((2 * offsets + 1 - self.size + self.stride) // (2 * self.stride), 0, self.count - 1)
         inside = offsets - patch * self.stride
         return np.where((inside >= 0) & (inside < self.size), patch, -1)
-
-
-@dataclass(frozen=True)
-class _Origins:
-    sources: Sources
-    arrays: Mapping[str, ChunkedArray]
-
-    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a rising key for each patch of a chunk, made of its image and its top, and its left."""
-        source, page, top, left = (self.arrays[name].read_chunk(index) for name in PLACE)
-        return self.sources.numbers(source, page) << 31 | top, left
-
-    def first_key(self, block: Block) -> int:
-        return int(self.read(block.index)[0][0])
 
 
 def map_type(store: Store, name: str) -> np.dtype:
@@ -76,20 +61,21 @@ class PatchMaps:
             )
         self._values, self.name = store[name], name
         self.dtype, self.tables = map_type(store, name), origins.tables
-        widest = int(store["image_width"].read().max())
-        self.task_bytes = BLOCK_BYTES + 64 * widest
-        self._origins = _Origins(origins.images, origins.columns)
-        self._first_keys = np.empty(0, np.int64)
+        self.task_bytes = BLOCK_BYTES + 64 * int(store["image_width"].read().max())
+        self._sources, self._origins = origins.images, origins.columns
+
+    def _keys(self, index: int) -> np.ndarray:
+        """Return a rising key for each patch of a chunk, made of its image and its top."""
+        source, page, top = (self._origins[name].read_chunk(index) for name in ("source", "page", "top"))
+        return self._sources.numbers(source, page) << 31 | top
 
     def prepare(self) -> None:
         """Find where each chunk of patches starts."""
-        chunks = Source(self._values.n_chunks, 1)
-        self._first_keys = np.array(
-            gather_pass(chunks, self._origins.first_key, title="finding grids", minor=True)
-        )
+        keys = Computed(self._keys, self._values.n_chunks, 1)
+        self._first_keys = np.array(gather(keys, operator.itemgetter(0), title="finding grids"))
 
     def values(self) -> Source:
-        return Computed(self._values.read_chunk, self._values.n_chunks, 1)
+        return chunks_of(self._values)
 
     def _axes(self, shape: tuple[int, int]) -> list[_Axis]:
         frame = self._grid["frame"] or (0, 0, *shape)
@@ -98,7 +84,7 @@ class PatchMaps:
         return list(map(_Axis, starts, stops, size, self._grid["stride"] or size))
 
     def _chunk(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return *self._origins.read(index), self._values.read_chunk(index)
+        return self._keys(index), self._origins["left"].read_chunk(index), self._values.read_chunk(index)
 
     def reader(self) -> Callable[[Region], np.ndarray]:
         """Return one task's function from a band of an image to its map. It keeps the last chunk."""
@@ -119,12 +105,7 @@ class PatchMaps:
             mine = (keys >= low) & (keys <= high)
             row, off_row = np.divmod(keys[mine] - low, down.stride)
             column, off_column = np.divmod(lefts[mine] - across.start, across.stride)
-            if (
-                off_row.any()
-                or off_column.any()
-                or column.min(initial=0) < 0
-                or column.max(initial=0) >= across.count
-            ):
+            if off_row.any() or off_column.any() or ((column < 0) | (column >= across.count)).any():
                 raise InputError(
                     "these patches were cut on several grids, so they form no maps; "
                     "apply the model to each store, and export those results"

@@ -1,15 +1,85 @@
 """A collection of images, whatever holds it, as tiles for passes."""
 
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
 import numpy as np
-from dask.task_spec import TaskRef
-from dask.typing import Key
 from numpy.typing import DTypeLike
 
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Region, Tiling
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.errors import InputError
+from distfrag._runtime.sources import Graph
 from distfrag._runtime.stores.store import Store
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Pixels (image, y, x, channel) in their own type, C-ordered and finite. Never write to them.
+
+    They cover `extent`, which is `core` and its halo. The cores of all tiles cover each pixel of the
+    collection once. `valid` (image, y, x) is False where there is no data, and the pixels there are
+    zero; it is None if the tile has no such pixel.
+    """
+
+    pixels: np.ndarray
+    valid: np.ndarray | None
+    core: Region
+    extent: Region
+
+    def crop(self, values: np.ndarray) -> np.ndarray:
+        """Return the core of an array (image, y, x, ...) that covers the tile's extent."""
+        return values[self.core.within(self.extent)]
+
+
+def assemble(core: Region, extent: Region, parts: Iterable[Tile]) -> Tile:
+    """Return the tile over `extent`, from tiles that cover it. One part at a time is held."""
+    pixels = valid = None
+    for part in parts:
+        shared = extent.overlap(part.extent)
+        if not shared.n_pixels:
+            continue
+        source, target = shared.within(part.extent), shared.within(extent)
+        if shared == extent:
+            pixels = np.ascontiguousarray(part.pixels[source])
+        else:
+            if pixels is None:
+                pixels = np.empty((*extent.shape, part.pixels.shape[3]), part.pixels.dtype)
+            pixels[target] = part.pixels[source]
+        if part.valid is not None and not part.valid[source].all():
+            valid = np.ones(extent.shape, bool) if valid is None else valid
+            valid[target] = part.valid[source]
+    assert pixels is not None
+    return Tile(pixels, valid, core, extent)
+
+
+class Recent(Generic[T]):
+    """The values last used, up to a total size. Threads may share it, and it is pickled empty."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._used, self._lock = capacity, 0, threading.Lock()
+        self._sized: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+
+    def __reduce__(self) -> tuple:
+        return Recent, (self._capacity,)
+
+    def get(self, key: Hashable, make: Callable[[], T], size: int = 1) -> T:
+        with self._lock:
+            if key in self._sized:
+                self._sized.move_to_end(key)
+                return self._sized[key][0]
+        value = make()
+        with self._lock:
+            self._used += size * (key not in self._sized)
+            self._sized[key] = value, size
+            while self._used > self._capacity:
+                self._used -= self._sized.popitem(last=False)[1][1]
+        return value
 
 
 class Images:
@@ -28,11 +98,6 @@ class Images:
 
     def __len__(self) -> int:
         return self.tiling.n_images
-
-    @property
-    def shapes(self) -> np.ndarray:
-        """The height and width of each image, as (n, 2)."""
-        return np.repeat(self.tiling.stack_shapes, self.tiling.stack_counts, axis=0)
 
     @property
     def n_pixels(self) -> int:
@@ -75,7 +140,7 @@ class Images:
     def read_block(self, index: int, halo: int = 0) -> list[Tile]:
         return [self.read_tile(region, halo) for region in self.tiling.regions(index)]
 
-    def block_graph(self, halo: int) -> tuple[dict[Key, object], list[TaskRef]] | None:
+    def block_graph(self, halo: int) -> Graph | None:
         """Return a graph and the task of each block, if the pixels are Dask's to compute."""
         return None
 
@@ -102,12 +167,11 @@ class Tiles(Source):
     def block_bytes(self) -> int:
         """The memory that reading a block needs, for the memory plan."""
         pixel_bytes = self.images.n_channels * self.images.dtype.itemsize + 1
-        return (
-            self.block_pixels + 3 * self.images.tiling.most_pixels()
-        ) * pixel_bytes + self.images.cache_bytes
+        n_pixels = self.block_pixels + 3 * self.images.tiling.most_pixels()
+        return n_pixels * pixel_bytes + self.images.cache_bytes
 
     def read(self, index: int) -> list[Tile]:
         return self.images.read_block(index, self.halo)
 
-    def dask_graph(self) -> tuple[dict[Key, object], list[TaskRef]] | None:
+    def dask_graph(self) -> Graph | None:
         return self.images.block_graph(self.halo)

@@ -3,28 +3,22 @@
 import functools
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.typing import Key
+from dask.task_spec import List, Task, TaskRef
 from numpy.typing import DTypeLike
 
-from distfrag._data.images.collection import Tiles
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Tile, Tiles
 from distfrag._data.images.tiling import Region, Tiling
-from distfrag._runtime.blocks import Block
 from distfrag._runtime.limits import active_client, single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.passes import gather_pass, run_pass
-
-if TYPE_CHECKING:
-    import dask.array
+from distfrag._runtime.passes import run_pass
+from distfrag._runtime.sources import Mapped, as_dask, gather
 
 TileWork = Callable[[Tile], np.ndarray]
-_BlockWork = Callable[[list[Tile]], list[np.ndarray]]
 
 
 def nodata_value(dtype: DTypeLike) -> float:
@@ -40,30 +34,16 @@ def tile_map(tile: Tile, values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return values if tile.valid is None else np.where(tile.crop(tile.valid), values, nodata_value(dtype))
 
 
-def _map_tiles(work: TileWork, dtype: DTypeLike, tiles: list[Tile]) -> list[np.ndarray]:
-    return [tile_map(tile, work(tile), dtype) for tile in tiles]
+def _map_tile(work: TileWork, dtype: DTypeLike, tile: Tile) -> np.ndarray:
+    return tile_map(tile, work(tile), dtype)
 
 
 def _each_tile(work: TileWork, tiles: list[Tile]) -> list[np.ndarray]:
-    return [work(tile) for tile in tiles]
-
-
-def _on_tiles(function: _BlockWork, block: Block) -> list[np.ndarray]:
-    return function(block.data)
-
-
-def _with_one_blas_thread(function: _BlockWork, tiles: list[Tile]) -> list[np.ndarray]:
     with single_threaded_blas:
-        return function(tiles)
+        return [work(tile) for tile in tiles]
 
 
-def _deliver(
-    tiles: Tiles,
-    function: _BlockWork,
-    keep: Callable[[Region, np.ndarray], None],
-    title: str,
-    plan: MemoryPlan | None,
-) -> None:
+def _deliver(tiles: Tiles, work: TileWork, keep: Callable[[Region, np.ndarray], None], **how: Any) -> None:
     """Hand each tile's result to `keep` in this process: on threads, as soon as it is made."""
 
     def keep_block(index: int, results: list[np.ndarray]) -> None:
@@ -72,64 +52,35 @@ def _deliver(
 
     if active_client() is None:
         run_pass(
-            tiles,
-            lambda block: keep_block(block.index, function(block.data)),
-            title=title,
-            minor=True,
-            plan=plan,
+            tiles, lambda block: keep_block(block.index, _each_tile(work, block.data)), minor=True, **how
         )
-        return
-    for index, results in enumerate(
-        gather_pass(tiles, functools.partial(_on_tiles, function), title=title, minor=True, plan=plan)
-    ):
-        keep_block(index, results)
+    else:
+        for index, results in enumerate(gather(tiles, functools.partial(_each_tile, work), **how)):
+            keep_block(index, results)
 
 
-@dataclass
-class _LazyResults:
-    """A graph with a task for each block, from which Dask arrays are made."""
+def _lazy_results(tiles: Tiles, work: TileWork) -> Any:
+    """Return a Dask array only to make others from: each chunk is the list of one block's results."""
+    return as_dask(Mapped(tiles, functools.partial(_each_tile, work)), (), object)
 
-    tiling: Tiling
-    name: str
-    layers: dict[str, dict[Key, object]]
 
-    @classmethod
-    def of(cls, tiles: Tiles, function: _BlockWork) -> "_LazyResults":
-        name, own = f"results-{uuid.uuid4().hex}", tiles.dask_graph()
-        graph: dict[Key, object] = {} if own is None else dict(own[0])
-        work, source = TaskRef(f"work-{name}"), TaskRef(f"tiles-{name}")
-        graph[work.key] = DataNode(work.key, function)
-        if own is None:
-            graph[source.key] = DataNode(source.key, tiles)
-        for index in range(tiles.n_blocks):
-            block = Task(None, Tiles.read, source, index) if own is None else own[1][index]
-            graph[name, index] = Task((name, index), _with_one_blas_thread, work, block)
-        return cls(tiles.images.tiling, name, {name: graph})
+def _made_from(results: Any, name: str, layer: dict, chunks: tuple, dtype: DTypeLike) -> Any:
+    graph = HighLevelGraph.from_collections(name, layer, [results])
+    return type(results)(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
-    def array(self, name: str, layer: dict, chunks: tuple, dtype: DTypeLike) -> "dask.array.Array":
-        import dask.array as da
 
-        graph = HighLevelGraph({**self.layers, name: layer}, {self.name: set(), name: {self.name}})
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-
-    def stack_maps(self, stack: int, dtype: DTypeLike) -> "dask.array.Array":
-        """Return the maps (image, y, x) of a run of images of one shape."""
-        tiling, name, layer = self.tiling, f"maps-{uuid.uuid4().hex}", {}
-        counts: list[int] = []
-        start, stop = tiling.stack_starts[stack : stack + 2].tolist()
-        while start < stop:
-            first = int(tiling.blocks_at(start, 0, 0))
-            for block in tiling.blocks_of(tiling.group_of(first)):
-                regions = tiling.regions(block)
-                position = [region.first_image for region in regions].index(start)
-                region = regions[position]
-                key = name, len(counts), region.top // tiling.side, region.left // tiling.side
-                layer[key] = Task(key, list.__getitem__, TaskRef((self.name, block)), position)
-            counts.append(region.n_images)
-            start += region.n_images
-        side = tiling.side
-        sides = [tuple(min(side, size - at) for at in range(0, size, side)) for size in region.image_shape]
-        return self.array(name, layer, (tuple(counts), *sides), dtype)
+def _lazy_maps(results: Any, tiling: Tiling, stack: int, dtype: DTypeLike) -> Any:
+    """Return the maps (image, y, x) of a run of images of one shape."""
+    start, stop = tiling.stack_starts[stack : stack + 2].tolist()
+    name, side, layer, counts = f"maps-{uuid.uuid4().hex}", tiling.side, {}, {}
+    for block in tiling.blocks_under(whole := replace(tiling.whole(start), n_images=stop - start)):
+        for position, region in enumerate(tiling.regions(block)):
+            if start <= region.first_image < stop:
+                counts[region.first_image] = region.n_images
+                key = name, len(counts) - 1, region.top // side, region.left // side
+                layer[key] = Task(key, list.__getitem__, TaskRef((results.name, block)), position)
+    sides = [tuple(min(side, size - at) for at in range(0, size, side)) for size in whole.image_shape]
+    return _made_from(results, name, layer, (tuple(counts.values()), *sides), dtype)
 
 
 def map_pixels(
@@ -140,8 +91,7 @@ def map_pixels(
     ``work(tile)`` gives (image, y, x) for the tile's core. Where there is no data, a map holds NaN
     if `dtype` is floating, and else -1.
     """
-    images, function = tiles.images, functools.partial(_map_tiles, work, dtype)
-    tiling = images.tiling
+    images, tiling, work = tiles.images, tiles.images.tiling, functools.partial(_map_tile, work, dtype)
     if images.in_memory:
         sizes = zip(tiling.stack_counts, tiling.stack_shapes, strict=True)
         stacks: list = [np.empty((count, *shape), dtype) for count, shape in sizes]
@@ -151,10 +101,10 @@ def map_pixels(
             first = region.first_image - tiling.stack_starts[stack]
             stacks[stack][first : first + region.n_images, region.rows, region.columns] = values
 
-        _deliver(tiles, function, keep, title, plan)
+        _deliver(tiles, work, keep, title=title, plan=plan)
     else:
-        results = _LazyResults.of(tiles, function)
-        stacks = [results.stack_maps(stack, dtype) for stack in range(len(tiling.stack_shapes))]
+        results = _lazy_results(tiles, work)
+        stacks = [_lazy_maps(results, tiling, stack, dtype) for stack in range(len(tiling.stack_shapes))]
     return [image for stack in stacks for image in stack] if images.is_list else stacks[0]
 
 
@@ -182,10 +132,9 @@ def map_images(
     tiles: Tiles, work: TileWork, row: PerImage, *, title: str = "mapping", plan: MemoryPlan | None = None
 ) -> Any:
     """Return a row for each image: in NumPy if the images are, else in Dask."""
-    tiling, function = tiles.images.tiling, functools.partial(_each_tile, work)
     if not tiles.images.in_memory:
-        return _lazy_rows(_LazyResults.of(tiles, function), row)
-    rows = np.empty((tiling.n_images, *row.shape), row.dtype)
+        return _lazy_rows(_lazy_results(tiles, work), tiles.images.tiling, row)
+    rows = np.empty((len(tiles.images), *row.shape), row.dtype)
     pieces: dict[int, dict[tuple[int, int], np.ndarray]] = {}
 
     def keep(region: Region, values: np.ndarray) -> None:
@@ -194,7 +143,7 @@ def map_images(
         else:
             pieces.setdefault(region.first_image, {})[region.top, region.left] = values
 
-    _deliver(tiles, function, keep, title, plan)
+    _deliver(tiles, work, keep, title=title, plan=plan)
     for image, results in pieces.items():
         rows[image] = row.rows(row.join(results[corner] for corner in sorted(results)))[0]
     return rows
@@ -204,11 +153,11 @@ def _group_rows(row: PerImage, blocks: list[list[np.ndarray]]) -> np.ndarray:
     return row.rows(row.join(np.concatenate(results) for results in blocks))
 
 
-def _lazy_rows(results: _LazyResults, row: PerImage) -> "dask.array.Array":
-    tiling, name, layer = results.tiling, f"rows-{uuid.uuid4().hex}", {}
+def _lazy_rows(results: Any, tiling: Tiling, row: PerImage) -> Any:
+    name, layer = f"rows-{uuid.uuid4().hex}", {}
     for group in range(tiling.n_groups):
         blocks = List(*(TaskRef((results.name, block)) for block in tiling.blocks_of(group)))
         key = (name, group, *[0] * len(row.shape))
         layer[key] = Task(key, _group_rows, row, blocks)
     chunks = (tuple(np.diff(tiling.group_starts).tolist()), *((size,) for size in row.shape))
-    return results.array(name, layer, chunks, row.dtype)
+    return _made_from(results, name, layer, chunks, row.dtype)

@@ -1,24 +1,21 @@
 """Writing a value for each pixel, and a row for each image, into a result store."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from distfrag._data.images.collection import Images, Tiles
+from distfrag._data.images.collection import Images, Tile, Tiles
 from distfrag._data.images.maps import PerImage, tile_map
-from distfrag._data.images.sources import file_tables
-from distfrag._data.images.store import StoredMaps, TiledArray, reading_of
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.store import TiledArray, file_tables, reading_of
 from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import StoreError
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import (
-    Record,
     StoredArray,
     pack_record,
     read_sealed,
@@ -26,9 +23,9 @@ from distfrag._runtime.stores.arrays import (
     seal,
     unpack_record,
 )
-from distfrag._runtime.stores.folder import WORK, Folder
+from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.output import Output
-from distfrag._runtime.stores.store import Store
+from distfrag._runtime.stores.store import CHECKPOINTS
 
 PICTURE = "picture"  # The dimension that counts images; "image" counts the rows of their table.
 _BLOCKS_PER_CHUNK = 256  # Of rows: one task reads the results of so many.
@@ -55,11 +52,7 @@ class MapArray(TiledArray):
 def declare_maps(output: Output, images: Images, name: str, dtype: DTypeLike) -> MapArray:
     """Declare a map of a signed or floating type, for a pass over ``images.tiles()`` to write."""
     carry_sources(images, output)
-    return MapArray(TiledArray.declare(output, name, images.tiling, dtype).array)
-
-
-def open_maps(store: Store, name: str) -> Images:
-    return StoredMaps(store, name)
+    return MapArray.declare(output, name, images.tiling, dtype)
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ class _BlockRows:
     rows: Mapping[str, PerImage]
 
     def _file(self, index: int) -> str:
-        return f"{WORK}/checkpoints/{'-'.join(self.rows)}.rows/{index}"
+        return f"{CHECKPOINTS}/{'-'.join(self.rows)}.rows/{index}"
 
     def has_block(self, index: int) -> bool:
         try:
@@ -85,14 +78,10 @@ class _BlockRows:
             record = {name: row.rows(record[name]) for name, row in self.rows.items()}
         self.folder.write(self._file(index), seal(pack_record(record)))
 
-    def _records(self, group: int) -> Iterator[Record]:
-        for index in self.tiling.blocks_of(group):
-            yield unpack_record(read_sealed(self.folder, self._file(index)))
-
     def _group_rows(self, name: str, group: int) -> np.ndarray:
-        row = self.rows[name]
-        joined = row.join(record[name] for record in self._records(group))
-        return row.rows(joined) if len(self.tiling.blocks_of(group)) > 1 else joined
+        row, blocks = self.rows[name], self.tiling.blocks_of(group)
+        joined = row.join(unpack_record(read_sealed(self.folder, self._file(each)))[name] for each in blocks)
+        return row.rows(joined) if len(blocks) > 1 else joined
 
     def write_chunk(self, array: StoredArray, chunk: Block) -> None:
         if array.has_chunk(chunk.index):
@@ -145,10 +134,7 @@ def write_results(
     """
     tiling = tiles.images.tiling
     carry_sources(tiles.images, output)
-    map_arrays = {
-        name: MapArray(TiledArray.declare(output, name, tiling, dtype).array)
-        for name, dtype in (maps or {}).items()
-    }
+    map_arrays = {name: MapArray.declare(output, name, tiling, dtype) for name, dtype in (maps or {}).items()}
     row_arrays = [_declare_rows(output, tiling, name, row) for name, row in (rows or {}).items()]
     block_rows = _BlockRows(output.folder, tiling, rows or {})
     run_pass(tiles, _Writer(work, map_arrays, block_rows if rows else None), title=title, plan=plan)

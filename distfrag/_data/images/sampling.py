@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from distfrag._data.arrays import sample_indices
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile, assemble
+from distfrag._data.images.collection import Images, Tile, assemble
 from distfrag._data.images.tiling import Region
 from distfrag._data.images.windows import Grid, Patches, Places, by_block, parts_in
 from distfrag._runtime.blocks import Block

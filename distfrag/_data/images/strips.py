@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
-from distfrag._data.images.tiles import Recent, Tile, assemble
+from distfrag._data.images.collection import Recent, Tile, assemble
 from distfrag._data.images.tiling import Region, Tiling
 from distfrag._data.images.windows import Part, Places, by_block, parts_in
 

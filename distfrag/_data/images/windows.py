@@ -13,7 +13,7 @@ from typing import NamedTuple, Self, TypeAlias, Unpack
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from distfrag._data.images.tiles import Recent, Tile
+from distfrag._data.images.collection import Recent, Tile
 from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import PassOptions, gather_pass

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distfrag._data.images.sources import Sources, file_tables
-from distfrag._data.images.store import reading_of
+from distfrag._data.images.store import Sources, file_tables, reading_of
 from distfrag._runtime.stores.arrays import ChunkedArray, ComputedArray, StoredArray
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import Store, digest

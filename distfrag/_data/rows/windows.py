@@ -10,8 +10,7 @@ import numpy as np
 
 from distfrag._data.files.settings import pair
 from distfrag._data.images.sampling import grid_of
-from distfrag._data.images.sources import Sources, file_tables
-from distfrag._data.images.store import StoredImages, reading_of
+from distfrag._data.images.store import Sources, StoredImages, file_tables, reading_of
 from distfrag._data.images.strips import Strips
 from distfrag._data.images.windows import Cutter, Grid, Places, count_whole
 from distfrag._data.rows.arrays import Rows

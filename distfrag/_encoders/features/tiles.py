@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.maps import PerImage
-from distfrag._data.images.tiles import Tile
 from distfrag._data.images.tiling import Tiling
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.store import declare_origins

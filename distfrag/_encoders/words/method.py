@@ -8,11 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from distfrag._data.images.collection import Images
+from distfrag._data.images.collection import Images, Tile
 from distfrag._data.images.method import ImageMethod
 from distfrag._data.images.results import write_results
 from distfrag._data.images.sampling import sample_windows
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.encoder import Memory
 from distfrag._encoders.model import Fit
 from distfrag._encoders.samples import MOST_VALUES

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 import numpy as np
 
+from distfrag._data.images.collection import Tile
 from distfrag._data.images.maps import PerImage
-from distfrag._data.images.tiles import Tile
 from distfrag._encoders.encoder import EncoderModel, Grid, whole_tile
 from distfrag._encoders.model import Fit
 from distfrag._encoders.parts import Stored

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distfrag._data.images.results import open_maps
+from distfrag._data.images.store import StoredMaps
 from distfrag._runtime.stores.store import Store
 from distfrag._views.report.backdrops import Backdrops
 from distfrag._views.report.display import Bands, at_full_contrast, picture_uri
@@ -70,7 +70,7 @@ class WordsView(ImagesView):
         frames = _choose_frames(
             backdrops, n_cells, max(1, min(_MOST_FRAMES, int(room / 4 / LEAST_IMAGE_BYTES)))
         )
-        maps = read_frames(open_maps(self.store, "words"), frames, first_labels)
+        maps = read_frames(StoredMaps(self.store, "words"), frames, first_labels)
         entry["maps"] = [map_entry(frame, cells, np.inf) for frame, cells in zip(frames, maps, strict=True)]
         images = [frame.image for frame in frames]
         return entry | {"images": image_entries(backdrops, images, frames, room - size_of(entry))}

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.images.sources import Sources
-from distfrag._data.images.store import StoredImages, reading_of
+from distfrag._data.images.store import Sources, StoredImages, reading_of
 from distfrag._data.ingest.rereading import SourceFiles, SourcePage
 from distfrag._data.rows.origins import Origins
 from distfrag._runtime.blocks import Block

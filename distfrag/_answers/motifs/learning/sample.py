@@ -13,8 +13,7 @@ from distfrag._answers.motifs.searching.anchors import stacks_of
 from distfrag._answers.motifs.searching.searcher import search_bytes
 from distfrag._answers.motifs.settings import Settings
 from distfrag._answers.motifs.units import LEAST_NOISE, Units, measure_units
-from distfrag._data.images.collection import Images
-from distfrag._data.images.tiles import Tile
+from distfrag._data.images.collection import Images, Tile
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.passes import gather_pass
