@@ -19,7 +19,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 64)
     monkeypatch.setattr("distfrag._data.ingest.vectors.tables.STEP_BYTES", 1000)
     monkeypatch.setattr("distfrag._data.ingest.vectors.parquet.STEP_BYTES", 1000)
-    monkeypatch.setattr("distfrag._data.ingest.vectors.collection._LEAST_BLOCKS_PER_TASK", 2)
+    monkeypatch.setattr("distfrag._data.ingest.vectors.job._LEAST_BLOCKS_PER_TASK", 2)
 
 
 def vectors(n, dtype="float16", d=6):

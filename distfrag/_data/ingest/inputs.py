@@ -17,7 +17,7 @@ from distfrag._data.ingest.images import ImagesJob
 from distfrag._runtime.chain import Chain
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import plan_job, run_job
-from distfrag._runtime.options import Options, Summary, declared
+from distfrag._runtime.options import Options, Summary
 from distfrag._runtime.stores.directory_destination import Directory
 from distfrag._runtime.stores.folder import Location, folder_at
 from distfrag._runtime.stores.store import Store, digest, is_store, open_store
@@ -28,20 +28,15 @@ _OF_THE_MODEL = ("channels", "log", "depth", "transparency", "resize")
 
 def _given(options: Options) -> dict[str, Any]:
     """Return the options for reading files that are not at their defaults."""
-    names = ImageReading().names_in(Reading)
-    defaults = {each.name: each.default for each in declared(ImageReading) if each.name in names}
-    return {
-        name: value
-        for name in defaults
-        if (value := getattr(options, name, defaults[name])) != defaults[name]
-    }
+    usual = ImageReading()
+    values = {name: getattr(options, name) for name in usual.names_in(Reading) if hasattr(options, name)}
+    return {name: value for name, value in values.items() if value != getattr(usual, name)}
 
 
 def names_a_store(name: str) -> bool:
-    is_folder = (
-        name.rstrip("/").endswith(".zarr") if "://" in name else os.path.isdir(os.path.expanduser(name))
-    )
-    return is_folder and is_store(name)
+    if "://" in name:
+        return name.rstrip("/").endswith(".zarr") and is_store(name)
+    return os.path.isdir(os.path.expanduser(name)) and is_store(name)
 
 
 class ImageInput:
@@ -86,10 +81,8 @@ class ImageInput:
     def suit(self, least_side: int, like: "ImageInput | None" = None) -> None:
         """Let files that are too small for a method count as bad, and take the channels of `like`."""
         if isinstance(self._source, ImagesJob):
-            self._source.least_side, self._source.choose_channels = (
-                least_side,
-                like._channels if like else None,
-            )
+            self._source.least_side = least_side
+            self._source.choose_channels = like._channels if like else None
 
     def _channels(self) -> str:
         source = self._source

@@ -57,17 +57,12 @@ class FilesJob(Job):
     def __init__(self, options: IngestOptions, wanted: Wanted, settings: Mapping[str, object]) -> None:
         if options.output is None and not options.dry_run:
             raise InputError("ingest needs an `output`, such as patches.zarr")
-        names, output, self.force = (
-            input_names(options.inputs),
-            os.fspath(options.output or ""),
-            options.force,
-        )
+        names, output = input_names(options.inputs), os.fspath(options.output or "")
         listing = self._listing = find_inputs(names, wanted, output=output, keep_order=options.keep_order)
         if not listing.entries and not listing.bad:
             others = f" (passed over: {listing.others()})" if listing.others() else ""
-            raise InputError(
-                f"no {wanted.name} found in {printable(', '.join(names[:3]))}{others}; {wanted.cure}"
-            )
+            where = printable(", ".join(names[:3]))
+            raise InputError(f"no {wanted.name} found in {where}{others}; {wanted.cure}")
         spare(entry.path for entry in listing.entries)
         folders = {each.path if each.container else each.path.rpartition("/")[0] for each in listing.entries}
         stamps = {printable(entry.name): entry.version for entry in listing.entries}
@@ -79,16 +74,14 @@ class FilesJob(Job):
             overwrite=options.overwrite,
             reads=[*names, *folders - {""}],
         )
-        self.destination.stamps = stamps
+        self.destination.stamps, self.force = stamps, options.force
 
     def work(self, output: Output) -> Summary:
         if lists := list(filter(os.path.isfile, self._listing.lists)):  # So that no export replaces them.
             output.put("lists", np.array(list(map(printable, lists)), object), ["list"])
         files = [printable(entry.name) for entry in self._entries()]
         output.put("files", np.array(files, object), ["file"])
-        output.put(
-            "file_stamp", np.array([self.destination.stamps[name] for name in files], np.int64), ["file"]
-        )
+        output.put("file_stamp", np.fromiter(map(self.destination.stamps.get, files), np.int64), ["file"])
         try:
             return self._fill(output)
         except BadFileError:

@@ -60,9 +60,8 @@ class SourceFiles:
         self._entries: dict[tuple[str, int], Entry] = {}
         for together in by_path.values():
             with contextlib.suppress(InputError, OSError):  # `open` says that they have gone.
-                self._entries |= {
-                    (each.name, each.version): each for each in find_inputs(sorted(together)).entries
-                }
+                for entry in find_inputs(sorted(together)).entries:
+                    self._entries[entry.name, entry.version] = entry
 
     @contextlib.contextmanager
     def open(self, source: int, page: int = 0) -> Iterator[SourcePage]:

@@ -21,8 +21,7 @@ from distfrag._data.files.formats.header import Contents, Header
 from distfrag._data.files.names import suffix_of
 from distfrag._data.files.settings import Settings
 from distfrag._data.ingest.layout import Layout, group_runs
-from distfrag._data.ingest.scan import opening_bytes, over_files, scan_headers, try_decoding
-from distfrag._data.ingest.transparency import settle
+from distfrag._data.ingest.scan import opening_bytes, over_files, scan_headers, settle, try_decoding
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.limits import current_limits
 from distfrag._runtime.memory import PROCESS_BYTES, MemoryPlan, plan_memory, process_bytes

@@ -126,8 +126,7 @@ class ParquetTable:
             row = self._starts[group]
             for batch in self._file.iter_batches(size, [group], self._columns[role], use_threads=False):
                 first, row = max(row, start), row + len(batch)
-                if first < row:
-                    wanted = batch.slice(len(batch) - (row - first))
-                    yield (
-                        _as_ids(wanted[0]) if role == "ids" else _as_matrix(wanted, first, self._widths[role])
-                    )
+                if first >= row:
+                    continue
+                wanted = batch.slice(len(batch) - (row - first))
+                yield _as_ids(wanted[0]) if role == "ids" else _as_matrix(wanted, first, self._widths[role])

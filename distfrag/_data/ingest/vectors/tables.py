@@ -75,9 +75,8 @@ class Table(Protocol):
 
 def number_type(dtype: np.dtype) -> np.dtype:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise unsupported(
-            f"its vectors are of type {dtype}", "save them as float16, float32, float64 or integers"
-        )
+        cure = "save them as float16, float32, float64 or integers"
+        raise unsupported(f"its vectors are of type {dtype}", cure)
     return dtype.newbyteorder("=")
 
 
@@ -141,9 +140,8 @@ class ArrayTable:
         self._is_one_vector = len(vectors.shape) == 1 and len(arrays) == 1 and vectors.dtype.kind == "f"
         shape, dtype = (1,) * self._is_one_vector + vectors.shape, number_type(vectors.dtype)
         if not _is_table(shape) or not (n_values := math.prod(shape[1:])):
-            raise unsupported(
-                f"its shape is {shape}, not (rows, values)", "reshape it, or leave the file out"
-            )
+            reason = f"its shape is {shape}, not (rows, values)"
+            raise unsupported(reason, "reshape it, or leave the file out")
         if (ids := self._arrays.get("ids")) and ids.shape not in (shape[:1], (shape[0], 1)):
             reason = f"it has {shape[0]} vectors but ids of shape {ids.shape}"
             raise unsupported(reason, "give one id for each")
