@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 from distfrag._data.images.images import as_images
-from distfrag._data.images.strips import Strips
+from distfrag._data.images.sampling import grid_of
 from distfrag._data.images.tiling import Region
+from distfrag._data.rows.windows import Strips
 from tests.images.making import assert_same, noise
 
 
 @pytest.mark.parametrize(("most_pixels", "decodings"), [(10**6, 1), (2 * 8 * 160, 2), (2 * 4 * 160, 4)])
 def test_a_tile_is_decoded_once_for_each_strip(small_tiles, monkeypatch, most_pixels, decodings):
-    monkeypatch.setattr("distfrag._data.images.strips._LOWEST_STRIP", 2)
+    monkeypatch.setattr("distfrag._data.rows.windows._LOWEST_STRIP", 2)
     image, decoded = noise(48, 160), []
     images = as_images([image])
 
@@ -17,7 +18,7 @@ def test_a_tile_is_decoded_once_for_each_strip(small_tiles, monkeypatch, most_pi
         decoded.append(block)
         return images.read_block(block)
 
-    strips = Strips(images.tiling, decode, size=(3, 20), n_readers=1, most_pixels=most_pixels)
+    strips = Strips(grid_of(images, (3, 20)), images.tiling, decode, n_readers=1, most_pixels=most_pixels)
     for top in range(46):
         for left in range(0, 140, 14):
             box = Region(0, 1, image.shape, top, left, top + 3, left + 20)

@@ -28,7 +28,7 @@ def test_windows_are_the_stored_patches(tmp_path, monkeypatch, size, stride, hol
     folder = write_scenes(tmp_path / "in", holes and size != 18, channels)
     jobs.ingest(folder, tmp_path / "i.zarr", images=True, channels="keep")
     cut = jobs.ingest(folder, tmp_path / "p.zarr", size=size, stride=stride, nodata="drop", channels="keep")
-    monkeypatch.setattr("distfrag._data.images.strips._LOWEST_STRIP", 4)
+    monkeypatch.setattr("distfrag._data.rows.windows._LOWEST_STRIP", 4)
     monkeypatch.setattr("distfrag._data.rows.windows._CACHE_SHARE", 0 if size == 4 else 0.25)
     stored, windows = open_store(tmp_path / "p.zarr"), open_rows(tmp_path / "i.zarr", size, stride)
     assert (windows.origins.reading, windows.n_rows) == (stored.settings, cut["n_patches"])

@@ -12,17 +12,9 @@ from distfrag._data.images.maps import PerImage, tile_map
 from distfrag._data.images.store import TiledArray, file_tables, reading_of
 from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.blocks import Block, Source
-from distfrag._runtime.errors import StoreError
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
-from distfrag._runtime.stores.arrays import (
-    StoredArray,
-    pack_record,
-    read_sealed,
-    rows_per_block,
-    seal,
-    unpack_record,
-)
+from distfrag._runtime.stores import arrays
 from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import CHECKPOINTS
@@ -56,34 +48,37 @@ def declare_maps(output: Output, images: Images, name: str, dtype: DTypeLike) ->
 
 
 @dataclass(frozen=True)
-class _BlockRows:
-    """Each block's rows, or a tile's share of its image's, kept until the store is complete."""
+class _Writer:
+    """Each block's rows, or a tile's share of its image's, wait in a checkpoint until all are there."""
 
+    work: Callable[[Tile], Mapping[str, np.ndarray]]
+    maps: Mapping[str, MapArray]
+    rows: Mapping[str, PerImage]
     folder: Folder
     tiling: Tiling
-    rows: Mapping[str, PerImage]
 
     def _file(self, index: int) -> str:
         return f"{CHECKPOINTS}/{'-'.join(self.rows)}.rows/{index}"
 
-    def has_block(self, index: int) -> bool:
-        try:
-            return bool(read_sealed(self.folder, self._file(index)))
-        except StoreError:
-            return False
-
-    def write(self, index: int, results: Sequence[Mapping[str, np.ndarray]]) -> None:
-        record = {name: np.concatenate([each[name] for each in results]) for name in self.rows}
-        if self.tiling.regions(index)[0].is_whole:
-            record = {name: row.rows(record[name]) for name, row in self.rows.items()}
-        self.folder.write(self._file(index), seal(pack_record(record)))
+    def write_block(self, block: Block) -> None:
+        has_rows = not self.rows or arrays.is_sealed(self.folder.read(self._file(block.index)) or b"")
+        if has_rows and all(each.has_block(block.index) for each in self.maps.values()):
+            return
+        results = [self.work(tile) for tile in block.data]
+        for name, array in self.maps.items():
+            array.write_block(block.index, block.data, [each[name] for each in results])
+        if record := {name: np.concatenate([each[name] for each in results]) for name in self.rows}:
+            if block.data[0].core.is_whole:
+                record = {name: row.rows(record[name]) for name, row in self.rows.items()}
+            self.folder.write(self._file(block.index), arrays.seal(arrays.pack_record(record)))
 
     def _group_rows(self, name: str, group: int) -> np.ndarray:
         row, blocks = self.rows[name], self.tiling.blocks_of(group)
-        joined = row.join(unpack_record(read_sealed(self.folder, self._file(each)))[name] for each in blocks)
+        contents = (arrays.read_sealed(self.folder, self._file(each)) for each in blocks)
+        joined = row.join(arrays.unpack_record(content)[name] for content in contents)
         return row.rows(joined) if len(blocks) > 1 else joined
 
-    def write_chunk(self, array: StoredArray, chunk: Block) -> None:
+    def write_chunk(self, array: arrays.StoredArray, chunk: Block) -> None:
         if array.has_chunk(chunk.index):
             return
         starts, parts = self.tiling.group_starts, []
@@ -94,26 +89,10 @@ class _BlockRows:
         array.write_chunk(chunk.index, np.concatenate(parts))
 
 
-@dataclass(frozen=True)
-class _Writer:
-    work: Callable[[Tile], Mapping[str, np.ndarray]]
-    maps: Mapping[str, MapArray]
-    rows: _BlockRows | None
-
-    def __call__(self, block: Block) -> None:
-        if all(each.has_block(block.index) for each in (*self.maps.values(), self.rows) if each is not None):
-            return
-        results = [self.work(tile) for tile in block.data]
-        for name, array in self.maps.items():
-            array.write_block(block.index, block.data, [each[name] for each in results])
-        if self.rows is not None:
-            self.rows.write(block.index, results)
-
-
-def _declare_rows(output: Output, tiling: Tiling, name: str, row: PerImage) -> StoredArray:
+def _declare_rows(output: Output, tiling: Tiling, name: str, row: PerImage) -> arrays.StoredArray:
     most = max(1, tiling.n_images * _BLOCKS_PER_CHUNK // tiling.n_blocks)
     dims = [PICTURE, *(f"{name}_{axis}" for axis in range(len(row.shape)))]
-    chunk_rows = min(most, rows_per_block(row.shape, row.dtype))
+    chunk_rows = min(most, arrays.rows_per_block(row.shape, row.dtype))
     return output.declare(name, (tiling.n_images, *row.shape), row.dtype, dims, chunk_rows)
 
 
@@ -136,8 +115,8 @@ def write_results(
     carry_sources(tiles.images, output)
     map_arrays = {name: MapArray.declare(output, name, tiling, dtype) for name, dtype in (maps or {}).items()}
     row_arrays = [_declare_rows(output, tiling, name, row) for name, row in (rows or {}).items()]
-    block_rows = _BlockRows(output.folder, tiling, rows or {})
-    run_pass(tiles, _Writer(work, map_arrays, block_rows if rows else None), title=title, plan=plan)
+    writer = _Writer(work, map_arrays, rows or {}, output.folder, tiling)
+    run_pass(tiles, writer.write_block, title=title, plan=plan)
     for array in row_arrays:
-        write = functools.partial(block_rows.write_chunk, array)
+        write = functools.partial(writer.write_chunk, array)
         run_pass(Source(tiling.n_images, array.chunk_rows), write, title=title, plan=plan, minor=True)

@@ -63,13 +63,8 @@ class Region:
 
     def grown(self, halo: int) -> "Region":
         """Return the region with `halo` more pixels on each side, past the image's border if need be."""
-        return replace(
-            self,
-            top=self.top - halo,
-            left=self.left - halo,
-            bottom=self.bottom + halo,
-            right=self.right + halo,
-        )
+        box = self.top - halo, self.left - halo, self.bottom + halo, self.right + halo
+        return Region(self.first_image, self.n_images, self.image_shape, *box)
 
     def clipped(self) -> "Region":
         """Return the part that lies inside the image."""
@@ -79,15 +74,9 @@ class Region:
     def overlap(self, other: "Region") -> "Region":
         first = max(self.first_image, other.first_image)
         top, left = max(self.top, other.top), max(self.left, other.left)
-        return Region(
-            first,
-            max(0, min(self.images.stop, other.images.stop) - first),
-            self.image_shape,
-            top,
-            left,
-            max(top, min(self.bottom, other.bottom)),
-            max(left, min(self.right, other.right)),
-        )
+        n_images = max(0, min(self.images.stop, other.images.stop) - first)
+        bottom, right = max(top, min(self.bottom, other.bottom)), max(left, min(self.right, other.right))
+        return Region(first, n_images, self.image_shape, top, left, bottom, right)
 
     def within(self, outer: "Region") -> tuple[slice, slice, slice]:
         """Return the index of this region in an array (image, y, x, ...) that holds `outer`."""
@@ -150,15 +139,12 @@ class Tiling:
         height, width = self.shapes_of(image).tolist()
         return Region(int(image), 1, (height, width), 0, 0, height, width)
 
-    def group_of(self, block: int) -> int:
-        return int(np.searchsorted(self.group_blocks, block, side="right")) - 1
-
     def blocks_of(self, group: int) -> range:
         return range(self.group_blocks[group], self.group_blocks[group + 1])
 
     def regions(self, block: int) -> list[Region]:
         """Return a block's one tile of a large image, or its runs of whole images of one shape."""
-        group = self.group_of(block)
+        group = int(np.searchsorted(self.group_blocks, block, side="right")) - 1
         start, stop = self.group_starts[group : group + 2].tolist()
         stack = int(np.searchsorted(self.stack_starts, start, side="right")) - 1
         regions = []
@@ -172,9 +158,7 @@ class Tiling:
             start, stack = start + count, stack + 1
         return regions
 
-    def blocks_at(
-        self, images: np.ndarray | int, rows: np.ndarray | int, columns: np.ndarray | int
-    ) -> np.ndarray:
+    def blocks_at(self, images: ArrayLike, rows: np.ndarray | int, columns: np.ndarray | int) -> np.ndarray:
         """Return the block that holds each of some pixels."""
         groups = np.searchsorted(self.group_starts, images, side="right") - 1
         across = -(-self.shapes_of(images)[..., 1] // self.side)

@@ -1,10 +1,11 @@
 """The one way to cut windows: numbering them, copying them out, and leaving out those that touch nodata.
 
-Files, image stores and arrays differ only in their `Holding`, which finds the pixels under some places.
+Files, image stores and arrays differ only in how they find the `Part`s that hold some places.
 """
 
 import functools
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.passes import PassOptions, gather_pass
 from distfrag._runtime.stores.arrays import rows_per_block
 
+Size: TypeAlias = Sequence[int]  # A height and a width.
 Box: TypeAlias = tuple[int, int, int, int]  # Top, left, bottom and right.
+Opening: TypeAlias = Callable[[], AbstractContextManager["Cutter"]]  # It gives one task its cutter.
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Places:
     def counted_from(self, image: int, top: int, left: int) -> "Places":
         return Places(self.image - image, self.top - top, self.left - left)
 
-    def box(self, size: Sequence[int]) -> Box:
+    def box(self, size: Size) -> Box:
         """Return the least rectangle that holds all their windows."""
         is_one_image = self.image[0] == self.image[-1]
         top, last = (self.top[0], self.top[-1]) if is_one_image else (self.top.min(), self.top.max())
@@ -73,17 +76,14 @@ class Part(NamedTuple):
     pixels: np.ndarray
     valid: np.ndarray | None
 
-    def are_whole(self, size: Sequence[int]) -> np.ndarray:
+    def are_whole(self, size: Size) -> np.ndarray:
         """Say of each window whether it is free of nodata."""
         if self.valid is None:
             return np.ones(len(self.places), bool)
         return np.asarray(_copy_windows(self.valid[..., None], self.places, size).all(axis=(1, 2, 3)))
 
 
-Holding: TypeAlias = Callable[[Places], Iterable[Part]]
-
-
-def _copy_windows(pixels: np.ndarray, places: Places, size: Sequence[int]) -> np.ndarray:
+def _copy_windows(pixels: np.ndarray, places: Places, size: Size) -> np.ndarray:
     count, height, width, channels = pixels.shape
     if (height, width) == tuple(size):
         return pixels[places.image]
@@ -127,16 +127,10 @@ class Grid:
     """
 
     def __init__(
-        self,
-        counts: np.ndarray,
-        shapes: np.ndarray,
-        size: Sequence[int],
-        stride: Sequence[int],
-        n_channels: int,
-        dtype: np.dtype,
+        self, counts: np.ndarray, shapes: np.ndarray, size: Size, stride: Size, channels: int, dtype: np.dtype
     ) -> None:
-        self.size, self._stride, self.n_channels, self.dtype = tuple(size), stride, n_channels, dtype
-        self.patch_shape = (*size, n_channels) if n_channels > 1 else self.size
+        self.size, self._stride, self.n_channels, self.dtype = tuple(size), stride, channels, dtype
+        self.patch_shape = (*size, channels) if channels > 1 else self.size
         self.block_rows = rows_per_block(self.patch_shape, dtype)
         self._fitting = np.maximum((shapes - size) // stride + 1, 0)
         self.first_images = np.cumsum(counts) - counts
@@ -186,18 +180,22 @@ class Grid:
         return patches if whole.all() else patches[whole]
 
 
-class Cutter:
+class Cutter(ABC):
     """Cuts the kept windows of a grid. It remembers its last blocks, since two stored ones may share one."""
 
-    def __init__(self, grid: Grid, holding: Holding, n_recent: int = 1) -> None:
-        self._grid, self._holding, self._recent = grid, holding, Recent[Patches](n_recent)
+    def __init__(self, grid: Grid, n_recent: int = 1) -> None:
+        self._grid, self._recent_blocks = grid, Recent[Patches](n_recent)
+
+    @abstractmethod
+    def holding(self, places: Places) -> Iterator[Part]:
+        """Yield the pixels that hold these windows, each window once."""
 
     def cut(self, places: Places) -> Patches:
-        return self._grid.cut(places, self._holding(places))
+        return self._grid.cut(places, self.holding(places))
 
     def block(self, index: int) -> Patches:
         """Return the whole ones among a block of the chosen windows."""
-        return self._recent.get(index, lambda: self.cut(self._grid.block(index)))
+        return self._recent_blocks.get(index, lambda: self.cut(self._grid.block(index)))
 
     def _pieces(self, before: np.ndarray, start: int, stop: int) -> Iterator[tuple[int, slice]]:
         """Yield each block that holds some of these kept windows, and which of its own they are."""
@@ -221,9 +219,6 @@ class Cutter:
             is_full = before[index + 1] - before[index] == grid.block_rows
             parts.append((grid.block(index) if is_full else self.block(index))[piece])
         return Places.join(parts)
-
-
-Opening: TypeAlias = Callable[[], AbstractContextManager[Cutter]]  # It gives one task its cutter.
 
 
 def _count_run(opening: Opening, run: Block) -> list[int]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from distfrag._data.ingest.reading import FileReader, Fills, span_shape
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Needs
+from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import packed_share
@@ -62,7 +63,8 @@ class ImagesJob(IngestJob):
         survey, choose = self._survey, self._auto_channels if self._is_auto else None
         layout = survey.lay_out(masks_drawings=self._settings.nodata != "drop", choose_channels=choose)
         if layout.settings.channels == "grey":
-            survey.notes[_GREY] = survey.names_of(lambda header: header.is_rgb)
+            files = zip(survey.entries, survey.contents, strict=True)
+            survey.notes[_GREY] = [file.name for file, kind in files if any(h.is_rgb for h in kind.headers)]
         return layout
 
     @functools.cached_property
@@ -100,9 +102,8 @@ class ImagesJob(IngestJob):
 
         def task_bytes(header: Header) -> int:
             span = replace(settings, size=None, frame=(0, 0, *span_shape(header, tiling.side)))
-            return (
-                reading_bytes(header, span) + _COPIES * block_values * working_type(header, settings).itemsize
-            )
+            block = block_values * working_type(header, settings).itemsize
+            return reading_bytes(header, span) + _COPIES * block
 
         self._plan = self._survey.plan_memory(task_bytes)
         return Needs(
@@ -117,21 +118,8 @@ class ImagesJob(IngestJob):
             return np.nan_to_num(reader.tile(region, self._tiling.side)).astype(self._layout.dtype)
 
     def _write(self, output: Output) -> Summary:
-        layout, tiling = self._layout, self._tiling
-        output.note(channels=layout.settings.channels)
-        pixels = TiledArray.declare(output, "pixels", tiling, layout.dtype, layout.n_channels)
-        valid = TiledArray.declare(output, "valid", tiling, bool) if layout.may_have_holes else None
-        blocks = range(0, tiling.n_blocks, blocks_per_task(tiling.n_blocks, self._plan))
-        edges = sorted(
-            {tiling.n_blocks, *(_first_block(layout, tiling, each, in_row=True) for each in blocks)}
-        )
-        tasks, writer = (
-            Source(len(edges) - 1, 1),
-            _Writer(layout, tiling, edges, pixels, valid, output.resumed),
-        )
-        missing, fills = run_pass(
-            tasks, writer, _add, title="writing tiles", plan=self._plan, blocks_per_task=1
-        )
+        output.note(channels=self._layout.settings.channels)
+        missing, fills = _Writer(self._layout, self._tiling, output).run(self._plan)
         self._survey.name_fills(fills)
         return {**self.outlook(), **self._estimate(), "nodata_pixels": missing}
 
@@ -145,42 +133,43 @@ class _Outline(Images):
         return self._layout.file_of(image)
 
 
-def _first_block(layout: Layout, tiling: Tiling, block: int, *, in_row: bool = False) -> int:
-    """Return the first of the blocks that are decoded together with this one, or of their whole row."""
-    region = tiling.regions(block)[0]
-    height, width = span_shape(layout.runs[layout.runs_of(region.first_image)].header, tiling.side)
-    left = 0 if in_row and height > tiling.side else region.left // width * width
-    return int(tiling.blocks_at(region.first_image, region.top // height * height, left))
-
-
-@dataclass(frozen=True)
 class _Writer:
-    layout: Layout
-    tiling: Tiling
-    edges: list[int]
-    pixels: TiledArray
-    valid: TiledArray | None
-    resumed: bool
+    def __init__(self, layout: Layout, tiling: Tiling, output: Output) -> None:
+        self._layout, self._tiling, self._resumed = layout, tiling, output.resumed
+        self._pixels = TiledArray.declare(output, "pixels", tiling, layout.dtype, layout.n_channels)
+        self._valid = TiledArray.declare(output, "valid", tiling, bool) if layout.may_have_holes else None
 
-    def __call__(self, task: Block) -> tuple[int, Fills]:
-        """Write a run of blocks. Return how many of their pixels have no data, and the fills among them."""
-        by_span = functools.partial(_first_block, self.layout, self.tiling)
-        blocks = sorted(range(*self.edges[task.index : task.index + 2]), key=by_span)
-        with FileReader(self.layout) as reader:
+    def run(self, plan: MemoryPlan) -> tuple[int, Fills]:
+        """Write all pixels and their mask. Return the number that have no data, and the fills among them."""
+        n_blocks = self._tiling.n_blocks
+        starts = range(0, n_blocks, blocks_per_task(n_blocks, plan))
+        edges = sorted({n_blocks, *(self._first_block(each, in_row=True) for each in starts)})
+        tasks, work = Source(len(edges) - 1, 1), functools.partial(self._write_run, edges)
+        return run_pass(tasks, work, _add, title="writing tiles", plan=plan, blocks_per_task=1)
+
+    def _first_block(self, block: int, *, in_row: bool = False) -> int:
+        """Return the first of the blocks that are decoded together with this one, or of their whole row."""
+        region, side = self._tiling.regions(block)[0], self._tiling.side
+        height, width = span_shape(self._layout.runs[self._layout.runs_of(region.first_image)].header, side)
+        left = 0 if in_row and height > side else region.left // width * width
+        return int(self._tiling.blocks_at(region.first_image, region.top // height * height, left))
+
+    def _write_run(self, edges: list[int], task: Block) -> tuple[int, Fills]:
+        blocks = sorted(range(*edges[task.index : task.index + 2]), key=self._first_block)
+        with FileReader(self._layout) as reader:
             return sum(self._write_block(reader, index) for index in blocks), reader.fills
 
     def _write_block(self, reader: FileReader, index: int) -> int:
-        regions = self.tiling.regions(index)
-        if self.resumed and all(array.has_block(index) for array in (self.pixels, self.valid) if array):
-            masks = self.valid.read(index, regions) if self.valid else []
+        regions, pixels, valid = self._tiling.regions(index), self._pixels, self._valid
+        if self._resumed and all(array.has_block(index) for array in (pixels, valid) if array):
+            masks = valid.read(index, regions) if valid else []
         else:
-            tiles, masks = [reader.tile(region, self.tiling.side) for region in regions], []
-            if self.valid:
-                masks = [~np.isnan(tile[..., 0]) for tile in tiles]
-                if not all(mask.all() for mask in masks):
-                    tiles = [np.where(np.isnan(tile), 0, tile) for tile in tiles]
-                self.valid.write(index, masks)
-            self.pixels.write(index, tiles)
+            tiles, masks = [reader.tile(region, self._tiling.side) for region in regions], []
+            if valid:
+                valid.write(index, masks := [~np.isnan(tile[..., 0]) for tile in tiles])
+            if not all(mask.all() for mask in masks):
+                tiles = [np.where(np.isnan(tile), 0, tile) for tile in tiles]
+            pixels.write(index, tiles)
         return sum(mask.size - int(np.count_nonzero(mask)) for mask in masks)
 
 

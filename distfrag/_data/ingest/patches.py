@@ -1,13 +1,11 @@
 """`ingest`: from image files to a patch store. A task cuts a run of blocks, so it decodes a file once."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import logging
 import math
 import operator
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +15,7 @@ from distfrag._data.files.failures import BadFileError, Failure, printable
 from distfrag._data.files.find import IMAGES
 from distfrag._data.files.options import IngestOptions
 from distfrag._data.files.settings import check_settings
-from distfrag._data.images.windows import Cutter, Patches, count_whole
+from distfrag._data.images.windows import Patches, count_whole
 from distfrag._data.ingest.job import FilesJob
 from distfrag._data.ingest.layout import Layout
 from distfrag._data.ingest.reading import FileReader, Fills
@@ -55,12 +53,6 @@ def _wanted_tasks(plan: MemoryPlan) -> int:
 def blocks_per_task(n_blocks: int, plan: MemoryPlan) -> int:
     """No chunk depends on how blocks are grouped into tasks, so that may suit the workers."""
     return min(max(_LONG_RUN, math.isqrt(n_blocks) // 4), -(-n_blocks // _wanted_tasks(plan)))
-
-
-@contextlib.contextmanager
-def _open_cutter(layout: Layout) -> Iterator[Cutter]:
-    with FileReader(layout) as reader:
-        yield Cutter(layout, reader.holding)
 
 
 class IngestJob(FilesJob):
@@ -138,8 +130,8 @@ class IngestJob(FilesJob):
         )
 
     def _block(self, index: int) -> np.ndarray:
-        with _open_cutter(self._layout) as cutter:
-            return cutter.block(index).pixels
+        with FileReader(self._layout) as reader:
+            return reader.block(index).pixels
 
     def _fill(self, output: Output) -> Summary:
         bad = self._survey.bad
@@ -155,7 +147,7 @@ class IngestJob(FilesJob):
     def _drop_holes(self, output: Output) -> None:
         layout, plan = self._layout, self._plan
         if not (saved := output.load_checkpoint("kept")):
-            opening, run = functools.partial(_open_cutter, layout), blocks_per_task(layout.n_blocks, plan)
+            opening, run = functools.partial(FileReader, layout), blocks_per_task(layout.n_blocks, plan)
             counts = count_whole(layout, opening, run, title="finding nodata", plan=plan, blocks_per_task=1)
             output.save_checkpoint("kept", **(saved := {"kept": counts}))
         layout.keep(saved["kept"])
@@ -212,8 +204,7 @@ class _Writer:
     def cut_part(self, part: Block) -> Fills:
         with FileReader(self._layout) as reader:
             if self._blocks_left(part) and not (self._resumed and self._parts.has_chunk(part.index)):
-                patches = Cutter(self._layout, reader.holding).patches(part.start, part.stop)
-                self._parts.write_record(part.index, vars(patches))
+                self._parts.write_record(part.index, vars(reader.patches(part.start, part.stop)))
         return reader.fills
 
     def _join_parts(self, start: int, stop: int) -> Patches:
@@ -233,7 +224,7 @@ class _Writer:
         """Other threads wait for the disk to take each block, while this one makes the next."""
         size, writing = self._patches.chunk_rows, iter([None])
         with FileReader(self._layout) as reader, ThreadPoolExecutor(len(self._arrays)) as disk:
-            cut = self._join_parts if self._part_rows else Cutter(self._layout, reader.holding).patches
+            cut = self._join_parts if self._part_rows else reader.patches
             for index in self._blocks_left(run):
                 files = self._encode(index, cut(index * size, min((index + 1) * size, run.stop)))
                 list(writing)  # It raises the last block's error.

@@ -16,10 +16,12 @@ from distfrag._data.files.formats.header import Header
 from distfrag._data.files.formats.pictures import decode_page
 from distfrag._data.files.pixels import may_have_holes, prepare, unmarked_fill
 from distfrag._data.images.tiling import Region
-from distfrag._data.images.windows import Box, Part, Places, stretches
+from distfrag._data.images.windows import Box, Cutter, Part, Places, stretches
 from distfrag._data.ingest.layout import Layout, Run, is_small_picture
 
 Fills: TypeAlias = dict[int, float]  # The undeclared fill value of each file that was seen to have one.
+# A stretch of some sorted images, the pixels of their group, and where each of them lies in those.
+_Group: TypeAlias = tuple[slice, np.ndarray, np.ndarray]
 
 _SPARSE = 4  # Windows whose bounding box is this many times their own area are read in halves.
 
@@ -42,13 +44,13 @@ def _close_boxes(places: Places, part: slice, size: Sequence[int]) -> Iterator[t
         yield part, box
 
 
-class FileReader:
+class FileReader(Cutter):
     """One task's reader. It keeps the file in hand open, so ask for pixels in their order."""
 
     def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
         self.layout, self._settings = layout, layout.settings
-        self._opener, self._open_file = Opener(layout.entries), ExitStack()
-        self._file = -1
+        self._opener, self._open_file, self._file = Opener(layout.entries), ExitStack(), -1
         self._held: dict[tuple, Cells] = {}  # Those last asked for.
         self.fills: Fills = {}
 
@@ -90,37 +92,30 @@ class FileReader:
         box, parts = (region.top, region.left, region.bottom, region.right), []
         for number in range(first, last + 1):
             run, start = self.layout.runs[number], int(self.layout.first_images[number])
-            images = np.arange(
-                max(0, region.first_image - start), min(run.n_pages, region.images.stop - start)
-            )
+            stop = min(run.n_pages, region.images.stop - start)
+            images = np.arange(max(0, region.first_image - start), stop)
             height, width = span_shape(run.header, side)
             top, left = region.top // height * height, region.left // width * width
             groups = self._groups(run, images, box, (top, left, top + height, left + width))
             parts += [pixels[slots[0] : slots[-1] + 1] for _, pixels, slots in groups]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _groups(
-        self, run: Run, images: np.ndarray, box: Box, frame: Box
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Read a box of a run's images, in the groups that decode together. Nothing past `frame` is kept.
+    def _groups(self, run: Run, images: np.ndarray, box: Box, frame: Box) -> Iterator[_Group]:
+        """Read a box of a run's images, in the groups that decode together. Nothing past `frame` is kept."""
+        if is_small_picture(run.header):
+            yield from self._small_groups(run, images, box)
+            return
+        groups, slots = np.divmod(run.pages.start + images, cell_shape(run.header)[0])
+        for span in stretches(groups):
+            yield span, self._region(run, int(groups[span.start]), box, frame), slots[span]
 
-        Give a stretch of the sorted `images`, its group's pixels, and where each of them lies in those.
-        """
-        header, slots = run.header, run.pages.start + images
-        if is_small := is_small_picture(header):
-            files, slots = np.unique(run.file + images, return_inverse=True)
-            fitting = (
-                CELL_PIXELS // header.weight // max(header.height * header.width, math.prod(header.shape))
-            )
-        size = min(READ_AHEAD_FILES, max(1, fitting)) if is_small else cell_shape(header)[0]
-        for span in stretches(slots // size):
-            group = int(slots[span.start]) // size
-            if is_small:
-                pixels = self._small_pictures(header, files[group * size : (group + 1) * size].tolist())
-                pixels = pixels[:, box[0] : box[2], box[1] : box[3]]
-            else:
-                pixels = self._region(run, group, box, frame)
-            yield span, pixels, slots[span] - group * size
+    def _small_groups(self, run: Run, images: np.ndarray, box: Box) -> Iterator[_Group]:
+        header, (files, numbers) = run.header, np.unique(run.file + images, return_inverse=True)
+        weight = header.weight * max(header.height * header.width, math.prod(header.shape))
+        groups, slots = np.divmod(numbers, size := min(READ_AHEAD_FILES, max(1, CELL_PIXELS // weight)))
+        for group, span in enumerate(stretches(groups)):
+            pixels = self._small_pictures(header, files[group * size : (group + 1) * size].tolist())
+            yield span, pixels[:, box[0] : box[2], box[1] : box[3]], slots[span]
 
     def _small_pictures(self, header: Header, files: list[int]) -> np.ndarray:
         """Decode small files one by one, and do all else for many at a time."""
@@ -131,10 +126,8 @@ class FileReader:
             if not unmarked_fill(stored, header, self._settings):
                 return prepare(stored, header, self._settings)
         # Some file must be named, for its fill value or its fault, so they are read singly.
-        whole = 0, 0, *header.shape
-        return np.concatenate(
-            [self._region(Run(file, 1, header, range(1)), 0, whole, whole) for file in files]
-        )
+        whole, runs = (0, 0, *header.shape), (Run(file, 1, header, range(1)) for file in files)
+        return np.concatenate([self._region(run, 0, whole, whole) for run in runs])
 
     def _region(self, run: Run, group: int, box: Box, frame: Box) -> np.ndarray:
         with blaming(self.layout.entries[run.file].name):

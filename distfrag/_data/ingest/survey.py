@@ -40,11 +40,8 @@ class Survey:
 
     def __init__(self, listing: Listing, settings: Settings, max_pixels: int) -> None:
         self.settings, self.entries, self.bad = settings, listing.entries, dict(listing.bad)
-        self.notes, self._pages, self._passed_over = (
-            listing.notes,
-            listing.pages,
-            Counter(listing.passed_over),
-        )
+        self.notes, self._pages = listing.notes, listing.pages
+        self._passed_over = Counter(listing.passed_over)
         self.contents = cast(list[Contents], scan_headers(self.entries, settings, max_pixels))
         self._reject_among(self.contents)
         for name in [name for name, why in self.bad.items() if self.entries and _is_other_data(name, why)]:
@@ -67,14 +64,6 @@ class Survey:
         for entry, contents in zip(self.entries, self.contents, strict=True):
             kinds[contents].append(entry)
         return kinds
-
-    def names_of(self, test: Callable[[Header], bool]) -> list[str]:
-        return [
-            each.name
-            for kind, files in self._kinds().items()
-            if any(map(test, kind.headers))
-            for each in files
-        ]
 
     def _reject_among(self, verdicts: Sequence[object]) -> None:
         """Reject the files whose verdict is a failure."""
@@ -127,11 +116,9 @@ class Survey:
 
     def _cutting_bytes(self, header: Header) -> int:
         settings = self.settings
-        values = math.prod(map(min, settings.size or header.shape, header.shape))
-        patch = (
-            values * pixels.count_channels(header, settings) * pixels.working_type(header, settings).itemsize
-        )
-        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * patch)
+        area = math.prod(map(min, settings.size or header.shape, header.shape))
+        pixel_bytes = pixels.count_channels(header, settings) * pixels.working_type(header, settings).itemsize
+        blocks = max(_BLOCKS_PER_TASK * BLOCK_BYTES, 5 * area * pixel_bytes)
         return reading_bytes(header, settings) + blocks * (3 if pixels.marks_holes(header, settings) else 1)
 
     def _needs(self, task_bytes: Callable[[Header], int]) -> tuple[int, int, str]:
@@ -139,9 +126,8 @@ class Survey:
         needs = [(0, "")]
         for contents, files in self._kinds().items():
             file = max(files, key=lambda entry: entry.size)
-            needs += [
-                (task_bytes(each) + file.size * (each.unit is None), file.name) for each in contents.headers
-            ]
+            for header in contents.headers:
+                needs.append((task_bytes(header) + (file.size if header.unit is None else 0), file.name))
         driver, (task, name) = _BYTES_PER_FILE * len(self.entries), max(needs)
         return driver * (1 + current_limits().local_workers), task + 2 * opening_bytes(self.entries), name
 

@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from distfrag._data.files.settings import pair
+from distfrag._data.images.collection import Recent, Tile, assemble
 from distfrag._data.images.sampling import grid_of
 from distfrag._data.images.store import Sources, StoredImages, file_tables, reading_of
-from distfrag._data.images.strips import Strips
-from distfrag._data.images.windows import Cutter, Grid, Places, count_whole
+from distfrag._data.images.tiling import Region, Tiling
+from distfrag._data.images.windows import Cutter, Grid, Part, Places, by_block, count_whole, parts_in
 from distfrag._data.rows.arrays import Rows
 from distfrag._data.rows.origins import PLACE, Origins, computed_columns
 from distfrag._data.rows.store import patch_dims
@@ -22,10 +26,70 @@ from distfrag._runtime.stores.arrays import ComputedArray
 from distfrag._runtime.stores.store import Store, digest
 
 Pair: TypeAlias = int | Sequence[int] | str | None  # A height and a width, as the user gave them.
+_Decode: TypeAlias = Callable[[int], list[Tile]]
 
+_LOWEST_STRIP = 16
 _CACHE_SHARE = 0.25  # Of what a job may cache. It comes out of the margin that the job's own plan leaves.
 
 _log = logging.getLogger("distfrag")
+
+
+class Strips(Cutter):
+    """Reads boxes of an image that move from left to right and then down, as a grid of windows does.
+
+    A row of windows crosses every tile of a row of tiles. If `most_pixels` cannot hold such a row for each
+    of `n_readers`, only a strip of each tile is kept, and a tile is decoded once for each of its strips.
+    """
+
+    def __init__(self, grid: Grid, tiling: Tiling, decode: _Decode, n_readers: int, most_pixels: int) -> None:
+        super().__init__(grid, n_recent=4 * n_readers)
+        self._tiling, self._decode, self._height = tiling, decode, tiling.side
+        width = -(-int(tiling.stack_shapes[:, 1].max()) // tiling.side) * tiling.side
+
+        def needed() -> int:
+            return n_readers * width * self._height * (2 + grid.size[0] // self._height)
+
+        while self._height > _LOWEST_STRIP and needed() > most_pixels:
+            self._height //= 2
+        self._recent = Recent[list[Tile]](min(most_pixels, needed() + 2 * n_readers * tiling.side**2))
+
+    def holding(self, places: Places) -> Iterator[Part]:
+        side, wanted = self._tiling.side, by_block(self._tiling, places)
+        images = places.image[[chosen[0] for chosen in wanted.values()]]
+        shapes = map(tuple, self._tiling.shapes_of(images).tolist())
+        for (block, chosen), image, shape in zip(wanted.items(), images.tolist(), shapes, strict=True):
+            mine = places[chosen]
+            if max(shape) > side:
+                box = Region(image, 1, shape, *mine.box(self._grid.size))
+                tile = self.box(box, block)
+                yield Part(chosen, mine.counted_from(image, box.top, box.left), tile.pixels, tile.valid)
+            else:
+                tiles = self._recent.get(block, functools.partial(self._decode, block), side**2)
+                yield from parts_in(tiles, mine, chosen)
+
+    def box(self, box: Region, block: int) -> Tile:
+        """Read part of an image that is cut into tiles. `block` holds its top left corner."""
+        side, strips = self._tiling.side, []
+        across, columns = -(-box.image_shape[1] // side), (box.right - 1) // side - box.left // side + 1
+        for row in range(box.top // side, (box.bottom - 1) // side + 1):
+            top, bottom = max(box.top, row * side), min(box.bottom, (row + 1) * side)
+            tops = range(top - top % self._height, bottom, self._height)
+            strips += [self._strips(each, tops) for each in range(block, block + columns)]
+            block += across
+        return assemble(box, box, itertools.chain(*strips))
+
+    def _strips(self, block: int, tops: range) -> Iterator[Tile]:
+        side, tile = self._tiling.side, None
+
+        def decode(top: int) -> list[Tile]:
+            nonlocal tile
+            tile = tile or self._decode(block)[0]
+            strip = replace(tile.extent, top=top, bottom=min(top + self._height, tile.extent.bottom))
+            # A view would hold the whole tile.
+            return [tile if self._height == side else deepcopy(assemble(strip, strip, [tile]))]
+
+        for top in tops:
+            yield from self._recent.get((block, top), functools.partial(decode, top), self._height * side)
 
 
 class _StoredWindows:
@@ -34,9 +98,9 @@ class _StoredWindows:
     def __init__(self, images: StoredImages, grid: Grid) -> None:
         has_nodata, plan = bool(images.store.summary["nodata_pixels"]), plan_memory("cutting patches")
         pixel_bytes = images.n_channels * images.dtype.itemsize + has_nodata
-        room = grid.size, plan.threads, int(_CACHE_SHARE * plan.cache_bytes) // pixel_bytes
-        self._pixels = Cutter(grid, Strips(images.tiling, images.read_pixels, *room).holding)
-        self._masks = Cutter(grid, Strips(images.tiling, images.read_masks, *room).holding, 4 * plan.threads)
+        room = plan.threads, int(_CACHE_SHARE * plan.cache_bytes) // pixel_bytes
+        self._pixels = Strips(grid, images.tiling, images.read_pixels, *room)
+        self._masks = Strips(grid, images.tiling, images.read_masks, *room)
         self._grid, self._sources = grid, Sources(images.store)
         if has_nodata:
             shared: Any = functools.partial(contextlib.nullcontext, self._masks)
