@@ -83,6 +83,25 @@ def test_patches_with_gaps_are_written_singly_but_not_assembled(tmp_path, cut, o
     assert len(fsspec.filesystem("memory").glob(f"/{tmp_path.name}/*.png")) == 6
 
 
+@pytest.mark.parametrize("block_rows", [1, 2, 5, 100])
+def test_patches_left_by_nodata_are_assembled_if_they_form_a_rectangle(
+    tmp_path, monkeypatch, cut, block_rows
+):
+    monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", block_rows)
+    pages = noise(3, 12, 16).astype(np.float32)
+    pages[0, :4] = pages[1] = pages[2, :, 8:] = np.nan
+    np.save(tmp_path / "in/a.npy", pages)
+    options = {"size": 4, "stride": 2, "nodata": "drop", "axes": "NYX"}
+    summary = write_images(cut(**options), tmp_path / "out", format="tiff", assemble=True)
+    assert (summary["n_files"], summary["cropped"]) == (2, 2)
+    assert_same(tifffile.imread(tmp_path / "out/a.page00000.tif"), pages[0, 4:])
+    assert_same(tifffile.imread(tmp_path / "out/a.page00002.tif"), pages[2, :, :8])
+    pages[2, 11, 0] = np.nan
+    np.save(tmp_path / "in/a.npy", pages)
+    with pytest.raises(InputError, match="do not form a grid"):
+        write_images(cut(**options), tmp_path / "other", format="tiff", assemble=True)
+
+
 def test_names_are_safe_and_distinct(tmp_path, cut):
     for name in ("x/a.png", "y/A.jpg", "-<b> é;.png"):
         save(tmp_path / "in" / name, noise(4, 4))

@@ -50,12 +50,11 @@ def _deliver(tiles: Tiles, work: TileWork, keep: Callable[[Region, np.ndarray], 
         for region, result in zip(tiles.images.tiling.regions(index), results, strict=True):
             keep(region, result)
 
+    each_tile = functools.partial(_each_tile, work)
     if active_client() is None:
-        run_pass(
-            tiles, lambda block: keep_block(block.index, _each_tile(work, block.data)), minor=True, **how
-        )
+        run_pass(tiles, lambda block: keep_block(block.index, each_tile(block.data)), minor=True, **how)
     else:
-        for index, results in enumerate(gather(tiles, functools.partial(_each_tile, work), **how)):
+        for index, results in enumerate(gather(tiles, each_tile, **how)):
             keep_block(index, results)
 
 

@@ -34,7 +34,8 @@ def _cut_block(grid: Grid, wanted: dict[int, Places], channels: slice, block: Bl
 def _read_whole(images: Images, grid: Grid, places: Places, channels: slice = slice(None)) -> Patches:
     """Return the windows at `places` that are free of nodata, in order."""
     if not len(places):
-        return Patches(**vars(places), pixels=np.empty((0, *grid.size, images.n_channels), images.dtype))
+        nothing = np.empty((0, *grid.size, grid.n_channels), grid.dtype)
+        return Patches(places.image, places.top, places.left, nothing)
     # A window is read with the tile of its middle, which halves the halo.
     middles = places.counted_from(0, -(grid.size[0] // 2), -(grid.size[1] // 2))
     wanted = {block: places[chosen] for block, chosen in by_block(images.tiling, middles).items()}
@@ -61,8 +62,8 @@ def sample_windows(
         enough = int(1.2 * count * count / max(1, len(found))) + 1000
         tried = _draw(grid, max(count, min(_MOST_DRAWS, enough)), rng)
         whole = _read_whole(images, grid, tried, channels=slice(0))
-        found = _read_whole(images, grid, whole.places[sample_indices(len(whole), count, rng)])
-    return found.pixels, found.places
+        found = _read_whole(images, grid, whole[sample_indices(len(whole), count, rng)])
+    return found.pixels, Places(found.image, found.top, found.left)
 
 
 def _parts_in_block(wanted: dict[int, list[tuple[int, Region]]], block: Block) -> list[tuple[int, Tile]]:

@@ -60,10 +60,6 @@ class Patches(Places):
 
     pixels: np.ndarray
 
-    @property
-    def places(self) -> Places:
-        return Places(self.image, self.top, self.left)
-
 
 class Part(NamedTuple):
     """Pixels (image, y, x, channel) that hold the `chosen` ones of some windows, at `places` within them.
@@ -123,7 +119,7 @@ def parts_in(tiles: Iterable[Tile], places: Places, chosen: np.ndarray) -> Itera
 class Grid:
     """The windows in stacks of `counts` images of `shapes`, numbered by image, row and column.
 
-    `n_chosen` counts them all, and `n_kept` those that `count_whole` has not ruled out.
+    `n_chosen` counts them all, and `n_kept` those that are left once `keep` has dropped some.
     """
 
     def __init__(
@@ -135,17 +131,13 @@ class Grid:
         self._fitting = np.maximum((shapes - size) // stride + 1, 0)
         self.first_images = np.cumsum(counts) - counts
         self._starts = np.concatenate([[0], np.cumsum(counts * self._fitting.prod(axis=1))])
-        self.n_chosen = int(self._starts[-1])
+        self.n_chosen = self.n_kept = int(self._starts[-1])
         self.too_small = int(counts[~self._fitting.all(axis=1)].sum())
-        self.kept_before: np.ndarray | None = None  # Each block and the end, if windows are dropped.
+        self.kept_before: np.ndarray | None = None  # For each block and the end, once some are dropped.
 
     @property
     def n_blocks(self) -> int:
         return -(-self.n_chosen // self.block_rows)
-
-    @property
-    def n_kept(self) -> int:
-        return self.n_chosen if self.kept_before is None else int(self.kept_before[-1])
 
     def locate(self, numbers: np.ndarray) -> Places:
         stack = np.searchsorted(self._starts, numbers, side="right") - 1
@@ -161,7 +153,7 @@ class Grid:
 
     def keep(self, counts: np.ndarray) -> None:
         """From now on number only the whole windows, given how many those are in each block."""
-        self.kept_before = np.concatenate([[0], np.cumsum(counts)])
+        self.kept_before, self.n_kept = np.concatenate([[0], np.cumsum(counts)]), int(counts.sum())
 
     def cut(self, places: Places, parts: Iterable[Part]) -> Patches:
         """Copy the windows at `places` out of their parts, less those that touch nodata."""

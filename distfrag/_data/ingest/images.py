@@ -21,7 +21,7 @@ from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Needs
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.options import Summary
-from distfrag._runtime.passes import run_pass
+from distfrag._runtime.passes import add_each, run_pass
 from distfrag._runtime.stores.arrays import packed_share
 from distfrag._runtime.stores.output import Output
 
@@ -145,7 +145,8 @@ class _Writer:
         starts = range(0, n_blocks, blocks_per_task(n_blocks, plan))
         edges = sorted({n_blocks, *(self._first_block(each, in_row=True) for each in starts)})
         tasks, work = Source(len(edges) - 1, 1), functools.partial(self._write_run, edges)
-        return run_pass(tasks, work, _add, title="writing tiles", plan=plan, blocks_per_task=1)
+        missing, fills = run_pass(tasks, work, add_each, title="writing tiles", plan=plan, blocks_per_task=1)
+        return missing, dict(fills)
 
     def _first_block(self, block: int, *, in_row: bool = False) -> int:
         """Return the first of the blocks that are decoded together with this one, or of their whole row."""
@@ -154,10 +155,10 @@ class _Writer:
         left = 0 if in_row and height > side else region.left // width * width
         return int(self._tiling.blocks_at(region.first_image, region.top // height * height, left))
 
-    def _write_run(self, edges: list[int], task: Block) -> tuple[int, Fills]:
+    def _write_run(self, edges: list[int], task: Block) -> tuple:
         blocks = sorted(range(*edges[task.index : task.index + 2]), key=self._first_block)
         with FileReader(self._layout) as reader:
-            return sum(self._write_block(reader, index) for index in blocks), reader.fills
+            return sum(self._write_block(reader, index) for index in blocks), list(reader.fills.items())
 
     def _write_block(self, reader: FileReader, index: int) -> int:
         regions, pixels, valid = self._tiling.regions(index), self._pixels, self._valid
@@ -171,7 +172,3 @@ class _Writer:
                 tiles = [np.where(np.isnan(tile), 0, tile) for tile in tiles]
             pixels.write(index, tiles)
         return sum(mask.size - int(np.count_nonzero(mask)) for mask in masks)
-
-
-def _add(first: tuple[int, Fills], second: tuple[int, Fills]) -> tuple[int, Fills]:
-    return first[0] + second[0], first[1] | second[1]

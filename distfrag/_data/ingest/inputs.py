@@ -11,7 +11,7 @@ from distfrag._data.files.failures import BadFileError
 from distfrag._data.files.names import input_names
 from distfrag._data.files.options import IngestOptions, Reading
 from distfrag._data.images.collection import Images
-from distfrag._data.images.options import ImageReading
+from distfrag._data.images.options import ImageInputs, ImageReading
 from distfrag._data.images.store import KIND, StoredImages, reading_of
 from distfrag._data.ingest.images import ImagesJob
 from distfrag._runtime.chain import Chain
@@ -48,16 +48,13 @@ class ImageInput:
     """
 
     def __init__(
-        self,
-        inputs: Location | Iterable[Location],
-        place: Location,
-        options: Options,
-        like: Store | None = None,
+        self, inputs: ImageInputs, place: Location, options: Options, like: Store | None = None
     ) -> None:
         names, given = input_names(inputs), _given(options)
         self._source: Store | ImagesJob
         fitted = {} if like is None else like.notes.get("ingest", {})
-        if names_a_store(names[0]):
+        self.is_stored = names_a_store(names[0])  # Then nothing is written at `place`.
+        if self.is_stored:
             self._source = _one_store(names, given)
             self.reads: list[Location | Store] = [self._source]
             settings, files = self._source.settings, self._source.inputs
@@ -72,11 +69,6 @@ class ImageInput:
             word = "with" if fitted["log"] else "without"
             raise InputError(f"{like} was fitted on images read {word} `log=True`; read these {word} it too")
         self.fingerprint = digest(settings, files)
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether the user gave a store, so that nothing is written at `place`."""
-        return isinstance(self._source, Store)
 
     def suit(self, least_side: int, like: "ImageInput | None" = None) -> None:
         """Let files that are too small for a method count as bad, and take the channels of `like`."""

@@ -6,17 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distfrag._data.files import pixels
 from distfrag._data.files.access import Entry
 from distfrag._data.files.cells import CELL_PIXELS, framed
 from distfrag._data.files.failures import printable
 from distfrag._data.files.formats.header import Contents, Header
-from distfrag._data.files.pixels import (
-    colour_channels,
-    count_channels,
-    marks_holes,
-    may_have_holes,
-    store_type,
-)
 from distfrag._data.files.settings import Settings
 from distfrag._data.images.windows import Grid, Places
 from distfrag._runtime.errors import InputError
@@ -88,25 +82,20 @@ class Layout(Grid):
         self.kinds: dict[Header, Run] = {}  # Those with room for a patch, each with its first run.
         for number in fitting.tolist():
             self.kinds.setdefault(runs[number].header, runs[number])
+        self.may_have_holes = any(pixels.may_have_holes(header, settings) for header in self.kinds)
         if not settings.size:
             cure = "pass `size` to cut patches of one size, or `resize`"
             self._check_same("sizes", self._framed_size, cure)
 
         pages, header = np.array([run.n_pages for run in runs], np.int64), runs[fitting[0]].header
         size, stride = settings.size or extents[fitting[0]].tolist(), settings.stride or (1, 1)
-        pixel_type = count_channels(header, settings), store_type(header, settings)
+        pixel_type = pixels.count_channels(header, settings), pixels.store_type(header, settings)
         super().__init__(pages, extents, size, stride, *pixel_type)
         self.n_images, self._draws = int(pages[fitting].sum()), None
         self._first_pages = np.array([(run.file, run.first_page, len(run.pages)) for run in runs], np.int64)
         if settings.samples:
-            self._draws, self.n_chosen = (
-                Draws(self.n_chosen, settings.samples, settings.seed),
-                settings.samples,
-            )
-
-    @property
-    def may_have_holes(self) -> bool:
-        return any(may_have_holes(header, self.settings) for header in self.kinds)
+            self._draws = Draws(self.n_chosen, settings.samples, settings.seed)
+            self.n_chosen = self.n_kept = settings.samples
 
     def chosen(self, start: int, stop: int) -> Places:
         places = self.locate(self._draws.take(start, stop) if self._draws else np.arange(start, stop))
@@ -148,7 +137,7 @@ class Layout(Grid):
             cure = "pass `depth='uint8'`, uint16 or float32 to rescale them all"
             self._check_same("bit depths", lambda header: header.depth, cure)
         cure = "pass `channels='grey'` or `channels='rgb'`"
-        self._check_same("channels", lambda header: f"{count_channels(header, settings)}-channel", cure)
+        self._check_same("channels", lambda each: f"{pixels.count_channels(each, settings)}-channel", cure)
         for header, run in self.kinds.items():
             is_scaled = settings.log or settings.depth
             if is_scaled and header.dtype[0] != "f" and header.bits > 16:
@@ -157,7 +146,7 @@ class Layout(Grid):
                     f"{'`log`' if settings.log else '`depth`'} needs; "
                     "save it as uint8, uint16 or floats from 0 to 1"
                 )
-            if settings.channels == "rgb" and (bands := len(colour_channels(header))) not in (1, 3):
+            if settings.channels == "rgb" and (bands := len(pixels.colour_channels(header))) not in (1, 3):
                 raise InputError(
                     f"{self._name(run)} has {bands} bands, none marked as red, green or blue; "
                     "pass `channels='keep'` or `channels='grey'`"
@@ -186,7 +175,8 @@ def _can_fill(header: Header, settings: Settings, value: float) -> bool:
     if header.dtype[0] == "f":
         return abs(value) <= float(np.finfo(header.dtype).max)
     limits = np.iinfo(header.dtype)
-    return not marks_holes(header, settings) or (value.is_integer() and limits.min <= value <= limits.max)
+    is_a_value = value.is_integer() and limits.min <= value <= limits.max
+    return is_a_value or not pixels.marks_holes(header, settings)
 
 
 class Draws:
