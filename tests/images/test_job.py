@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -155,6 +156,21 @@ def test_stride_one_holds_a_few_blocks_and_decodes_once_a_task(tmp_path, monkeyp
         tracemalloc.stop()
     assert peak < summary["patch_bytes"] / 5
     assert len(opened) <= 5 < open_store(tmp_path / "p.zarr")["patches"].n_chunks / 5
+
+
+def test_an_image_is_let_go_before_the_next_is_decoded(tmp_path, monkeypatch):
+    for seed in range(3):
+        save(tmp_path / f"in/{seed}.png", noise(600, 600, seed=seed))
+    read, decoded = reading.Cells._read, []
+
+    def watched(*arguments):
+        assert not any(page() is not None for page in decoded)
+        decoded.append(weakref.ref(pixels := read(*arguments).copy()))
+        return pixels
+
+    monkeypatch.setattr(reading.Cells, "_read", watched)
+    ingest(tmp_path / "in", tmp_path / "p.zarr", size=8)
+    assert len(decoded) == 3
 
 
 def test_planning_billions_of_patches_holds_nothing_per_patch(tmp_path):

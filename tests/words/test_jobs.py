@@ -131,7 +131,7 @@ def test_a_job_stopped_on_threads_keeps_its_model_and_ends_on_workers_with_the_s
 
 def test_features_learns_words_if_it_is_given_none_and_not_again_when_resumed(tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(results._BlockRows, "write", interrupt)
+        patched.setattr(results._Writer, "write_block", interrupt)
         with pytest.raises(KeyboardInterrupt):
             jobs.features("photos", tmp_path / "f.npy", n_words=5, size=3, grid=1)
     assert not (tmp_path / "f.npy").exists()

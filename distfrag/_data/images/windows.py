@@ -73,9 +73,8 @@ class Part(NamedTuple):
     valid: np.ndarray | None
 
     def are_whole(self, size: Size) -> np.ndarray:
-        """Say of each window whether it is free of nodata."""
-        if self.valid is None:
-            return np.ones(len(self.places), bool)
+        """Say of each window whether it is free of nodata, where the pixels have some."""
+        assert self.valid is not None
         return np.asarray(_copy_windows(self.valid[..., None], self.places, size).all(axis=(1, 2, 3)))
 
 
@@ -168,6 +167,7 @@ class Grid:
             else:
                 pixels = pixels if len(pixels) else np.empty((len(places), *windows.shape[1:]), self.dtype)
                 pixels[part.chosen] = windows
+            del part  # It may hold a whole image, which must go before the next is decoded.
         patches = Patches(places.image, places.top, places.left, pixels)
         return patches if whole.all() else patches[whole]
 
