@@ -62,7 +62,8 @@ class FileReader(Cutter):
             self._open_file.close()
 
     def holding(self, places: Places) -> Iterator[Part]:
-        layout, settings, refuses_holes = self.layout, self._settings, self._settings.nodata == "fail"
+        layout, settings, size = self.layout, self._settings, self.layout.size
+        refuses_holes = settings.nodata == "fail"
         for number, section, box in self._boxes(places):
             run, images = layout.runs[number], places.image[section] - layout.first_images[number]
             for span, pixels, slots in self._groups(run, images, box, framed(run.header, settings)):
@@ -70,11 +71,7 @@ class FileReader(Cutter):
                 valid = ~np.isnan(pixels[..., 0]) if may_have_holes(run.header, settings) else None
                 within = Places(slots, places.top[rows] - box[0], places.left[rows] - box[1])
                 part = Part(rows, within, pixels, None if valid is None or valid.all() else valid)
-                if (
-                    refuses_holes
-                    and part.valid is not None
-                    and not (whole := part.are_whole(layout.size)).all()
-                ):
+                if refuses_holes and part.valid is not None and not (whole := part.are_whole(size)).all():
                     raise bad_file(layout.file_of(places.image[rows][whole.argmin()]), HOLES)
                 yield part
                 del part, pixels, valid  # So that the next image is not decoded beside this one.
