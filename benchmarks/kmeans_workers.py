@@ -143,7 +143,7 @@ def bench_driver(settings: Settings) -> None:
         path = settings.scratch / f"{count}.zarr"
         X = zarr.create_array(path, shape=(count * 2048, 256), chunks=block.shape, dtype="f8")
         X[:2048] = block  # The rest is blank, and quick to read. These rows keep the centres moving.
-        single_blocks = mock.patch("distfrag._methods.kmeans.lloyd._SPAN_BYTES", 0)
+        single_blocks = mock.patch("distfrag._methods.kmeans.workspace._SPAN_BYTES", 0)
         scheduled = mock.patch("distfrag._runtime.passes.repeated._BRIEF_SECONDS", 0)
         with (
             _simulated_cluster(count) as cluster,

@@ -94,7 +94,7 @@ KINDS = {
     "images": Kind("ingest"),
     "kmeans": Kind(
         "kmeans",
-        version=2,
+        version=3,
         model=Model(
             load=lambda store: distfrag._methods.kmeans.loading.load_model(store),
             apply=lambda options: distfrag._methods.kmeans.job.ApplyJob(options),

@@ -11,7 +11,7 @@ from distfrag._neighbours.kernels.projection import EPS
 from distfrag._neighbours.kernels.tables import DISTANCE_LANES, in_lanes, squared_table
 from distfrag._neighbours.reading import as_stored, round_up, unit_rows
 from distfrag._runtime.kernels.buffers import aligned_empty
-from distfrag._runtime.passes.threads import in_stretches
+from distfrag._runtime.passes.threads import in_turns
 
 _PIECE_VALUES = 1 << 16  # Of rows and their distances at a time, which should stay in cache.
 NO_FINE_CENTERS = FineCenters(np.empty((0, 0, 3, LANES), np.int16), np.empty(0, np.uint64))
@@ -29,7 +29,7 @@ def rough_centers(centers: np.ndarray, row_dtype: np.dtype, scale: float, cosine
             return RoughCenters(values, squares, scale, 1e-12, error * scale)
     if row_dtype != np.float64 and 1e-8 < scale < 1e12:
         values = aligned_empty((k, d), np.float32)
-        greatest = in_stretches(lambda some: narrow_centers(centers[some], values[some]), k, k * d)
+        greatest = in_turns(narrow_centers, k, d, centers, values)
         if (length := math.sqrt(max(greatest))) < 1e15:
             # Rounding moves a centre by EPS of its length at most, and a row that is scaled by twice that.
             error = EPS * (length + 2 * cosine) + 1e-19 * math.sqrt(d)

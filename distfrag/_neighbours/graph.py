@@ -21,7 +21,8 @@ from distfrag._neighbours.quantising import Quantiser
 from distfrag._neighbours.reading import full_rows, kernel_dtype
 from distfrag._neighbours.routes.route import CenterSet
 from distfrag._neighbours.search import Search
-from distfrag._runtime.passes.threads import map_on_threads, pieces, split_by
+from distfrag._runtime.kernels.groups import group_by
+from distfrag._runtime.passes.threads import map_on_threads, pieces
 
 _FEWEST_HUBS, _MOST_HUBS = 4, 16  # Times the root of k.
 _CENTERS_A_HUB = 64  # Within those limits. Long lists of many centres miss the cache.
@@ -55,7 +56,9 @@ def find_links(centers: np.ndarray) -> Links:
     near = np.concatenate(map_on_threads(lambda part: hubs.nearest(part, each).indices, parts))
     groups = [
         (some, places // each)
-        for asking, places in zip(split_by(near[:, 0], n_hubs), split_by(near.ravel(), n_hubs), strict=True)
+        for asking, places in zip(
+            group_by(near[:, 0], n_hubs).split(), group_by(near.ravel(), n_hubs).split(), strict=True
+        )
         for some in pieces(asking, _PIECE_CENTERS)
     ]
     nearest = np.concatenate(map_on_threads(functools.partial(_neighbours, centers), groups))

@@ -6,19 +6,17 @@ from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.projection import Frame
 from distfrag._neighbours.kernels.quantised import (
     MOST_VALUES,
-    SQUARE,
-    STEP,
     WORD,
     ZERO_BYTE,
     Quantised,
+    QuantisedCenters,
     copy_bytes,
-    lay_out,
     quantise,
+    quantise_centers,
 )
-from distfrag._neighbours.kernels.scan import QuantisedCenters
 from distfrag._neighbours.reading import NO_FACTORS, read_only, round_up
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
-from distfrag._runtime.passes.threads import in_stretches
+from distfrag._runtime.passes.threads import in_turns
 
 
 class Quantiser:
@@ -48,18 +46,22 @@ class Quantiser:
 
     def centers(self, centers: np.ndarray, n_quads: int, panel: int) -> QuantisedCenters:
         """Quantise float64 centres, in panels of `n_quads` times four values of `panel` centres."""
-        k, padded = len(centers), round_up(len(centers), WORD)
-        out = Quantised(aligned_empty((padded, self.width), np.uint8), aligned_zeros((padded, 4), np.float32))
-        out.values[k:], out.facts[k:, SQUARE] = ZERO_BYTE, 1e37
-        panels = aligned_empty((padded // panel, n_quads, panel), np.int32)
-
-        def pack(words: slice) -> None:
-            some = slice(words.start * WORD, words.stop * WORD)
-            own, line = Quantised(out.values[some], out.facts[some]), aligned_zeros((self.width,), np.float32)
-            quantise(read_only(centers[some]), NO_FACTORS, self.frame, True, own, line)
-            lay_out(own, self._origin_bytes, panels[some.start // panel :])
-
-        in_stretches(pack, padded // WORD, 2 * centers.size)
-        out.facts[:, STEP] *= -2
-        in_use = np.packbits(np.arange(padded) < k, bitorder="little").view("<u8")
-        return QuantisedCenters(out.values.view(np.int8), out.facts, out.facts.T.copy(), panels, in_use)
+        padded = round_up(len(centers), WORD)
+        out = QuantisedCenters(
+            values=aligned_empty((padded, self.width), np.int8),
+            facts=aligned_empty((padded, 4), np.float32),
+            columns=aligned_empty((4, padded), np.float32),
+            panels=aligned_empty((padded // panel, n_quads, panel), np.int32),
+            in_use=np.empty(padded // WORD, np.uint64),
+        )
+        exact = FullRows(read_only(centers), NO_FACTORS, NO_FACTORS)
+        in_turns(
+            quantise_centers,
+            padded // WORD,
+            2 * WORD * self.width,
+            exact,
+            self.frame,
+            self._origin_bytes,
+            out,
+        )
+        return out

@@ -3,16 +3,24 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.arrays import Rows, SourcedRows
 from distfrag._data.rows.store import ZeroVectorError
-from distfrag._neighbours.kernels.distances import FullRows, first_zero_row, measure, square_rows, widen
+from distfrag._neighbours.kernels.distances import (
+    FullRows,
+    first_zero_row,
+    measure,
+    measure_shifts,
+    square_rows,
+    widen,
+)
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.simd import HALF
-from distfrag._runtime.passes.threads import in_stretches
+from distfrag._runtime.passes.threads import in_turns
+from distfrag._runtime.sources import Mapped
 
 T = TypeVar("T")
 
@@ -20,15 +28,22 @@ METRICS = ("euclidean", "cosine")
 NO_FACTORS = np.empty(0)
 ROUNDING = 1e-26  # Of a centre's squared length.
 
-_thread = threading.local()
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.by_maker: dict[object, tuple[tuple[int, ...], Any]] = {}
 
 
-def thread_scratch(name: str, sizes: tuple[int, ...], make: Callable[[], T]) -> T:
-    """Return this thread's scratch of that name, made anew for other sizes. Fresh pages are slow."""
-    kept = vars(_thread)
-    if name not in kept or kept[name][0] != sizes:
-        kept[name] = sizes, make()
-    return cast(T, kept[name][1])
+_scratch = _Scratch()
+
+
+def thread_scratch(make: Callable[..., T], *sizes: int) -> T:
+    """Return this thread's ``make(*sizes)``, made anew only for other sizes. Fresh pages are slow."""
+    kept = _scratch.by_maker.get(make)
+    if kept is None or kept[0] != sizes:
+        kept = _scratch.by_maker[make] = sizes, make(*sizes)
+    scratch: T = kept[1]
+    return scratch
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -78,11 +93,9 @@ def squared_distances(
 
 def squared_shifts(centers: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Return each centre's squared distance from the one of the same number."""
-    own = np.arange(len(centers), dtype=np.int32)
-    parts = in_stretches(
-        lambda some: squared_distances(centers[some], previous, own[some]), len(own), centers.size
-    )
-    return np.concatenate(parts)
+    squared = np.empty(len(centers))
+    in_turns(measure_shifts, *centers.shape, read_only(centers), read_only(previous), squared)
+    return squared
 
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:
@@ -101,9 +114,18 @@ def with_directions(rows: np.ndarray, start: int = 0, *, name: str) -> np.ndarra
     return rows
 
 
-def directed_rows(rows: Rows) -> Rows:
-    """Return rows for the cosine metric: a zero vector is refused when its block is read."""
-    return rows.map(functools.partial(with_directions, name=rows.name), numbered=True)
+class DirectedRows(SourcedRows):
+    """Rows for the cosine metric: a zero vector is refused when its block is read."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, check = rows, functools.partial(with_directions, name=rows.name)
+        super().__init__(Mapped(rows, check, numbered=True), rows.patch_shape, rows.dtype)
+        self.known_as(rows.fingerprints, rows.origins)
+
+    def read_blocks(self, indices: range) -> np.ndarray:
+        return with_directions(
+            self._rows.read_blocks(indices), self.start_of(indices.start), name=self._rows.name
+        )
 
 
 def unit_factors(rows: np.ndarray) -> np.ndarray:
@@ -128,7 +150,7 @@ def full_rows(rows: np.ndarray, cosine: bool) -> FullRows:
 
 
 def spread_rows(rows: FullRows, most: int) -> FullRows:
-    """Return up to `most` rows from all over a block, and about a sixteenth of them at most."""
-    count = min(most, len(rows.values) // 16 + 1)
+    """Return up to `most` rows from all over a block."""
+    count = min(most, len(rows.values))
     values, factors, squares = (each[:: len(rows.values) // count][:count].copy() for each in rows)
     return FullRows(read_only(values), factors, squares)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from dask.task_spec import TaskRef
 
 
@@ -39,6 +40,17 @@ class Source:
     def read(self, index: int) -> Any:
         return None
 
+    def read_blocks(self, indices: range) -> Any:
+        """Return consecutive blocks that are arrays, as one. It is filled in turn, so none is held twice."""
+        start, block = self.start_of(indices.start), self.read(indices.start)
+        if len(indices) == 1:
+            return block
+        joined = np.empty((self.start_of(indices.stop) - start, *block.shape[1:]), block.dtype)
+        for index in indices:
+            block = block if index == indices.start else self.read(index)
+            joined[self.start_of(index) - start :][: len(block)] = block
+        return joined
+
     def dask_graph(self) -> tuple[dict[Any, Any], list[TaskRef]] | None:
         """Return a graph and the task of each block, if the blocks are Dask's to compute."""
         return None
@@ -48,8 +60,15 @@ class Block:
     """Rows `start` to `stop` of a source. `data` is read on first use, so a task may skip it."""
 
     def __init__(self, index: int, extent: Source, readers: Sequence[Callable[[int], Any]]) -> None:
-        self.index, self.start, self.stop = index, extent.start_of(index), extent.start_of(index + 1)
-        self._extent, self._readers = extent, readers
+        self.index, self._extent, self._readers = index, extent, readers
+
+    @property
+    def start(self) -> int:
+        return self._extent.start_of(self.index)
+
+    @property
+    def stop(self) -> int:
+        return self._extent.start_of(self.index + 1)
 
     def __len__(self) -> int:
         return self.stop - self.start

@@ -51,6 +51,12 @@ class JobCache:
         contents = _contents_by_job.get(self.token)
         return None if contents is None else contents.entries.pop(key, None)
 
+    def give_back(self, key: Hashable, value: object, rank: int) -> None:
+        """Return what was taken, unless its room has been given to another."""
+        with _lock:
+            if (contents := _contents_by_job.get(self.token)) and key in contents.sizes.get(rank, ()):
+                contents.entries[key] = value
+
     def put(self, key: Hashable, value: object, size: int, rank: int = 0) -> bool:
         """Keep a value of `size` bytes if there is room, and say whether there was.
 

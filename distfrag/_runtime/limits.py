@@ -41,11 +41,11 @@ class Limits:
     device: str = "cpu"  # Or "cuda".
 
 
-_limits: ContextVar[Limits | None] = ContextVar("distfrag_limits", default=None)
+_limits = ContextVar("distfrag_limits", default=Limits())  # noqa: B039  (It is frozen.)
 
 
 def current_limits() -> Limits:
-    return _limits.get() or Limits()
+    return _limits.get()
 
 
 @contextlib.contextmanager
@@ -66,10 +66,12 @@ def on_threads() -> Iterator[None]:
 
 def thread_count() -> int:
     """Return how many threads this process may run."""
+    if threads := current_limits().threads:
+        return int(threads)
     import dask
     from dask.system import CPU_COUNT
 
-    return int(current_limits().threads or dask.config.get("num_workers", None) or CPU_COUNT)
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def _in_worker_task() -> bool:

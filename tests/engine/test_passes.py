@@ -6,6 +6,7 @@ import threading
 import time
 
 import dask.array as da
+import numba
 import numpy as np
 import pytest
 import xarray
@@ -18,12 +19,13 @@ from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.cache import job_cache
 from distfrag._runtime.job import Job, run_job
+from distfrag._runtime.kernels.turns import next_turn
 from distfrag._runtime.memory import plan_all, plan_memory, process_bytes
 from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import shares
 from distfrag._runtime.passes.subtotals import SharedTree, Subtotal, grand_total, joined
-from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, kept_threads, map_on_threads
+from distfrag._runtime.passes.threads import in_turns, kept_thread_count, kept_threads, map_on_threads
 from distfrag._runtime.spans import Spans
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
@@ -166,9 +168,43 @@ def test_the_driver_shares_its_work_only_among_kept_threads():
         }
         with kept_threads():
             assert map_on_threads(meet, range(6), cost=lambda item: item % 4) == [(i, 1) for i in range(6)]
-            assert in_stretches(lambda some: some, 7, 10**9) == [slice(0, 2), slice(2, 4), slice(4, 7)]
             with pytest.raises(KeyError):
                 map_on_threads(fail, range(9))
+
+
+@numba.njit(nogil=True)
+def count_visits(turns, visits):
+    some = next_turn(turns)
+    while len(some):
+        visits[some.start : some.stop] += 1
+        some = next_turn(turns)
+
+
+@pytest.mark.parametrize(
+    ("count", "values", "calls"), [(0, 5, 0), (100_003, 1, 1), (100_003, 300, 3), (20, 2**29, 9)]
+)
+def test_threads_that_take_turns_visit_each_item_once(count, values, calls):
+    visits = np.zeros(count, np.int64)
+    with resources(threads=3), kept_threads():
+        assert len(in_turns(count_visits, count, values, visits)) == calls
+    assert (visits == 1).all()
+
+
+@pytest.mark.parametrize("on_caller", [False, True])
+def test_an_error_on_any_thread_ends_a_repeated_pass_early(on_caller):
+    caller, seen, barrier = threading.current_thread(), [], threading.Barrier(2, timeout=60)
+
+    def fold(total, block):
+        if block.index < 2:
+            barrier.wait()
+            if (threading.current_thread() is caller) == on_caller:
+                raise KeyError(block.index)
+        seen.append(time.sleep(0.01))
+        return 1
+
+    with resources(threads=2), pytest.raises(KeyError):
+        RepeatedPass(Source(400, 1), "failing").fold_exact(fold, max)
+    assert len(seen) < 100
 
 
 @pytest.mark.parametrize("hold", [np.asarray, da.from_array, zarr.array, xarray.DataArray])

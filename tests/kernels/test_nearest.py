@@ -113,7 +113,7 @@ def test_every_bound_that_is_kept_holds(multiplier, dtype):
         search.advance(full, tracked, search.previous_stamp if pace else None)
         distances = np.sqrt(plain.all_squared(rows, centers)) * basis.scale
         assert np.array_equal(state.labels, distances.argmin(axis=1))
-        if state.overworn is not None:
+        if state.are_bounded[0]:
             ticks, floors, per_unit = state.bounds
             known = ticks[:, :200] > 0
             assert (floors[:, None] + ticks[:, :200] / per_unit <= distances)[known].all()
@@ -246,22 +246,21 @@ def test_weighted_sums_give_the_means_and_the_criterion(case):
     rows, centers, rng = case
     labels = rng.integers(len(centers), size=len(rows), dtype=np.int32)
     weights = rng.integers(3, size=len(rows)) / 3
-    sums, totals, means = np.zeros(centers.shape), np.zeros(len(centers)), np.empty(centers.shape)
+    sums, totals = np.zeros(centers.shape), np.zeros(len(centers))
     cluster_sums.add_rows(for_kernels(rows), labels, weights, sums, totals)
-    cluster_sums.average(sums, totals, centers, means)
+    origin = rows.mean(axis=0)
+    means, shifts, explained = cluster_sums.recenter(
+        4 * sums, 0.25, totals, centers, origin, np.empty(centers.shape)
+    )
     for j, mean in enumerate(means):
         pull = weights * (labels == j)
         expected = np.average(rows, axis=0, weights=pull) if pull.any() else centers[j]
         np.testing.assert_allclose(mean, expected, rtol=0, atol=1e-13 * float(np.abs(rows).max()))
-    origin = rows.mean(axis=0)
     about_origin, about_centers = (
         weights @ np.square(rows - point).sum(axis=1) for point in (origin, centers[labels])
     )
-    moved = cluster_sums.recenter(4 * sums, 0.25, totals, centers, origin, np.empty(centers.shape))
-    explained = moved.explained.sum()
-    assert np.array_equal(moved.means, means)
-    np.testing.assert_allclose(moved.shifts, np.square(means - centers).sum(axis=1), 1e-12)
-    assert abs(about_origin - explained - about_centers) <= 1e-9 * (about_origin + about_centers)
+    np.testing.assert_allclose(shifts, np.square(means - centers).sum(axis=1), 1e-12)
+    assert abs(about_origin - explained.sum() - about_centers) <= 1e-9 * (about_origin + about_centers)
 
 
 @given(st.integers(0, 1000), st.sampled_from([1e-4, 0.02, 1.0, 1e12]), st.integers(0, 40))

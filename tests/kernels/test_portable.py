@@ -40,7 +40,7 @@ def test_distances_have_the_bits_of_a_plain_loop(n, k, d, dtype):
     rng = np.random.default_rng([n, k, d])
     rows, centers = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(k, d)).astype(dtype)
     packed = tables.in_lanes(centers, tables.DISTANCE_LANES, dtype)
-    table = tables.squared_table(packed, as_stored(rows[::-1]), np.arange(n)[::-1].copy())
+    table = tables.squared_table(packed, as_stored(rows))
     expected = sum(np.square(rows[:, None, s] - centers[:, s]) for s in range(d))
     np.testing.assert_array_equal(table[:, :k], expected)
     found, ordered = tables.two_nearest(table, k), np.sort(expected)

@@ -22,7 +22,7 @@ from distfrag._data.rows.joined import join_rows
 from distfrag._data.rows.origins import Origins
 from distfrag._data.rows.relatives import made_from
 from distfrag._data.rows.store import ZeroVectorError
-from distfrag._neighbours.reading import METRICS, directed_rows
+from distfrag._neighbours.reading import METRICS, DirectedRows
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job, Needs, run_job
@@ -121,7 +121,7 @@ class SearchJob(Job):
         output.save_checkpoint("plan", **plan.record())
         with naming_zero_vectors(self._rows, output):
             links = CopySearch(
-                directed_rows(rows) if plan.cosine else rows, n_own, self._within, plan, scratch, self._memory
+                DirectedRows(rows) if plan.cosine else rows, n_own, self._within, plan, scratch, self._memory
             ).find_links()
         needed = task_bytes(rows) + BYTES_PER_COPY * links.n_linked
         plan_memory("grouping the copies", task_bytes=needed, cure="lower `within`")

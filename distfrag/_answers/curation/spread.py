@@ -10,7 +10,7 @@ from distfrag._answers.search.sheet import pairs_sheet, row_names
 from distfrag._data.arrays import sample_indices
 from distfrag._data.rows.arrays import Rows
 from distfrag._neighbours.queries import nearest_rows, plan_search
-from distfrag._neighbours.reading import directed_rows
+from distfrag._neighbours.reading import DirectedRows
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.job import Job
 from distfrag._runtime.options import Summary
@@ -86,7 +86,7 @@ class SpreadJob(Job):
 
     def _search(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cosine = self._metric == "cosine"
-        rows, others = (directed_rows(each) if cosine else each for each in (self._rows, self._others))
+        rows, others = (DirectedRows(each) if cosine else each for each in (self._rows, self._others))
         matches, squared = nearest_rows(others, rows.take(sample), self._m, cosine=cosine)
         if self._others is self._rows:  # A row with many equals may not be among its own nearest.
             places = np.argsort(matches == sample[:, None], axis=1, kind="stable")[:, :-1]

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from distfrag._data.rows.arrays import Rows, as_rows
 from distfrag._neighbours.devices import nearest_on_device, rows_for_device
 from distfrag._neighbours.queries import Neighbours, query_batch, require_comparable
-from distfrag._neighbours.reading import METRICS, directed_rows
+from distfrag._neighbours.reading import METRICS, DirectedRows
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.parameters import one_of, whole_number
@@ -59,7 +59,7 @@ class NearestNeighbors(BaseEstimator):
         """Take the rows to search: a NumPy, Dask, Zarr or xarray array, or the path or URL of a store."""
         whole_number("n_neighbors", self.n_neighbors)
         cosine = one_of("metric", self.metric, METRICS) == "cosine"
-        rows = directed_rows(rows_for_device(X)) if cosine else rows_for_device(X)
+        rows = DirectedRows(rows_for_device(X)) if cosine else rows_for_device(X)
         if rows.in_memory:
             run_pass(rows, _read, title="checking", minor=True)
         self._rows, self._cosine = rows, cosine
@@ -69,7 +69,7 @@ class NearestNeighbors(BaseEstimator):
     def _queries(self, queries: object) -> Rows:
         rows = as_rows(queries)
         require_comparable(self._rows, rows)
-        return directed_rows(rows) if self._cosine else rows
+        return DirectedRows(rows) if self._cosine else rows
 
     def kneighbors(
         self, queries: object = None, n_neighbors: int | None = None, return_distance: bool = True

@@ -16,7 +16,7 @@ from distfrag._data.rows.checks import naming_zero_vectors
 from distfrag._data.rows.origins import Origins
 from distfrag._neighbours.devices import nearest_on_device
 from distfrag._neighbours.queries import plan_search, query_batch
-from distfrag._neighbours.reading import METRICS, directed_rows
+from distfrag._neighbours.reading import METRICS, DirectedRows
 from distfrag._runtime.errors import InputError, StoreError
 from distfrag._runtime.job import Job, run_job
 from distfrag._runtime.memory import plan_all
@@ -65,7 +65,7 @@ class _NeighboursJob(Job):
         )
         with naming_zero_vectors(queries, output), naming_zero_vectors(rows, output):
             if self._cosine:
-                rows, queries = directed_rows(rows), directed_rows(queries)
+                rows, queries = DirectedRows(rows), DirectedRows(queries)
             for index in range(patch.n_chunks):
                 if not distance.has_chunk(index):
                     some = queries.take(np.arange(index * batch, min((index + 1) * batch, queries.n_rows)))

@@ -106,15 +106,21 @@ class Rows(Source):
         return min(self.block_rows, self.n_rows) * self.n_values * self.dtype.itemsize
 
     def read(self, index: int) -> np.ndarray:
-        start = index * self.block_rows
         if isinstance(self._array, ChunkedArray):
-            return _checked(self._array.read_chunk(index), self.dtype, start, self.name)
-        block = self._array[start : start + self.block_rows]
-        if index in self._known_finite:
+            return _checked(self._array.read_chunk(index), self.dtype, index * self.block_rows, self.name)
+        return self._sliced(range(index, index + 1))
+
+    def read_blocks(self, indices: range) -> Any:
+        return self._sliced(indices) if isinstance(self._array, np.ndarray) else super().read_blocks(indices)
+
+    def _sliced(self, indices: range) -> np.ndarray:
+        start = indices.start * self.block_rows
+        block = self._array[start : indices.stop * self.block_rows]
+        if self._known_finite.issuperset(indices):
             return np.ascontiguousarray(block, self.dtype).reshape(len(block), -1)
         block = _checked(block, self.dtype, start, self.name)
         if self.in_memory:
-            self._known_finite.add(index)
+            self._known_finite.update(indices)
         return block
 
     def in_blocks_of(self, block_rows: int) -> "Rows":

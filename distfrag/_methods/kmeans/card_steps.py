@@ -17,7 +17,8 @@ from distfrag._methods.kmeans.card_sums import CardSums, sum_clusters
 from distfrag._methods.kmeans.descent import Assigner, Step
 from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS
 from distfrag._methods.kmeans.lloyd import EuclideanDescent, SquaredDescent, keep_farthest
-from distfrag._methods.kmeans.robust import RobustDescent, ShiftedSums
+from distfrag._methods.kmeans.robust import RobustDescent
+from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.card.centers import CardCenters, Labelled, squared_between
@@ -151,15 +152,9 @@ class _CardDescent(EuclideanDescent):
     def hand_out(self, values: torch.Tensor) -> np.ndarray:
         return download(values)
 
-    def allowed(self, centers: torch.Tensor, fallback: torch.Tensor) -> torch.Tensor:
-        if self._space.cosine:
-            return _on_sphere(centers, fallback)
-        if (dtype := self._space.rows.dtype).kind in "iu":
-            return centers.clamp(float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
-        return centers
-
-    def extrapolated(self, centers: torch.Tensor, velocity: torch.Tensor, momentum: float) -> torch.Tensor:
-        return velocity * momentum + centers
+    def ahead(self, centers: torch.Tensor, previous: torch.Tensor, momentum: float) -> torch.Tensor:
+        ahead = (centers - previous) * momentum + centers
+        return _on_sphere(ahead, centers) if self._space.cosine else ahead.clamp(*self._limits)
 
     def _following(self, centers: torch.Tensor) -> _Following:
         if self._last is None or self._last.values is not centers:
@@ -217,4 +212,9 @@ class CardRobustDescent(_CardDescent, RobustDescent):
         assert self.scale is not None
         total = self._sums(centers, 2 * self.scale**2)
         means, shifts = self._means(total, centers)
-        return self._step_to(means, shifts, ShiftedSums(*total), lambda: download(_rounding(centers)))
+        return self._step_to(
+            means,
+            shifts,
+            ShiftedSums(*total._replace(plain=total.plain[None])),
+            lambda: download(_rounding(centers)),
+        )

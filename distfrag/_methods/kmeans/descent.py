@@ -12,7 +12,6 @@ import numpy as np
 
 from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.held_out import RunnerUp
-from distfrag._methods.kmeans.kernels.cluster_sums import extrapolated
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.errors import InputError
@@ -76,15 +75,12 @@ class Descent(ABC):
         """Return how to label these rows, or those that they are a sample of, if not by the exact search."""
         return None
 
-    def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-        """Bring extrapolated centres, in place, to where centres may lie."""
-        return centers
-
-    def extrapolated(self, centers: np.ndarray, velocity: np.ndarray, momentum: float) -> np.ndarray:
-        return extrapolated(centers, velocity, momentum)
+    def ahead(self, centers: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
+        """Return the centres moved on by `momentum` times their last change, as far as centres may go."""
+        return (centers - previous) * momentum + centers
 
     def take_in(self, values: np.ndarray) -> np.ndarray:
-        """Return centres or their velocity as steps take them. On a card they are tensors, and not arrays."""
+        """Return centres as steps take them. On a card they are tensors, and not arrays."""
         return values
 
     def hand_out(self, values: np.ndarray) -> np.ndarray:
@@ -99,15 +95,15 @@ class Run:
     history: list[float] = field(default_factory=list)
     converged: bool = False
     criterion: float = math.inf
-    velocity: np.ndarray = field(default_factory=lambda: np.empty(0))  # The last change of the centres.
+    previous: np.ndarray = field(default_factory=lambda: np.empty(0))  # The centres before the last step.
     streak: int = 0  # The steps since momentum last failed.
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return {prefix + name: np.asarray(value) for name, value in vars(self).items()}
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Run":
-        velocity = convert(self.velocity) if len(self.velocity) else self.velocity
-        return replace(self, centers=convert(self.centers), velocity=velocity)
+        previous = convert(self.previous) if len(self.previous) else self.previous
+        return replace(self, centers=convert(self.centers), previous=previous)
 
     @classmethod
     def restore(cls, saved: dict[str, np.ndarray], prefix: str) -> "Run | None":
@@ -116,8 +112,8 @@ class Run:
         history, converged, criterion = (
             saved[prefix + name].tolist() for name in ("history", "converged", "criterion")
         )
-        velocity, streak = saved[prefix + "velocity"], int(saved[prefix + "streak"])
-        return cls(saved[prefix + "centers"], history, converged, criterion, velocity, streak)
+        previous, streak = saved[prefix + "previous"], int(saved[prefix + "streak"])
+        return cls(saved[prefix + "centers"], history, converged, criterion, previous, streak)
 
     def _take(self, step: Step) -> None:
         if not math.isfinite(step.criterion):
@@ -135,14 +131,12 @@ class Run:
         """
         step = None
         if self.streak > 1:  # The first step only corrects the start, so its direction is no guide.
-            ahead = descent.extrapolated(
-                self.centers, self.velocity, min(_MOST_MOMENTUM, 1 - 1 / self.streak)
-            )
-            step = descent.step(descent.allowed(ahead, self.centers))
+            momentum = min(_MOST_MOMENTUM, 1 - 1 / self.streak)
+            step = descent.step(descent.ahead(self.centers, self.previous, momentum))
         if step is not None and (step.has_empty or not step.criterion <= self.history[-1]):
             step, self.streak = None, 0
         step = step or descent.step(self.centers)
-        self.velocity = descent.extrapolated(step.centers, self.centers, -1.0)
+        self.previous = self.centers
         self.streak = 0 if step.has_empty else self.streak + 1
         self._take(step)
         if descent.least_gain and len(self.history) > _STALL_STEPS:
@@ -192,7 +186,7 @@ def descend(
                 progress.advance(note=f"criterion {run.history[-1]:.6g}")
         if n_init > 1:
             run.criterion = descent.step(run.centers).criterion
-        run.velocity, run.streak = np.empty(0), 0
+        run.previous, run.streak = np.empty(0), 0
         # Starts that differ by rounding alone are one solution, and the first of them stands.
         if best is None or run.criterion < best.criterion * (1 - 1e-12):
             best = run.converted(descent.hand_out)

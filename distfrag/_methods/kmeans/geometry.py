@@ -16,7 +16,7 @@ from distfrag._methods.kmeans.labelling import Labeller, labels_only
 from distfrag._methods.kmeans.lloyd import on_sphere
 from distfrag._neighbours.devices import rows_for_device, search_type
 from distfrag._neighbours.distances import AllDistances
-from distfrag._neighbours.reading import directed_rows, unit_rows, with_directions
+from distfrag._neighbours.reading import DirectedRows, unit_rows, with_directions
 from distfrag._neighbours.search import Search
 from distfrag._runtime.cards import wants_card
 from distfrag._runtime.errors import InputError
@@ -66,7 +66,7 @@ class Euclidean(Geometry):
     cosine: bool
 
     def rows(self, X: object) -> Rows:
-        return directed_rows(rows_for_device(X)) if self.cosine else rows_for_device(X)
+        return DirectedRows(rows_for_device(X)) if self.cosine else rows_for_device(X)
 
     def as_centers(self, given: np.ndarray) -> np.ndarray:
         if not self.cosine:

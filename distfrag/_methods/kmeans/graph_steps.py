@@ -16,8 +16,9 @@ from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, Labelling, Step
 from distfrag._methods.kmeans.kernels.cluster_sums import add_rows, recenter
 from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, Sums, add_members
-from distfrag._methods.kmeans.lloyd import Workspace, on_sphere, spread_numbers
+from distfrag._methods.kmeans.lloyd import on_sphere
 from distfrag._methods.kmeans.weights import weights_of
+from distfrag._methods.kmeans.workspace import Workspace, spread_numbers
 from distfrag._neighbours.graph import GraphSearch, farthest, find_links
 from distfrag._neighbours.kernels.walk import Links
 from distfrag._neighbours.queries import nearest_rows

@@ -10,14 +10,17 @@ from scipy import sparse
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.histograms import Counts, Divergences, Logs
 from distfrag._methods.kmeans.kernels.divergences import take_geometric_means
-from distfrag._methods.kmeans.robust import ShiftedSums
-from distfrag._methods.kmeans.seeding_sample import PIECE_VALUES, SeedingSample
+from distfrag._methods.kmeans.kernels.sample import Cells
+from distfrag._methods.kmeans.seeding_sample import SeedingSample
+from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
+from distfrag._neighbours.kernels.tables import TwoNearest, note_two_nearest
 from distfrag._neighbours.reading import read_only
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.passes import RepeatedPass, add_each
-from distfrag._runtime.passes.threads import map_on_threads
+from distfrag._runtime.passes.threads import map_on_threads, pieces
 
+_PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
 _ROUNDING = 1e-12  # A divergence is a difference of sums of logs, so below this it is noise.
 
 
@@ -83,28 +86,51 @@ class HistogramSample(SeedingSample):
         return HistogramSample(centers, None, 0)
 
     def as_centers(self, rows: np.ndarray) -> np.ndarray:
-        return Logs(self.values[rows], self._floor).probabilities()
+        return self._logs(rows).probabilities()
 
-    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        divergences = Divergences(centers, smoothing=0)  # These logs are smoothed already.
-        return lambda rows: divergences.padded_table(Logs(self.values[rows], self._floor))
+    def _pieces(self, rows: np.ndarray, n_centers: int) -> list[np.ndarray]:
+        is_sparse = sparse.issparse(self.values)
+        return pieces(rows, max(16, _PIECE_VALUES // max(n_centers, 1 if is_sparse else self.n_values)))
+
+    def _logs(self, rows: np.ndarray | slice) -> Logs:
+        return Logs(self.values[rows], self._floor)
+
+    def table(self, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        divergences = Divergences(
+            self.as_centers(candidates), smoothing=0
+        )  # These logs are smoothed already.
+        parts = self._pieces(rows, len(candidates)) or [rows]
+        return np.concatenate(map_on_threads(lambda part: divergences.padded_table(self._logs(part)), parts))
+
+    def two_nearest(self, centers: np.ndarray, cells: Cells) -> TwoNearest:
+        found = TwoNearest.empty(len(self))
+
+        def search(part: tuple[np.ndarray, np.ndarray, Divergences]) -> None:
+            rows, numbers, divergences = part
+            note_two_nearest(divergences.padded_table(self._logs(rows)), rows, numbers, found)
+
+        parts = []
+        for rows, numbers in zip(cells.rows.split(), cells.centers.split(), strict=True):
+            divergences = Divergences(centers[numbers], smoothing=0)
+            parts += [(part, numbers, divergences) for part in self._pieces(rows, len(numbers))]
+        map_on_threads(search, parts)
+        found.losses[found.losses <= _ROUNDING] = 0
+        return found
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        divergences, step = Divergences(centers, smoothing=0), self.piece_rows(len(centers))
-        parts = [Logs(self.values[first : first + step], self._floor) for first in range(0, len(self), step)]
-        return self._joined(map_on_threads(divergences.nearest, parts), centers)
-
-    def piece_rows(self, n_centers: int) -> int:
-        is_sparse = sparse.issparse(self.values)
-        return max(1, PIECE_VALUES // n_centers) if is_sparse else super().piece_rows(n_centers)
+        divergences = Divergences(centers, smoothing=0)
+        parts = [
+            self._logs(slice(part[0], part[-1] + 1))
+            for part in self._pieces(np.arange(len(self)), len(centers))
+        ]
+        labels, losses = map(np.concatenate, zip(*map_on_threads(divergences.nearest, parts), strict=True))
+        losses[losses <= _ROUNDING] = 0
+        return labels, losses
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
         total = _no_sums(None, *previous.shape)
         Logs(self.values, self._floor).add_to(total.sums, total.totals, labels, pulls)
         return _geometric_means(total, previous, np.empty(len(previous)))
-
-    def rounding(self, centers: np.ndarray) -> np.ndarray:
-        return np.full(len(centers), _ROUNDING)
 
 
 class InformationDescent(Descent):
@@ -136,11 +162,11 @@ class InformationDescent(Descent):
         is_still = shift <= self._tol * criterion + _ROUNDING / 100 or np.array_equal(following, centers)
         return Step(following, criterion, bool(is_still), not total.totals.all())
 
-    def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    def ahead(self, centers: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
         """Keep each bin at half of what it was, or more, so that a centre stays a distribution."""
-        np.maximum(centers, fallback / 2, out=centers)
-        centers /= centers.sum(axis=1, keepdims=True)
-        return centers
+        ahead = np.maximum(super().ahead(centers, previous, momentum), centers / 2)
+        ahead /= ahead.sum(axis=1, keepdims=True)
+        return ahead
 
     def assigner(self, centers: np.ndarray) -> Assigner:
         return Divergences(centers, self._smoothing).assign

@@ -1,5 +1,6 @@
 """What tasks do with a fitted model. It stands apart so that workers need not import scikit-learn."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ from distfrag._methods.kmeans.weights import weights_of
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.kernels import portable_math
 from distfrag._runtime.passes import RepeatedPass
+from distfrag._runtime.passes.tasks import fold_summary
 
 # From a block's rows to their labels and losses.
 Labeller: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -86,7 +88,8 @@ class TallyBlock:
 
 
 def tally_rows(rows: Source, weights: Source | None, work: TallyBlock) -> Tally:
-    return RepeatedPass(rows, "labelling", beside=weights, minor=False).run(work, Tally.merged)
+    passes = RepeatedPass(rows, "labelling", beside=weights, minor=False)
+    return passes.fold(functools.partial(fold_summary, work, Tally.merged), Tally.merged)
 
 
 def assign_data(label: Labeller, block: Block) -> tuple[np.ndarray, np.ndarray]:

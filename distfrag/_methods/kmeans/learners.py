@@ -20,17 +20,18 @@ from distfrag._methods.kmeans.graph_steps import TASK_BYTES, WAVE_BYTES, GraphDe
 from distfrag._methods.kmeans.histograms import PIECE_VALUES
 from distfrag._methods.kmeans.information_steps import HistogramSample, InformationDescent
 from distfrag._methods.kmeans.learn import Learner
-from distfrag._methods.kmeans.lloyd import (
+from distfrag._methods.kmeans.lloyd import SquaredDescent
+from distfrag._methods.kmeans.robust import RobustDescent
+from distfrag._methods.kmeans.seeding_sample import EuclideanSample
+from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
+from distfrag._methods.kmeans.workspace import (
     SMALL_SUMS,
-    SquaredDescent,
     Workspace,
+    is_stored,
     span_row_bytes,
     spans_of,
     workspace,
 )
-from distfrag._methods.kmeans.robust import RobustDescent
-from distfrag._methods.kmeans.seeding_sample import EuclideanSample
-from distfrag._methods.kmeans.width import SAMPLE_VALUES, robust_start
 from distfrag._neighbours.reading import METRICS, unit_rows
 from distfrag._runtime.cards import has_card, host_bytes, wants_card
 from distfrag._runtime.errors import InputError
@@ -90,7 +91,9 @@ class _EuclideanLearner(Learner):
             _log.warning(
                 "an exact step may take minutes; `algorithm='graph'` is far quicker, and nearly as good"
             )
-        with workspace(rows, weights, self._spans(rows), plan, self.metric == "cosine") as space:
+        with workspace(
+            rows, weights, self._spans(rows), self.n_clusters, plan, self.metric == "cosine"
+        ) as space:
             exact = self._exact_descent(space)
             yield exact if self.algorithm == "exact" else GraphDescent(space, exact)
 
@@ -106,9 +109,13 @@ class _EuclideanLearner(Learner):
     def _plan(self, rows: Rows) -> MemoryPlan:
         k, d, row_bytes = self.n_clusters, rows.n_values, rows.n_values * rows.dtype.itemsize
         centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
-        # Blocks that come from memory or from Dask are all there before they are joined.
-        copied = row_bytes * (rows.in_memory or rows.dask_graph() is not None)
-        span = min(self._spans(rows).block_rows, rows.n_rows) * (copied + span_row_bytes(rows))
+        span_rows = min(self._spans(rows).block_rows, rows.n_rows)
+        if is_stored(rows) and self.algorithm == "exact" and not wants_card():
+            span = (
+                min(rows.block_rows, span_rows) * span_row_bytes(rows) + 96 * span_rows
+            )  # Only the cache holds a whole one.
+        else:  # Blocks that come from memory or from Dask are all there before they are joined.
+            span = span_rows * (row_bytes * (not is_stored(rows)) + span_row_bytes(rows))
         block = span + 3 * rows.block_bytes + (4 << 20)
         cure = "lower `n_clusters` or `sample`" if self.sample else "lower `n_clusters`"
         if self.algorithm == "exact":

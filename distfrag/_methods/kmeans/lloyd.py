@@ -1,23 +1,25 @@
 """Lloyd's step for the squared loss, and what the robust step shares with it."""
 
-import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._data.rows.arrays import Rows
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
+from distfrag._methods.kmeans.resident_steps import ResidentSteps
+from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
-from distfrag._neighbours.basis import OVERFLOW, Basis
+from distfrag._methods.kmeans.workspace import Workspace
+from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.blocks import BlockSearch, Found
+from distfrag._neighbours.distances import NO_FINE_CENTERS
 from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
@@ -26,90 +28,12 @@ from distfrag._neighbours.reading import (
     squared_distances,
     squared_lengths,
     squared_shifts,
-    unit_rows,
 )
-from distfrag._neighbours.search import Search, state_bytes
+from distfrag._neighbours.search import Search
 from distfrag._runtime.blocks import Block
-from distfrag._runtime.cache import JobCache, job_cache
 from distfrag._runtime.errors import InputError
 from distfrag._runtime.kernels.buffers import aligned_empty, aligned_zeros
-from distfrag._runtime.memory import MemoryPlan
-from distfrag._runtime.passes import Fold, Merge, RepeatedPass, add_each
-from distfrag._runtime.spans import Spans
-
-_BASIS_ROWS, _BASIS_BLOCKS, _BASIS_VALUES = 1024, 16, 1 << 22
-_FEW_VALUES = 1 << 17  # Fewer would not repay the finding of their principal axes.
-_ROWS_A_CLUSTER, _MOST_RUN_ROWS = 8, 1 << 14
-_RUN_IN_SUMS = 32  # Merging a run's sums costs little if its rows have so many times their bytes.
-_FEWEST_RUNS = 16
-_SPAN_BYTES = 48 << 20
-T = TypeVar("T")
-
-SMALL_SUMS = 1 << 20  # Values. A task may hold several sums of up to this size.
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The rows of a fit and what its passes share. `examples` are a few rows, as the metric sees them."""
-
-    rows: Rows
-    weights: Rows | None
-    plan: MemoryPlan
-    cosine: bool
-    examples: np.ndarray
-    basis: Basis
-    cache: JobCache
-    passes: RepeatedPass  # Over spans of the rows.
-
-    def sum_clusters(
-        self, k: int, fold: Fold[T], merge: Merge[T], absorb: Merge[T] | None = None, is_exact: bool = False
-    ) -> T:
-        """Make a pass that sums k clusters, in runs so long that merging such sums costs little."""
-        spans, d = self.passes.source, self.rows.n_values
-        needed = -(-min(_ROWS_A_CLUSTER * k, _MOST_RUN_ROWS) // spans.block_rows)
-        wanted = -(-_RUN_IN_SUMS * 8 * k // (spans.block_rows * self.rows.dtype.itemsize))
-        # Runs are what threads share, so there must be enough of them.
-        least_run = max(needed, min(wanted, spans.n_blocks // _FEWEST_RUNS, math.isqrt(spans.n_blocks) // 4))
-        if is_exact:
-            return self.passes.fold_exact(fold, merge, least_run, k * d > SMALL_SUMS)
-        if k * d > SMALL_SUMS:
-            return self.passes.fold_large(fold, merge, least_run)
-        return self.passes.fold(fold, merge, least_run, absorb)
-
-
-def span_row_bytes(rows: Rows) -> int:
-    """Return what a task holds for each row of a span."""
-    return rows.n_values * rows.dtype.itemsize + state_bytes(rows.n_values) + 64
-
-
-def spans_of(rows: Rows, most_rows: int) -> Spans:
-    """They decide the order of sums, so `most_rows` must depend on no limit."""
-    return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), most_rows))
-
-
-def spread_numbers(rows: Rows, count: int) -> np.ndarray:
-    """Return the numbers of about `count` rows, from a few blocks spread over the data."""
-    blocks = np.array(sorted({(rows.n_blocks - 1) * i // (_BASIS_BLOCKS - 1) for i in range(_BASIS_BLOCKS)}))
-    each = -(-count // len(blocks))
-    rng, starts = np.random.default_rng(0), blocks * rows.block_rows
-    sizes = np.minimum(rows.block_rows, rows.n_rows - starts)
-    picks = [
-        start + rng.choice(size, min(size, each), replace=False)
-        for start, size in zip(starts, sizes, strict=True)
-    ]
-    return np.sort(np.concatenate(picks))
-
-
-@contextlib.contextmanager
-def workspace(
-    rows: Rows, weights: Rows | None, spans: Spans, plan: MemoryPlan, cosine: bool = False
-) -> Iterator[Workspace]:
-    numbers = spread_numbers(rows, min(_BASIS_ROWS, max(32, _BASIS_VALUES // rows.n_values)))
-    examples = (unit_rows if cosine else for_kernels)(rows.take(numbers))
-    basis = Basis.fit(examples, 0 if rows.n_rows * rows.n_values < _FEW_VALUES else None)
-    passes = RepeatedPass(spans, "k-means step", plan, None if weights is None else spans.like(weights))
-    with job_cache(plan.cache_bytes) as cache:
-        yield Workspace(rows, weights, plan, cosine, examples, basis, cache, passes)
+from distfrag._runtime.passes import add_each
 
 
 def given_weights(block: Block) -> np.ndarray:
@@ -129,7 +53,7 @@ def on_sphere(centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
 
 
 class _Moved(NamedTuple):
-    """The centres that follow `origins`, with their squared shifts, and the result of `recenter`."""
+    """The centres that follow `origins`, with their squared shifts, and what `recenter` says they explain."""
 
     origins: np.ndarray
     centers: np.ndarray
@@ -144,16 +68,18 @@ class EuclideanDescent(Descent):
         self._space, self._tol, self.spans = space, tol, (space.passes.source, space.passes.beside)
         self._search: Search | None = None
         self._moved: _Moved | None = None
+        self._resident = ResidentSteps(space)
 
     def _searching(self, centers: np.ndarray) -> BlockSearch:
         space, last, moved = self._space, self._search, self._moved
         if last is None:
-            self._search = Search(centers, space.basis, cosine=space.cosine)
+            self._search = Search(centers, space.basis, cosine=space.cosine, examples=space.on_trial)
         elif last.centers is not centers:
             is_plain = moved and moved.origins is last.centers and moved.centers is centers
             self._search = last.updated(centers, moved.shifts if moved and is_plain else None)
         assert self._search is not None
-        return BlockSearch(self._search, space.cache, keeps_rows=space.rows.dask_graph() is None)
+        keeps_rows, streamed = space.rows.dask_graph() is None, space.rows if space.is_streamed else None
+        return BlockSearch(self._search, space.cache, keeps_rows, streamed)
 
     def _placed(self, seeds: np.ndarray) -> np.ndarray:
         """Return starting centres where the metric wants them."""
@@ -161,12 +87,21 @@ class EuclideanDescent(Descent):
             return seeds
         return on_sphere(seeds.copy(), np.broadcast_to(self._space.examples[0], seeds.shape))
 
-    def allowed(self, centers: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def _limits(self) -> tuple[float, float]:
+        """The least and greatest value of a centre."""
+        dtype = self._space.rows.dtype
+        if dtype.kind not in "iu" or self._space.cosine:
+            return -math.inf, math.inf
+        return float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
+
+    def ahead(self, centers: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
+        origins = centers if self._search is None else self._search.centers
+        ahead, shifts = cluster_sums.extrapolate(centers, previous, momentum, self._limits, origins)
         if self._space.cosine:
-            return on_sphere(centers, fallback)
-        if (dtype := self._space.rows.dtype).kind in "iu":
-            np.clip(centers, np.iinfo(dtype).min, np.iinfo(dtype).max, out=centers)
-        return centers
+            return on_sphere(ahead, centers)
+        self._moved = _Moved(origins, ahead, shifts, math.nan)
+        return ahead
 
     def _advance(
         self, centers: np.ndarray, sums: np.ndarray, totals: np.ndarray, unit: float = 1.0
@@ -212,8 +147,18 @@ class Totals(NamedTuple):
     n_forgetful: int  # Blocks that did not know their last labels.
     n_unkept: int  # Blocks that cannot keep these.
 
+    @classmethod
+    def of(cls, sums: np.ndarray, totals: np.ndarray) -> "Totals":
+        return cls(sums, totals, Fraction(), Fraction(), np.zeros(sums.shape[1]), 0, 0)
+
     def merged(self, other: "Totals") -> "Totals":
         return Totals._make(add_each(self, other))
+
+    def with_spread(self, squared: np.ndarray, weights: np.ndarray) -> "Totals":
+        return self._replace(
+            spread=self.spread + exactly((squared * weights).sum()),
+            plain_spread=self.plain_spread + exactly(squared.sum()),
+        )
 
 
 def exactly(value: float) -> Fraction:
@@ -238,35 +183,34 @@ class _AddBlock:
     origin: np.ndarray | None  # Of the spreads, if they are wanted.
 
     def __call__(self, total: Totals | None, block: Block) -> Totals:
-        found, (k, d) = self.finder.find(block), self.finder.search.centers.shape
+        k, d = self.finder.search.centers.shape
         if total is None:
             dtype = np.float64 if self.whole_scale is None else np.int64
-            total = Totals(
-                aligned_zeros((k, d), dtype), np.zeros(k, dtype), Fraction(), Fraction(), np.zeros(d), 0, 0
-            )
-        sums = Sums(total.sums, total.totals)
+            total = Totals.of(aligned_zeros((k, d), dtype), np.zeros(k, dtype))
+        weights, squared = given_weights(block), []
+        for found in self.finder.find(block):
+            total = self._add(total, found, weights[found.place])
+            if self.origin is not None:
+                zeros = np.zeros(len(found.labels), np.int32)
+                squared.append(
+                    squared_distances(found.rows.values, self.origin[None], zeros, found.rows.factors)
+                )
+                if len(weights):
+                    step_sums.add_members(
+                        found.rows, zeros, NO_FACTORS, Sums(total.plain_sum[None], np.zeros(1))
+                    )
+        return total.with_spread(np.concatenate(squared), weights_of(block)) if squared else total
+
+    def _add(self, total: Totals, found: Found, weights: np.ndarray) -> Totals:
+        sums, (rows, labels, before, is_kept, _) = Sums(total.sums, total.totals), found
         if self.whole_scale is None:
-            step_sums.add_members(found.rows, found.labels, given_weights(block), sums)
-        elif (before := found.before if self.moves_only else np.full(len(block), -1, np.int32)) is not None:
-            (moved,) = (before != found.labels).nonzero()
-            step_sums.move_rows(found.rows, self.whole_scale, moved, before, found.labels, sums)
-        if self.origin is not None:
-            total = self._add_spread(total, block, found, self.origin)
-        if found.before is not None and found.is_kept:
+            step_sums.add_members(rows, labels, weights, sums)
+        elif (left := before if self.moves_only else np.full(len(labels), -1, np.int32)) is not None:
+            step_sums.move_rows(rows, self.whole_scale, (left != labels).nonzero()[0], left, labels, sums)
+        if before is not None and is_kept:
             return total
         return total._replace(
-            n_forgetful=total.n_forgetful + (found.before is None),
-            n_unkept=total.n_unkept + (not found.is_kept),
-        )
-
-    def _add_spread(self, total: Totals, block: Block, found: Found, origin: np.ndarray) -> Totals:
-        zeros = np.zeros(len(block), np.int32)
-        squared = squared_distances(found.rows.values, origin[None], zeros, found.rows.factors)
-        if block.beside is not None:
-            step_sums.add_members(found.rows, zeros, NO_FACTORS, Sums(total.plain_sum[None], np.zeros(1)))
-        return total._replace(
-            spread=total.spread + exactly((squared * weights_of(block)).sum()),
-            plain_spread=total.plain_spread + exactly(squared.sum()),
+            n_forgetful=total.n_forgetful + (before is None), n_unkept=total.n_unkept + (not is_kept)
         )
 
 
@@ -277,7 +221,14 @@ def keep_farthest(count: int, *parts: tuple[np.ndarray, ...]) -> tuple[np.ndarra
 
 
 def _farthest_rows(finder: BlockSearch, count: int, block: Block) -> tuple[np.ndarray, ...]:
-    found, weights, centers = finder.find(block), weights_of(block), finder.search.centers
+    weights, centers = weights_of(block), finder.search.centers
+    parts = (_farthest_found(found, weights[found.place], centers, count) for found in finder.find(block))
+    return functools.reduce(functools.partial(keep_farthest, count), parts)
+
+
+def _farthest_found(
+    found: Found, weights: np.ndarray, centers: np.ndarray, count: int
+) -> tuple[np.ndarray, ...]:
     squared = found.squared_distances(centers)
     # A mean of equal floats can miss them by rounding, which is no reason to split them.
     squared[(weights == 0) | (squared <= rounding_of(centers)[found.labels])] = 0
@@ -311,14 +262,25 @@ class SquaredDescent(EuclideanDescent):
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         return self._placed(self._seeder(rng))
 
+    def _add_up(self, fold: _AddBlock) -> Totals:
+        finder, scale = fold.finder, fold.whole_scale
+        found: Sums | ShiftedSums | None = None
+        if scale is not None and fold.moves_only:
+            found = self._resident.moves(finder, scale)
+        elif scale is None and fold.origin is None:
+            found = self._resident.sums(finder, math.inf, NO_FINE_CENTERS)
+        if found is not None:
+            return Totals.of(found.sums, found.totals)
+        return self._space.sum_clusters(
+            len(finder.search.centers), fold, Totals.merged, is_exact=scale is not None
+        )
+
     def _sum_clusters(self, finder: BlockSearch) -> Totals:
         """Whole sums are exact, so while all blocks remember their labels only moves are added."""
         stamp, last = self._summed or (b"", None)
         last = last if stamp == finder.search.previous_stamp else None
-        space, is_whole = self._space, self._whole_scale is not None
-        origin = space.basis.origin if self._spread is None else None
-        fold = _AddBlock(finder, self._whole_scale, last is not None, origin)
-        total = space.sum_clusters(len(finder.search.centers), fold, Totals.merged, is_exact=is_whole)
+        origin = self._space.basis.origin if self._spread is None else None
+        total = self._add_up(_AddBlock(finder, self._whole_scale, last is not None, origin))
         self._summed = None
         if origin is not None and not self._whole_sums_fit(total):
             self._whole_scale = None

@@ -2,79 +2,24 @@
 
 import functools
 import math
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Step
-from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
-from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS
-from distfrag._methods.kmeans.lloyd import EuclideanDescent, Workspace, given_weights
+from distfrag._methods.kmeans.kernels import step_sums
+from distfrag._methods.kmeans.lloyd import EuclideanDescent, given_weights
+from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
+from distfrag._methods.kmeans.workspace import Workspace
 from distfrag._neighbours.blocks import BlockSearch
 from distfrag._neighbours.distances import NO_FINE_CENTERS, fine_centers
 from distfrag._neighbours.kernels.fine import FineCenters
 from distfrag._neighbours.reading import kernel_dtype, rounding_of
 from distfrag._runtime.blocks import Block
-from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.kernels.buffers import aligned_copy, aligned_zeros
 from distfrag._runtime.kernels.jit import typed_by
 from distfrag._runtime.passes import add_each
-
-
-class ShiftedSums(NamedTuple):
-    """Weighted sums by cluster. Weights are relative to that of the `least` loss, so none underflows.
-
-    `width` is the loss at which a weight falls to 1/e: 2 sigma^2 for squared distances.
-    """
-
-    width: float
-    least: np.ndarray
-    sums: np.ndarray
-    totals: np.ndarray
-    plain: np.ndarray  # The sample weights' sum, and its part that the robust weights take away.
-
-    @classmethod
-    def empty(cls, width: float, k: int, d: int) -> "ShiftedSums":
-        return cls(width, np.full(k, np.inf), aligned_zeros((k, d)), np.zeros(k), np.zeros(2))
-
-    def _fading(self, least: np.ndarray) -> np.ndarray:
-        gap = np.subtract(least, self.least, out=np.zeros(len(least)), where=np.isfinite(self.least))
-        return portable_math.exp(gap / self.width) if gap.any() else gap + 1
-
-    def weigh(self, labels: np.ndarray, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Make room for new rows, in place, and return the weights with which to add them."""
-        least = self.least.copy()
-        cluster_sums.lower_least(labels, losses, weights, least)
-        least[least < SAFE_WIDTHS * self.width] = 0
-        fading = self._fading(least)
-        faded = np.flatnonzero(fading < 1)
-        self.sums[faded] *= fading[faded, None]
-        self.totals[:] *= fading
-        self.least[:] = least
-        self.plain[:] += weights.sum(), -(weights * portable_math.expm1(losses / -self.width)).sum()
-        exponents = np.minimum(least[labels] - losses, 0) / self.width
-        return np.where(exponents > -NEGLIGIBLE, weights * portable_math.exp(exponents), 0)
-
-    def _copy(self) -> "ShiftedSums":
-        return ShiftedSums(self.width, *map(aligned_copy, self[1:]))
-
-    def merged(self, other: "ShiftedSums") -> "ShiftedSums":
-        step_sums.absorb(total := self._copy(), other._copy())
-        return total
-
-    def criterion(self) -> float:
-        """Return -width * log(average weight), by whichever route keeps its digits."""
-        total, lost = self.plain
-        if lost < total / 2:
-            return -self.width * portable_math.log1p(-lost / total)
-        used = self.totals > 0
-        logs = portable_math.log(self.totals[used] / total) - self.least[used] / self.width
-        summed = portable_math.exp(logs - logs.max()).sum(keepdims=True)
-        return float(-self.width * (logs.max() + portable_math.log(summed)[0]))
 
 
 @dataclass(frozen=True)
@@ -82,30 +27,19 @@ class _PullBlock:
     finder: BlockSearch
     width: float
     are_bytes: bool  # Whether rows are uint8, and taken as they are.
-    spares: deque[ShiftedSums]  # Empty sums that merges have left over. Fresh pages are slow.
 
     @functools.cached_property
-    def _fine(self) -> FineCenters:
+    def fine(self) -> FineCenters:
         centers = self.finder.search.centers
         is_wide = self.width >= centers.shape[1]  # A narrow width would magnify their rounding.
         return fine_centers(centers) if self.are_bytes and is_wide else NO_FINE_CENTERS
 
     def __call__(self, total: ShiftedSums | None, block: Block) -> ShiftedSums:
-        found, centers = self.finder.find(block), self.finder.search.centers
-        total = total or self._empty()
-        arguments = found.rows, centers, self._fine, found.labels, given_weights(block), total
-        typed_by(found.rows.values.dtype, step_sums.pull, *arguments)
-        return total
-
-    def _empty(self) -> ShiftedSums:
-        try:
-            return self.spares.pop()
-        except IndexError:
-            return ShiftedSums.empty(self.width, *self.finder.search.centers.shape)
-
-    def absorb(self, total: ShiftedSums, other: ShiftedSums) -> ShiftedSums:
-        typed_by(None, step_sums.absorb, total, other)
-        self.spares.append(other)
+        centers, weights = self.finder.search.centers, given_weights(block)
+        total = total or ShiftedSums.empty(self.width, *centers.shape)
+        for rows, labels, _, _, place in self.finder.find(block):
+            arguments = rows, centers, self.fine, labels, weights[place], total
+            typed_by(rows.values.dtype, step_sums.pull, *arguments)
         return total
 
 
@@ -126,7 +60,6 @@ class RobustDescent(EuclideanDescent):
     ):
         super().__init__(space, tol)
         self.scale, self._seeder, self.least_gain = sigma, seeder, 100 * tol
-        self._spares: deque[ShiftedSums] = deque()
 
     def seed(self, rng: np.random.Generator) -> np.ndarray:
         centers, self.scale = self._seeder(rng, self.scale)
@@ -139,8 +72,9 @@ class RobustDescent(EuclideanDescent):
 
     def _pull(self, finder: BlockSearch, width: float) -> ShiftedSums:
         are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
-        fold = _PullBlock(finder, width, are_bytes, self._spares)
-        return self._space.sum_clusters(len(finder.search.centers), fold, ShiftedSums.merged, fold.absorb)
+        fold, k = _PullBlock(finder, width, are_bytes), len(finder.search.centers)
+        total = self._resident.sums(finder, width, fold.fine)
+        return total or self._space.sum_clusters(k, fold, ShiftedSums.merged, ShiftedSums.absorbed)
 
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None

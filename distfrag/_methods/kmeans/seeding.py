@@ -3,20 +3,30 @@
 A `width` is that of the robust loss, width (1 - exp(-loss / width)). An infinite one gives the plain loss.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from distfrag._methods.kmeans.held_out import without_own_pull
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels.greedy import Offers, Trial, choose_greedily, list_offers
-from distfrag._methods.kmeans.seeding_sample import Cell, SeedingSample
-from distfrag._neighbours.kernels.tables import TwoNearest
-from distfrag._runtime.kernels import portable_math
-from distfrag._runtime.passes.threads import kept_thread_count, map_on_threads, pieces, split_by
+from distfrag._methods.kmeans.kernels.dropping import drop_cheapest, price_centers
+from distfrag._methods.kmeans.kernels.greedy import (
+    OWN_EVIDENCE,
+    Offers,
+    Trial,
+    choose_greedily,
+    draw_judges,
+    list_offers,
+)
+from distfrag._methods.kmeans.kernels.losses import bounded, pulls_of
+from distfrag._methods.kmeans.kernels.sample import Cells
+from distfrag._methods.kmeans.seeding_sample import SeedingSample
+from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
+from distfrag._neighbours.reading import round_up
+from distfrag._runtime.kernels.groups import Groups, group_by, one_group
+from distfrag._runtime.passes.threads import kept_thread_count, map_on_threads, pieces
 from distfrag._runtime.progress import Progress
+from distfrag._runtime.ragged import offsets_of
 
 LEAST_CANDIDATES = 48
 LARGEST_CELL = 192  # In centres. Up to so many, every row is compared with all of them.
@@ -26,10 +36,9 @@ _CELL_CENTERS = 64
 _MOST_SEARCHED = 512  # Among so many centres, the search for the nearest alone is quicker than cells.
 _CANDIDATES_EACH = 6  # For each centre that a round adds.
 _JUDGES_EACH, _LEAST_JUDGES = 24, 2048  # The rows that measure the candidates' gains, for each centre.
-_MOST_JUDGES = 8192  # Of one batch of candidates.
 _FIRST_JUDGES = 256
-_OWN_EVIDENCE = 1e-6  # Under a robust loss a row's gain from its own centre only breaks ties.
-_DROPPING_ROUNDS, _DEARER = 3, 2
+_DROPPING_ROUNDS = 3
+_TRIALS_A_THREAD = 12
 
 
 class Start(NamedTuple):
@@ -51,7 +60,10 @@ def rows_for_clusters(k: int) -> int:
 
 def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     if weights.min() == weights.max():
-        return float(np.quantile(values, share))
+        below, part = divmod(share * (len(values) - 1), 1)
+        ranked = np.partition(values, int(below))  # np.quantile takes four times as long.
+        low, high = ranked[int(below)], ranked[int(below) + bool(part) :].min()
+        return float(high - (high - low) * (1 - part))
     order = np.argsort(values, kind="stable")
     cumulative = np.cumsum(weights[order])
     return float(values[order[np.searchsorted(cumulative, share * cumulative[-1])]])
@@ -67,10 +79,6 @@ def median_width(sample: SeedingSample, losses: np.ndarray) -> float | None:
         losses[positive], sample.weights[positive], 0.1
     )
     return sample.width_in_medians * typical
-
-
-def bounded(losses: np.ndarray, width: float) -> np.ndarray:
-    return losses if width == math.inf else -width * portable_math.expm1(losses / -width)
 
 
 def weighted_draws(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -96,40 +104,40 @@ def _groups(points: SeedingSample, rng: np.random.Generator) -> list[np.ndarray]
     for _ in range(2):
         pivots = points.means(points.nearest(pivots)[0], points.weights, pivots)
     groups = []
-    for group in filter(len, split_by(points.nearest(pivots)[0], len(pivots))):
-        if is_last or not LARGEST_CELL < len(group) < len(points):
+    for group in filter(len, group_by(points.nearest(pivots)[0], len(pivots)).split()):
+        if len(group) <= LARGEST_CELL:
+            groups.append(group)
+        elif is_last or len(group) == len(points):
             groups += np.array_split(group, -(-len(group) // LARGEST_CELL))
         else:
             groups += [group[part] for part in _groups(points.subset(group), rng)]
     return groups
 
 
-def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> list[Cell]:
+def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> Cells:
     """Cluster the centres, anew each time so that no border lasts. Rows go where their centres go."""
     k = len(start.centers)
     if k <= LARGEST_CELL:
-        return [Cell(np.arange(len(sample)), np.arange(k))]
-    groups = _groups(sample.of_centers(start.centers), rng)
-    homes = np.empty(k, np.int64)
+        return Cells(one_group(len(sample)), one_group(k))
+    homes, groups = np.empty(k, np.int32), _groups(sample.of_centers(start.centers), rng)
     for number, group in enumerate(groups):
         homes[group] = number
-    return list(map(Cell, split_by(homes[start.labels], len(groups)), groups))
+    return Cells(group_by(homes.take(start.labels), len(groups)), group_by(homes, len(groups)))
 
 
-def _table(sample: SeedingSample, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    step, shares = sample.piece_rows(len(centers)), sample.shared([Cell(rows, np.arange(len(centers)))])
-    parts = [part for share in shares for part in pieces(share.rows, step)] or [rows]
-    tables = map_on_threads(sample.table_to(centers), parts)
-    return np.concatenate(tables) if len(tables) > 1 else tables[0]
-
-
-def _offers(
-    sample: SeedingSample, losses: np.ndarray, width: float, own_share: float, trial: Trial
-) -> Offers:
-    table = _table(sample, trial.judges, sample.as_centers(trial.candidates))
-    limits = losses[trial.judges].astype(table.dtype)
-    offers = list_offers(trial, table, limits, own_share * sample.weights[trial.candidates])
-    return offers._replace(losses=bounded(offers.losses, width))
+def _trials(candidates: Groups, judges: Groups, weights: np.ndarray) -> list[Trial]:
+    """Cut the cells' candidates into batches, of which there are a few for each thread."""
+    cells = list(zip(candidates.split(), judges.split(), Groups(weights, judges.starts).split(), strict=True))
+    pairs = sum(len(own) * len(judged) for own, judged, _ in cells) // (
+        _TRIALS_A_THREAD * kept_thread_count()
+    )
+    return [
+        Trial(batch, judged, shares)
+        for own, judged, shares in cells
+        for batch in pieces(
+            own, min(CANDIDATES_AT_ONCE, round_up(pairs // (len(judged) + 1) + 1, DISTANCE_LANES))
+        )
+    ]
 
 
 def _best_additions(
@@ -156,21 +164,22 @@ def _best_additions(
     is_candidate[weighted_draws(odds, max(LEAST_CANDIDATES, _CANDIDATES_EACH * count), rng)] = True
     n_judges = max(_LEAST_JUDGES, _JUDGES_EACH * (len(start.centers) + count))
     chances, luck = np.minimum(1, n_judges * (odds / odds.sum() + 1 / (4 * n))), rng.random(n)
-    trials = []
-    for cell in _cells(sample, start, rng):
-        thinned = chances[cell.rows] / max(1, chances[cell.rows].sum() / _MOST_JUDGES)
-        drawn = luck[cell.rows] < thinned
-        judges, weights = cell.rows[drawn], sample.weights[cell.rows[drawn]] / thinned[drawn]
-        batches = pieces(cell.rows[is_candidate[cell.rows]], CANDIDATES_AT_ONCE)
-        trials += [Trial(candidates, judges, weights) for candidates in batches]
-    own_share = 1 if width == math.inf else _OWN_EVIDENCE if among is None else 0
-    offer = functools.partial(_offers, sample, start.losses, width, own_share)
-    if len(trials) < 2 * kept_thread_count():  # The threads share each table instead.
+    trials = _trials(
+        *draw_judges(_cells(sample, start, rng).rows, is_candidate, chances, luck, sample.weights)
+    )
+    own_weights = sample.weights * (1 if width == math.inf else OWN_EVIDENCE if among is None else 0)
+
+    def offer(trial: Trial) -> Offers:
+        return list_offers(
+            trial, sample.table(trial.judges, trial.candidates), start.losses, own_weights, width
+        )
+
+    if len(trials) < 3 * kept_thread_count():  # The threads share each table instead.
         parts = list(map(offer, trials))
     else:
         parts = map_on_threads(offer, trials, lambda trial: len(trial.candidates) * len(trial.judges))
     offers = Offers(
-        starts=np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)])),
+        starts=offsets_of(np.concatenate([part.starts[1:] - part.starts[:-1] for part in parts])),
         rows=np.concatenate([part.rows for part in parts]),
         losses=np.concatenate([part.losses for part in parts]),
         weights=np.concatenate([part.weights for part in parts]),
@@ -180,13 +189,10 @@ def _best_additions(
 
 def _first_center(sample: SeedingSample, rng: np.random.Generator) -> Start:
     """Of some random rows, take the one whose median loss is least, which no outlier's is."""
-    candidates = sample.as_centers(weighted_draws(sample.weights, LEAST_CANDIDATES, rng))
-    table = _table(sample, weighted_draws(sample.weights, _FIRST_JUDGES, rng), candidates)[
-        :, : len(candidates)
-    ]
-    centers = candidates[
-        [np.sort(table.T)[:, _FIRST_JUDGES // 2 - 1 : _FIRST_JUDGES // 2 + 1].sum(axis=1).argmin()]
-    ]
+    candidates = weighted_draws(sample.weights, LEAST_CANDIDATES, rng)
+    table = sample.table(weighted_draws(sample.weights, _FIRST_JUDGES, rng), candidates)[:, : len(candidates)]
+    middles = np.sort(table.T)[:, _FIRST_JUDGES // 2 - 1 : _FIRST_JUDGES // 2 + 1]
+    centers = sample.as_centers(candidates[[middles.sum(axis=1).argmin()]])
     return Start(centers, *sample.nearest(centers))
 
 
@@ -197,12 +203,11 @@ def _with_centers_on(
     if len(rows) <= sample.most_searched:
         labels, losses = sample.nearest(added)
     else:
-        numbers = np.full(len(sample), -1)
-        numbers[rows] = np.arange(len(rows))
-        cells = (
-            Cell(cell.rows, (own := numbers[cell.rows])[own >= 0]) for cell in _cells(sample, start, rng)
-        )
-        labels, losses = sample.two_nearest(added, [cell for cell in cells if len(cell.centers)])[:2]
+        cells, homes = _cells(sample, start, rng).rows, np.empty(len(sample), np.int32)
+        homes[cells.members] = np.repeat(np.arange(len(cells.starts) - 1), np.diff(cells.starts))
+        labels, losses = sample.two_nearest(
+            added, Cells(cells, group_by(homes[rows], len(cells.starts) - 1))
+        )[:2]
     labels = np.where(losses < start.losses, labels + len(start.centers), start.labels)
     return Start(np.vstack([start.centers, added]), labels, np.minimum(losses, start.losses))
 
@@ -215,7 +220,7 @@ def _grow(sample: SeedingSample, k: int, size: int, width: float | None, rng: np
         while (held := len(start.centers)) < size:
             count = min(size - held, 3 * held if 8 * held <= k else held if 3 * held <= k else -(-k // 3))
             rows = _best_additions(
-                sample, start, count, width or median_width(sample, start.losses) or 1, rng
+                sample, start, count, width or median_width(sample, start.losses) or 1.0, rng
             )
             if not len(rows):  # Every row lies on a centre.
                 spare = np.repeat(start.centers[:1], max(0, k - held), axis=0)
@@ -225,17 +230,9 @@ def _grow(sample: SeedingSample, k: int, size: int, width: float | None, rng: np
     return start
 
 
-def _pulls(sample: SeedingSample, labels: np.ndarray, losses: np.ndarray, width: float) -> np.ndarray:
-    """Return the rows' weights, relative to their cluster's nearest row so that they cannot all vanish."""
-    if width == math.inf:
-        return sample.weights
-    least = np.full(labels.max() + 1, np.inf)
-    cluster_sums.lower_least(labels, losses, sample.weights, least)
-    return np.asarray(sample.weights * portable_math.exp((least[labels] - losses) / width))
-
-
 def _means(sample: SeedingSample, start: Start, width: float) -> np.ndarray:
-    return sample.means(start.labels, _pulls(sample, start.labels, start.losses, width), start.centers)
+    pulls = pulls_of(start.labels, start.losses, sample.weights, width, len(start.centers))
+    return sample.means(start.labels, pulls, start.centers)
 
 
 def _step(
@@ -251,29 +248,12 @@ def _drop(sample: SeedingSample, centers: np.ndarray, found: TwoNearest, count: 
     """Drop up to `count` centres whose rows lose least by it, but none that inherits from another."""
     k, losses = len(centers), found.losses
     if width < math.inf:
-        pulls = _pulls(sample, found.labels, losses, width)
+        pulls = pulls_of(found.labels, losses, sample.weights, width, k)
         shares = pulls / np.bincount(found.labels, pulls, k)[found.labels]
         losses = np.minimum(without_own_pull(losses, shares), found.second_losses)
-    rises = bounded(found.second_losses, width) - bounded(losses, width)
-    if width < math.inf:
-        rises += _OWN_EVIDENCE * bounded(found.second_losses, width)
-    least = np.full(k, np.inf)
-    cluster_sums.lower_least(found.labels, found.losses, sample.weights, least)
-    central, heirs = found.losses == least[found.labels], np.arange(k)
-    heirs[found.labels[central]] = found.second_labels[central]
-    is_kept, inherits = np.ones(k, bool), np.zeros(k, bool)
-    costs = np.bincount(found.labels, sample.weights * rises, k)
-    order = np.argsort(costs, kind="stable")
-    # Where the cheap ones block each other, a much dearer one must not go in their place.
-    for center in order[costs[order] <= _DEARER * costs[order[count - 1]]].tolist():
-        if count and not inherits[center] and is_kept[heirs[center]]:
-            is_kept[center], inherits[heirs[center]], count = False, True, count - 1
-    stays, has_second = is_kept[found.labels], is_kept[found.second_labels]
-    labels = np.where(stays, found.labels, np.where(has_second, found.second_labels, heirs[found.labels]))
-    numbers = np.maximum(0, np.cumsum(is_kept, dtype=np.int32) - 1)
-    # A row that was alone in its cell has no second, and pulls nothing until the next search finds it one.
-    losses = np.where(stays, found.losses, np.minimum(found.second_losses, 1e300))
-    return Start(centers[is_kept], numbers[labels], losses)
+    prices = price_centers(found, losses, sample.weights, width, k)
+    is_kept, labels, losses = drop_cheapest(found, prices, np.argsort(prices.costs, kind="stable"), count)
+    return Start(centers[is_kept], labels, losses)
 
 
 def _shrink(

@@ -1,42 +1,37 @@
 """The rows among which a start is chosen. The driver holds them, and works on them with its threads."""
 
 import copy
-import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
 
-from distfrag._methods.kmeans.kernels import cluster_sums
-from distfrag._methods.kmeans.kernels.step_sums import Sums, add_members
-from distfrag._methods.kmeans.labelling import Labeller
+from distfrag._methods.kmeans.kernels.sample import Cells, fill_table, find_two_nearest, take_means
 from distfrag._neighbours.basis import Basis
 from distfrag._neighbours.graph import GraphSearch, find_links
-from distfrag._neighbours.kernels import tables
-from distfrag._neighbours.kernels.distances import FullRows
-from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest
-from distfrag._neighbours.reading import NO_FACTORS, as_stored, for_kernels, kernel_dtype, rounding_of
-from distfrag._neighbours.search import Search
+from distfrag._neighbours.kernels.tables import DISTANCE_LANES, TwoNearest, tile_rows
+from distfrag._neighbours.reading import (
+    as_stored,
+    for_kernels,
+    kernel_dtype,
+    read_only,
+    round_up,
+    rounding_of,
+)
+from distfrag._neighbours.search import Examples, Search
 from distfrag._runtime.kernels import portable_math
+from distfrag._runtime.kernels.groups import group_by, one_group
 from distfrag._runtime.kernels.simd import HALF
-from distfrag._runtime.passes.threads import in_stretches, kept_thread_count, map_on_threads, pieces
+from distfrag._runtime.passes.threads import in_turns, kept_thread_count, map_on_threads, pieces
 
-PIECE_VALUES = 1 << 18  # Of the rows, or of the table, that a thread works on at a time.
 _LEAST_WORK = 1 << 24  # Rows times centres times values. Less is not worth sharing.
 _FEW_CENTERS = 32  # For more, the pruned search repays its preparation.
-_SEARCH_VALUES = 1 << 20
-_SHORT_ROW = 16
+_SEARCH_VALUES = 1 << 20  # Of the rows that a thread walks the graph with at a time.
+_PAIRS_A_VALUE = 6  # So many pairs of values are compared in the time that one is read.
 _SEARCHED_ROOTS, _MOST_PIVOTS = 16, 1024  # For a start by levels. The first is times the root of k.
 _LEAST_PIXELS = 8  # In fewer, brightness cannot be told from content.
-
-
-class Cell(NamedTuple):
-    """Rows of the sample, and the centres near them, which are all that they are compared with."""
-
-    rows: np.ndarray
-    centers: np.ndarray
 
 
 class SeedingSample(ABC):
@@ -59,9 +54,12 @@ class SeedingSample(ABC):
         return int(self.values.shape[1])
 
     def subset(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        part = copy.copy(self)
-        part.values, part.weights = self._taken(rows), self.weights[rows] if weights is None else weights
-        return part
+        return self._like(self._taken(rows), self.weights[rows] if weights is None else weights)
+
+    def _like(self, values: np.ndarray, weights: np.ndarray) -> Self:
+        other = copy.copy(self)
+        other.values, other.weights = values, weights
+        return other
 
     def _taken(self, rows: np.ndarray) -> np.ndarray:
         return self.values[rows]
@@ -75,60 +73,20 @@ class SeedingSample(ABC):
         """Return float64 centres that lie on these rows."""
 
     @abstractmethod
-    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Return a function from rows to their losses to the centres, perhaps followed by spare columns."""
+    def table(self, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Return the losses of some rows to centres on others, perhaps followed by spare columns."""
 
     @abstractmethod
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """Return the centres of rows weighted by `pulls`. A cluster without any keeps its `previous` one."""
 
     @abstractmethod
-    def rounding(self, centers: np.ndarray) -> np.ndarray:
-        """Return the loss to each centre that rounding alone could explain."""
-
-    def piece_rows(self, n_centers: int) -> int:
-        """Return the most rows that a table is made for at once."""
-        return max(16, PIECE_VALUES // max(n_centers, self.n_values))
-
-    def shared(self, cells: Sequence[Cell]) -> list[Cell]:
-        """Cut cells into a few parts for each thread."""
-        work = self.n_values * sum(len(cell.rows) * max(len(cell.centers), 16) for cell in cells)
-        if work <= _LEAST_WORK or (threads := kept_thread_count()) == 1:
-            return list(cells)
-        most = max(_LEAST_WORK // 4, work // (4 * threads)) // self.n_values
-        return [
-            Cell(rows, cell.centers)
-            for cell in cells
-            for rows in pieces(cell.rows, most // max(len(cell.centers), 16))
-        ]
-
-    def two_nearest(self, centers: np.ndarray, cells: Sequence[Cell]) -> TwoNearest:
-        """Find each row's two nearest among the centres of its cell. A row in none has infinite losses."""
-        found = TwoNearest.empty(len(self))
-        found.labels[:], found.losses[:] = 0, np.inf
-
-        def search(cell: Cell) -> None:
-            table = self.table_to(centers[cell.centers])
-            for rows in pieces(cell.rows, self.piece_rows(len(cell.centers))):
-                tables.note_two_nearest(table(rows), rows, cell.centers, found)
-
-        map_on_threads(search, self.shared(cells), lambda cell: len(cell.rows) * len(cell.centers))
-        self._zero_rounding(centers, found.labels, found.losses)
-        return found
-
-    def _zero_rounding(self, centers: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> None:
-        losses[losses <= self.rounding(centers)[labels]] = 0
+    def two_nearest(self, centers: np.ndarray, cells: Cells) -> TwoNearest:
+        """Find each row's two nearest among the centres of its cell. With none, its losses are infinite."""
 
     @abstractmethod
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's nearest centre among all, and its loss."""
-
-    def _joined(
-        self, found: Sequence[tuple[np.ndarray, np.ndarray]], centers: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        labels, losses = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        self._zero_rounding(centers, labels, losses)
-        return labels, losses
+        """Return each row's nearest centre among all, and its loss. One that rounding explains is 0."""
 
     def noise_gain(self, k: int) -> float:
         """Return by how much k centres lower the log of the loss of rows that have no structure."""
@@ -168,11 +126,12 @@ class EuclideanSample(SeedingSample):
     ) -> None:
         super().__init__(as_stored(_narrowed(rows)), weights)
         self._n_channels = n_channels
+        self._examples: Examples | None = Examples(self.values, len(self))
         self._basis, self._real = basis, table_type(self.values)
 
     def of_centers(self, centers: np.ndarray) -> "EuclideanSample":
-        sample = EuclideanSample(centers.astype(self._real), None, self._basis)
-        sample._real, sample.most_pivots = self._real, self.most_pivots
+        sample = self._like(as_stored(centers.astype(self._real)), np.ones(len(centers)))
+        sample._examples = None
         return sample
 
     def _taken(self, rows: np.ndarray) -> np.ndarray:
@@ -181,32 +140,29 @@ class EuclideanSample(SeedingSample):
     def as_centers(self, rows: np.ndarray) -> np.ndarray:
         return for_kernels(self.values[rows]).astype(np.float64)
 
-    def table_to(self, centers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        packed = tables.in_lanes(centers, DISTANCE_LANES, self._real)
-        return functools.partial(tables.squared_table, packed, self.values)
+    def _in_tiles(self, kernel: Callable[..., None], n_rows: int, n_centers: int, *arguments: object) -> None:
+        size = tile_rows(self.n_values)
+        values = size * self.n_values * round_up(n_centers, DISTANCE_LANES) // _PAIRS_A_VALUE
+        in_turns(kernel, -(-n_rows // size), values, self.values, *arguments)
 
-    def piece_rows(self, n_centers: int) -> int:
-        return max(16, PIECE_VALUES // max(n_centers, DISTANCE_LANES))
+    def table(self, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        table = np.empty((len(rows), round_up(len(candidates), DISTANCE_LANES)), self._real)
+        self._in_tiles(fill_table, len(rows), len(candidates), rows, candidates, table)
+        return table
+
+    def two_nearest(self, centers: np.ndarray, cells: Cells) -> TwoNearest:
+        found, each = TwoNearest.empty(len(self)), -(-len(centers) // (len(cells.centers.starts) - 1))
+        self._in_tiles(
+            find_two_nearest, len(self), each, read_only(centers), cells, np.empty(0, self._real), found
+        )
+        return found
 
     def means(self, labels: np.ndarray, pulls: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        sums = np.zeros(previous.shape)
-
-        def average(some: slice) -> None:
-            totals, own = np.zeros(some.stop - some.start), np.subtract(labels, some.start, dtype=np.int32)
-            add_members(FullRows(self.values, NO_FACTORS, NO_FACTORS), own, pulls, Sums(sums[some], totals))
-            cluster_sums.average(sums[some], totals, previous[some], sums[some])
-
-        # Each thread reads all the labels, which is most of the work if rows are short.
-        in_stretches(average, len(sums), len(self) * (self.n_values - _SHORT_ROW))
-        return sums
-
-    def rounding(self, centers: np.ndarray) -> np.ndarray:
-        return rounding_of(centers)
-
-    def _search(self, centers: np.ndarray) -> Labeller:
-        if len(centers) <= self.most_searched:
-            return Search(centers, self._basis).assigner(self.values)
-        return GraphSearch(centers, find_links(centers), self._basis, cosine=False).assign
+        means, each = np.empty(previous.shape), self.n_values * -(-len(self) // len(previous))
+        in_turns(
+            take_means, len(means), each, self.values, group_by(labels, len(means)), pulls, previous, means
+        )
+        return means
 
     def by_levels(self, k: int) -> Self:
         """Keep the work of starting k centres from growing as the rows times k, or as k squared."""
@@ -215,13 +171,19 @@ class EuclideanSample(SeedingSample):
 
     def nearest(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(centers) <= _FEW_CENTERS:
-            return self.two_nearest(centers, [Cell(np.arange(len(self)), np.arange(len(centers)))])[:2]
-        return self._joined(self._searched(centers), centers)
+            return self.two_nearest(centers, Cells(one_group(len(self)), one_group(len(centers))))[:2]
+        labels, losses = map(np.concatenate, zip(*self._searched(centers), strict=True))
+        losses[losses <= rounding_of(centers)[labels]] = 0
+        return labels, losses
 
     def _searched(self, centers: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        # The graph's answers depend on the pieces, so these must not depend on the threads.
-        step = -(-_SEARCH_VALUES // self.n_values)
-        return map_on_threads(self._search(centers), pieces(self.values, step))
+        if len(centers) > self.most_searched:  # The graph's answers depend on the pieces, so these are fixed.
+            graph = GraphSearch(centers, find_links(centers), self._basis, cosine=False)
+            return map_on_threads(graph.assign, pieces(self.values, -(-_SEARCH_VALUES // self.n_values)))
+        threads = min(kept_thread_count(), self.values.size * len(centers) // _LEAST_WORK + 1)
+        count = round_up(self.values.size // (4 * _SEARCH_VALUES) + 1, threads)
+        assign = Search(centers, self._basis, examples=self._examples).assign
+        return map_on_threads(assign, pieces(self.values, -(-len(self) // count)))
 
     def losses_beside_brightness(self, rows: np.ndarray) -> np.ndarray | None:
         if self.n_values < _LEAST_PIXELS * self._n_channels:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._runtime.kernels.jit import inline
+from distfrag._runtime.kernels.jit import inline, kernel
 from distfrag._runtime.kernels.simd import (
     Vector,
     load,
@@ -47,6 +47,52 @@ class SketchedRows(NamedTuple):
 def unsigned(index: int | np.int64) -> int:
     """Tell the compiler that an index is not negative, which saves it a test at each use."""
     return np.int64(np.uint32(index))  # type: ignore[return-value]
+
+
+@inline
+def _widest(sketches: np.ndarray, members: np.ndarray) -> int:
+    """Return the coordinate of the boxes along which some centres vary most."""
+    widest, most = 0, -1.0
+    for s in range(2 * BOX_PAIRS):
+        total = squares = 0.0
+        for j in members:
+            total, squares = total + sketches[j, s], squares + sketches[j, s] * sketches[j, s]
+        spread = squares - total * total / len(members)
+        widest, most = s if spread > most else widest, max(spread, most)
+    return widest
+
+
+@inline
+def _put_lowest_first(keys: np.ndarray, members: np.ndarray, count: int) -> None:
+    """Bring the `count` members of the lowest keys to the front (Hoare's selection)."""
+    low, high = 0, len(members) - 1
+    while low < high:
+        pivot, left, right = keys[members[count]], low, high
+        while left <= right:
+            while keys[members[left]] < pivot:
+                left += 1
+            while keys[members[right]] > pivot:
+                right -= 1
+            if left <= right:
+                members[left], members[right] = members[right], members[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < count else low, right if count < left else high
+
+
+@kernel
+def grouped(sketches: np.ndarray) -> np.ndarray:
+    """Order centres so that each run of GROUP has a small box: halve along the widest coordinate."""
+    order, stops, start = np.arange(len(sketches)), np.full(64, len(sketches)), 0
+    depth = 0
+    while depth >= 0:
+        members = order[start : stops[depth]]
+        if len(members) <= GROUP:
+            start, depth = stops[depth], depth - 1
+        else:
+            half = -(-(len(members) // 2) // GROUP) * GROUP
+            _put_lowest_first(sketches[:, _widest(sketches, members)], members, half)
+            stops[depth + 1], depth = start + half, depth + 1
+    return order
 
 
 @inline

@@ -12,8 +12,8 @@ import numpy as np
 from distfrag._neighbours.kernels.bounds import unsigned
 from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of
 from distfrag._neighbours.kernels.instructions import PANEL
-from distfrag._neighbours.kernels.quantised import ERROR, Quantised
-from distfrag._neighbours.kernels.scan import TILE, QuantisedCenters, panel_scores, tile_products
+from distfrag._neighbours.kernels.quantised import ERROR, Quantised, QuantisedCenters
+from distfrag._neighbours.kernels.scan import TILE, panel_scores, tile_products
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (

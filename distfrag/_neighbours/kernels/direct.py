@@ -4,6 +4,8 @@ A tile of rows, one in each lane, meets the centres in float32. A row whose two 
 within the margin of that rounding is measured again, exactly.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of, value_at
@@ -24,6 +26,10 @@ from distfrag._runtime.kernels.simd import (
 
 LANES = 64 if HAS_AVX512 else 32  # Four registers, which hide the delay of an addition.
 FEW_ROWS = 4  # So few are measured exactly at once.
+
+
+class Labels(NamedTuple):
+    labels: np.ndarray
 
 
 @inline
@@ -72,10 +78,10 @@ def _guess(tile: np.ndarray, centers: np.ndarray, guesses: np.ndarray) -> np.uin
 
 @lean_kernel
 def label_rows(
-    rows: FullRows, centers: np.ndarray, tile: np.ndarray, guesses: np.ndarray, labels: np.ndarray
+    rows: FullRows, state: Labels, centers: np.ndarray, tile: np.ndarray, guesses: np.ndarray
 ) -> int:
     """Return how many rows were measured exactly. `tile` (d, LANES) and `guesses` (LANES,) are scratch."""
-    n_exact = 0
+    labels, n_exact = state.labels, 0
     for first in range(0, len(labels), LANES):
         count, sure = min(LANES, len(labels) - first), np.uint64(0)
         if len(labels) > FEW_ROWS:

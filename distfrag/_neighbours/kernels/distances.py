@@ -27,6 +27,7 @@ from distfrag._runtime.kernels.simd import (
     splat,
     store,
 )
+from distfrag._runtime.kernels.turns import next_turn
 
 FIXED_POINT = 128  # Rough centres of 8-bit data are int16 multiples of 1 / FIXED_POINT.
 
@@ -164,6 +165,15 @@ def measure(
 
 
 @lean_kernel
+def measure_shifts(turns: np.ndarray, centers: np.ndarray, previous: np.ndarray, squared: np.ndarray) -> None:
+    some = next_turn(turns)
+    while len(some):
+        for j in some:
+            squared[j] = exact_squared(centers, j, previous, j)
+        some = next_turn(turns)
+
+
+@lean_kernel
 def widen(halves: np.ndarray, floats: np.ndarray) -> None:
     """Copy a flat array of type HALF to one of float32."""
     for s in range(0, len(halves) - 15, 16):
@@ -227,18 +237,21 @@ def round_centers(centers: np.ndarray, values: np.ndarray, squares: np.ndarray) 
 
 
 @lean_kernel
-def narrow_centers(centers: np.ndarray, values: np.ndarray) -> float:
+def narrow_centers(turns: np.ndarray, centers: np.ndarray, values: np.ndarray) -> float:
     """Copy centres to float32 `values`, and return the greatest squared length."""
     d, greatest = centers.shape[1], 0.0
-    for j in range(len(centers)):
-        lanes = splat(0.0, 16)
-        for s in range(0, d - 15, 16):
-            exact = load(centers, j * d + s, 16)
-            store(values, j * d + s, convert(exact, np.float32))
-            lanes = multiply_add(exact, exact, lanes)
-        square = lane_sum(lanes)
-        for s in range(d - d % 16, d):
-            values[j, s] = centers[j, s]
-            square += centers[j, s] ** 2
-        greatest = max(greatest, square)
+    some = next_turn(turns)
+    while len(some):
+        for j in some:
+            lanes = splat(0.0, 16)
+            for s in range(0, d - 15, 16):
+                exact = load(centers, j * d + s, 16)
+                store(values, j * d + s, convert(exact, np.float32))
+                lanes = multiply_add(exact, exact, lanes)
+            square = lane_sum(lanes)
+            for s in range(d - d % 16, d):
+                values[j, s] = centers[j, s]
+                square += centers[j, s] ** 2
+            greatest = max(greatest, square)
+        some = next_turn(turns)
     return greatest

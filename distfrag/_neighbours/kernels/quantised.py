@@ -20,7 +20,7 @@ from distfrag._neighbours.kernels.distances import (
 )
 from distfrag._neighbours.kernels.instructions import centers_reach
 from distfrag._neighbours.kernels.projection import Frame, center_row
-from distfrag._runtime.kernels.jit import inline, lean_kernel
+from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
 from distfrag._runtime.kernels.simd import (
     convert,
     lane_min,
@@ -35,6 +35,7 @@ from distfrag._runtime.kernels.simd import (
     splat,
     store,
 )
+from distfrag._runtime.kernels.turns import next_turn
 
 WORD = 64  # The bits of a mask. Rows are padded to a multiple of it, and so is the number of centres.
 ZERO_BYTE = 128
@@ -52,11 +53,27 @@ class Quantised(NamedTuple):
     facts: np.ndarray  # (n, 4) float32
 
 
+class QuantisedCenters(NamedTuple):
+    """Signed bytes, padded to a whole WORD of centres with some that are far from everything."""
+
+    values: np.ndarray  # (k, width) int8
+    facts: np.ndarray  # (k, 4) float32, with STEP times -2
+    columns: np.ndarray  # (4, k): the same
+    panels: np.ndarray  # (k / PANEL, d / 4, PANEL) int32: the values again, four to a lane
+    in_use: np.ndarray  # (k / WORD,) uint64: masks of the centres that are not padding
+
+
 class Rivals(NamedTuple):
     """Pairs of a row and a centre that may be nearer than the row's label. A row's pairs are adjacent."""
 
     rows: np.ndarray
     centers: np.ndarray
+
+
+@inline
+def _fill_in(out: Quantised, i: int, square: float, error: float) -> None:
+    """Give a row bytes that say nothing."""
+    out.values[i], out.facts[i, STEP], out.facts[i, SQUARE], out.facts[i, ERROR] = ZERO_BYTE, 0, square, error
 
 
 @lean_kernel
@@ -68,7 +85,7 @@ def quantise(
     most = min(127, 2**31 // (256 * rows.shape[1])) if are_centers else 127  # Products must fit an int32.
     for i in range(len(rows)):
         if width > MOST_VALUES or not center_row(rows, i, factor_of(factors, i), frame, line, 0) < 1e30:
-            out.values[i], facts[i, STEP], facts[i, SQUARE], facts[i, ERROR] = ZERO_BYTE, 0, 0, np.inf
+            _fill_in(out, i, 0.0, np.inf)
             continue
         largest = splat(np.float32(1e-12), 32)
         for s in range(0, width, 32):
@@ -111,8 +128,8 @@ def copy_bytes(rows: np.ndarray, origin: np.ndarray, step: float, out: Quantised
         out.facts[i, ERROR] = _ROUNDING * np.sqrt(square) + 1e-10
 
 
-@lean_kernel
-def lay_out(centers: Quantised, origin_bytes: np.ndarray, panels: np.ndarray) -> None:
+@inline
+def _lay_out(centers: Quantised, origin_bytes: np.ndarray, panels: np.ndarray) -> None:
     """Make centres' bytes signed, in place, note their offsets, and copy them to int32 `panels`."""
     width, (_, n_quads, panel) = len(origin_bytes), panels.shape
     quads, offsets = centers.values.view(np.int32), centers.facts.view(np.int32)
@@ -127,6 +144,32 @@ def lay_out(centers: Quantised, origin_bytes: np.ndarray, panels: np.ndarray) ->
         offsets[j, OFFSET] = -lane_sum(total)
         for quad in range(n_quads):
             panels[j // panel, quad, j % panel] = quads[j, quad]
+
+
+@kernel
+def quantise_centers(
+    turns: np.ndarray, centers: FullRows, frame: Frame, origin_bytes: np.ndarray, out: QuantisedCenters
+) -> None:
+    """Fill `out`. The items are WORDs of centres."""
+    line = np.zeros(len(origin_bytes), np.float32)
+    words = next_turn(turns)
+    while len(words):
+        first, stop = words.start * WORD, words.stop * WORD
+        some, own = (
+            centers.values[first:stop],
+            Quantised(out.values[first:stop].view(np.uint8), out.facts[first:stop]),
+        )
+        quantise(some, centers.factors, frame, True, own, line)
+        for j in range(len(some), stop - first):
+            _fill_in(own, j, 1e37, 0.0)
+        _lay_out(own, origin_bytes, out.panels[first // out.panels.shape[2] :])
+        for j in range(first, stop):
+            out.facts[j, STEP] *= -2
+            for column in range(4):
+                out.columns[column, j] = out.facts[j, column]
+        for word in words:
+            out.in_use[word] = ~np.uint64(0) >> np.uint64(max(0, (word + 1) * WORD - len(centers.values)))
+        words = next_turn(turns)
 
 
 class Contest(NamedTuple):
@@ -153,6 +196,12 @@ def _exactly_nearest(rows: FullRows, i: int, centers: np.ndarray, own: int, riva
     return best
 
 
+def room_for_rivals(count: int) -> tuple[Rivals, Contest]:
+    """Return lists for a kernel that may add `count` rivals at once."""
+    rivals = Rivals(*np.empty((2, count + 16384), np.int32))
+    return rivals, Contest.empty(len(rivals.rows))
+
+
 class Jury(NamedTuple):
     """What it takes to decide among rivals."""
 
@@ -161,10 +210,6 @@ class Jury(NamedTuple):
     rough: RoughCenters
     rivals: Rivals
     work: Contest
-
-    @property
-    def types(self) -> tuple[np.dtype, np.dtype]:
-        return self.rows.values.dtype, self.rough.values.dtype
 
 
 @lean_kernel

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distfrag._neighbours.kernels import scan
 from distfrag._neighbours.kernels.bounds import unsigned
+from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.instructions import add_byte_products, four_fields, four_sums, list_bits
 from distfrag._neighbours.kernels.quantised import (
     ERROR,
@@ -16,12 +18,15 @@ from distfrag._neighbours.kernels.quantised import (
     SQUARE,
     STEP,
     WORD,
+    Contest,
     Jury,
     Quantised,
+    QuantisedCenters,
     Rivals,
     decide,
+    room_for_rivals,
 )
-from distfrag._neighbours.kernels.scan import Bounds, QuantisedCenters, as_ticks, floor_in_ticks
+from distfrag._neighbours.kernels.scan import Bounds, Known, Prepared, as_ticks, floor_in_ticks
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
@@ -47,13 +52,11 @@ _FLOOR, _LIMIT = 2, 3  # The fields that follow STEP and SQUARE in `Batch.facts`
 
 
 class Revision(NamedTuple):
-    """How far each centre has moved, and which rows must be scanned again because of it."""
+    """How far the bounds fall, and which rows must be scanned again because of it."""
 
-    drift: np.ndarray  # (k,)
-    overworn: np.ndarray  # (k,) as `_wear_down` keeps it
-    wear: np.ndarray  # The drift in whole ticks, as uint8 padded with zeros
+    wear: np.ndarray  # Each centre's drift in whole ticks, as uint8 padded with zeros
     most_met: int  # A row that would meet more centres is cheaper to scan,
-    to_scan: np.ndarray  # so it is marked in this (n,) bool array.
+    to_scan: np.ndarray  # so it is marked by a 1 in this (n,) array.
 
 
 class Batch(NamedTuple):
@@ -78,11 +81,19 @@ class Pairs(NamedTuple):
     close: np.ndarray  # The numbers of those pairs
 
 
-def scratch_for(k: int, most_met: int) -> tuple[Batch, Pairs]:
+class Scratch(NamedTuple):
+    batch: Batch
+    pairs: Pairs
+    room: tuple[Rivals, Contest]
+    wear: np.ndarray
+    most_met: int
+
+
+def scratch_for(k: int, most_met: int) -> Scratch:
     count = BATCH * (most_met + 4) + 2 * WORD  # Writes run a little past what is used.
     first, second = aligned_zeros((2, BATCH), np.float32)
     batch = Batch(first, second, aligned_zeros((BATCH, 4), np.float32))
-    return batch, Pairs(
+    pairs = Pairs(
         centers=aligned_zeros((count + k,), np.uint16),
         labels=aligned_zeros((count,), np.uint16),
         turns=aligned_zeros((count // 4,), np.uint8),
@@ -93,6 +104,7 @@ def scratch_for(k: int, most_met: int) -> tuple[Batch, Pairs]:
         masks=aligned_zeros((count // WORD * 4,), np.uint16),
         close=aligned_zeros((count,), np.uint16),
     )
+    return Scratch(batch, pairs, room_for_rivals(BATCH * most_met), np.zeros(k, np.uint8), most_met)
 
 
 @inline
@@ -105,6 +117,8 @@ def _wear_down(
         owed = owed if owed < 255 else 255.0
         wear[j] = np.int32(np.ceil(owed))
         overworn[j] = wear[j] - owed
+    for j in range(len(drift), len(wear)):
+        wear[j] = 0
 
 
 @inline
@@ -249,11 +263,10 @@ def _revise_some(
     bounds: Bounds,
     revision: Revision,
     labels: np.ndarray,
-    rivals: Rivals,
-    work: tuple[Batch, Pairs],
+    work: Scratch,
 ) -> tuple[int, int]:
     """List the rivals of rows from `start` on, while there is room. Return the next row, and their number."""
-    (batch, pairs), count = work, 0
+    batch, pairs, rivals, count = work.batch, work.pairs, work.room[0], 0
     for first in range(start, len(labels), BATCH):
         if count + BATCH * revision.most_met >= len(rivals.rows):
             return first, count
@@ -285,19 +298,24 @@ def _revise_some(
 
 @lean_kernel
 def revise(
-    rows: Quantised,
-    centers: QuantisedCenters,
-    bounds: Bounds,
-    revision: Revision,
-    labels: np.ndarray,
-    jury: Jury,
-    work: tuple[Batch, Pairs],
+    rows: FullRows,
+    known: Known,
+    drift: np.ndarray,
+    centers: Prepared,
+    work: Scratch,
+    scanning: scan.Scratch | None,
 ) -> int:
-    """Label the rows that need no scan, and return the number of rivals that they had."""
-    _wear_down(revision.drift, bounds.per_unit, revision.overworn, revision.wear)
-    done = spent = unsigned(0)  # For a literal, numba would compile the rest twice.
+    """Label the rows, and return how many had to be scanned. Without `scanning`, those are only chosen."""
+    quantised, labels, bounds, overworn, chosen, _ = known
+    _wear_down(drift, bounds.per_unit, overworn, work.wear)
+    revision = Revision(work.wear, work.most_met, chosen)
+    jury = Jury(rows, centers.exact, centers.rough, work.room[0], work.room[1])
+    done = n_chosen = unsigned(0)  # For a literal, numba would compile the rest twice.
     while done < len(labels):
-        done, count = _revise_some(rows, done, centers, bounds, revision, labels, jury.rivals, work)
+        done, count = _revise_some(quantised, done, centers.quantised, bounds, revision, labels, work)
         decide(jury, count, labels)
-        spent += count
-    return spent
+    for i in range(len(labels)):
+        chosen[unsigned(n_chosen)], n_chosen = i, n_chosen + chosen[i]
+    if scanning is not None:
+        scan.scan(rows, known, n_chosen, centers, scanning)
+    return n_chosen

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distfrag._neighbours.kernels.bounds import unsigned
+from distfrag._neighbours.kernels.distances import FullRows, RoughCenters
 from distfrag._neighbours.kernels.instructions import (
     PANEL,
     ROOT_ERROR,
@@ -22,10 +23,13 @@ from distfrag._neighbours.kernels.quantised import (
     SQUARE,
     STEP,
     WORD,
+    Contest,
     Jury,
     Quantised,
+    QuantisedCenters,
     Rivals,
     decide,
+    room_for_rivals,
 )
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel
@@ -52,16 +56,6 @@ TILE = 6
 TICKS_BELOW = 64  # Of a bound's 256 ticks, those below the row's distance when it is scanned.
 
 
-class QuantisedCenters(NamedTuple):
-    """Signed bytes, padded to a whole WORD of centres with some that are far from everything."""
-
-    values: np.ndarray  # (k, width) int8
-    facts: np.ndarray  # (k, 4) float32, with STEP times -2
-    columns: np.ndarray  # (4, k): the same
-    panels: np.ndarray  # (k / PANEL, d / 4, PANEL) int32: the values again, four to a lane
-    in_use: np.ndarray  # (k / WORD,) uint64: masks of the centres that are not padding
-
-
 class Bounds(NamedTuple):
     """Unless they are 0, ticks say that a row is at least floors[row] + ticks / per_unit from a centre."""
 
@@ -70,15 +64,38 @@ class Bounds(NamedTuple):
     per_unit: np.float32
 
 
+class Known(NamedTuple):
+    """What is kept of a block's rows."""
+
+    quantised: Quantised
+    labels: np.ndarray
+    bounds: Bounds
+    overworn: np.ndarray  # (k,) as `revise` keeps it
+    chosen: np.ndarray  # (n,) int32: it begins with the rows that are to be scanned
+    are_bounded: np.ndarray  # (1,) bool: the bounds are void until a scan of all rows
+
+
+class Prepared(NamedTuple):
+    """The centres, in each of their forms."""
+
+    quantised: QuantisedCenters
+    rough: RoughCenters
+    exact: np.ndarray
+
+
 class Scratch(NamedTuple):
     scores: np.ndarray  # (TILE, k) squared distances between bytes
     leaders: np.ndarray  # (TILE, 16) the least scores, with their panel in the low bits
     reach: np.ndarray  # (TILE,) at least the distance from each row to its label
+    room: tuple[Rivals, Contest]
 
 
 def scratch_for(k: int) -> Scratch:
     return Scratch(
-        aligned_zeros((TILE, k), np.float32), aligned_zeros((TILE, 16), np.int32), np.empty(TILE, np.float32)
+        aligned_zeros((TILE, k), np.float32),
+        aligned_zeros((TILE, 16), np.int32),
+        np.empty(TILE, np.float32),
+        room_for_rivals(TILE * k),
     )
 
 
@@ -230,19 +247,20 @@ def _scan_some(
 
 
 @lean_kernel
-def scan(
-    rows: Quantised,
-    chosen: np.ndarray,
-    centers: QuantisedCenters,
-    bounds: Bounds,
-    labels: np.ndarray,
-    jury: Jury,
-    work: Scratch,
-) -> int:
+def choose_all(chosen: np.ndarray) -> None:
+    for i in range(len(chosen)):
+        chosen[i] = i
+
+
+@lean_kernel
+def scan(rows: FullRows, known: Known, n_chosen: int, centers: Prepared, work: Scratch) -> int:
     """Label the chosen rows, and return the number of rivals that they had."""
-    first = spent = 0
-    while first < len(chosen):
-        done, count = _scan_some(rows, chosen[first:], centers, bounds, labels, jury.rivals, work)
-        decide(jury, count, labels)
+    jury, first, spent = Jury(rows, centers.exact, centers.rough, work.room[0], work.room[1]), 0, 0
+    while first < n_chosen:
+        chosen = known.chosen[first:n_chosen]
+        done, count = _scan_some(
+            known.quantised, chosen, centers.quantised, known.bounds, known.labels, jury.rivals, work
+        )
+        decide(jury, count, known.labels)
         first, spent = first + done, spent + count
     return spent

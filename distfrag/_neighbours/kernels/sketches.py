@@ -61,8 +61,8 @@ class Scratch(NamedTuple):
     slack: np.ndarray
 
 
-def scratch_for(n_rows: int, sketched: SketchedCenters) -> Scratch:
-    sizes = n_rows, BATCH * len(sketched.table), BATCH * len(sketched.members)
+def scratch_for(n_rows: int, n_groups: int) -> Scratch:
+    sizes = n_rows, BATCH * n_groups, BATCH * n_groups * GROUP
     lists = [np.empty(size + 1, np.int64) for size in sizes]
     excess = aligned_zeros((BATCH * GROUP,), np.uint32)
     return Scratch._make([*lists, excess, *np.zeros((2, BATCH), np.int32), *np.zeros((4, BATCH))])
@@ -202,11 +202,11 @@ def _settle(
 @lean_kernel
 def find_nearest(
     rows: FullRows,
+    state: SketchedRows,
     centers: np.ndarray,
     rough: RoughCenters,
     sketched: SketchedCenters,
     drift: np.ndarray,
-    state: SketchedRows,
     work: Scratch,
 ) -> int:
     """Update `state` for new centres, and return the number of full distances that it took.

@@ -53,7 +53,7 @@ def _add_squared_gap(total: Vector, values: Vector, value: float) -> Vector:
 
 
 @inline
-def _gather(values: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
+def gather_tile(values: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
     d = values.shape[1]
     for at in range(len(numbers)):
         first = numbers[at] * d
@@ -65,7 +65,7 @@ def _gather(values: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
 
 
 @inline
-def _fill_table(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
+def fill_tile(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
     (n, width), d = table.shape, rows.shape[1]
     for group in range(len(centers)):
         for first in range(0, n, 4):
@@ -84,33 +84,31 @@ def _fill_table(rows: np.ndarray, centers: np.ndarray, table: np.ndarray) -> Non
             store(table, e * width + column, sum_e)
 
 
+@lean_kernel
+def tile_rows(n_values: int) -> int:
+    return 4 * min(max(4, _TILE_VALUES // 4 // n_values), 64)
+
+
 @kernel
-def fill_squared_distances(
-    values: np.ndarray, numbers: np.ndarray, centers: np.ndarray, table: np.ndarray
-) -> None:
-    """Fill `table` (n, groups * lanes) for the rows of these numbers, and centres `in_lanes` of its type."""
-    step = 4 * max(4, _TILE_VALUES // 4 // values.shape[1])
-    rows = np.empty((min(step, len(numbers)), values.shape[1]), table.dtype)
-    for first in range(0, len(numbers), step):
-        _gather(values, numbers[first : first + step], rows)
-        _fill_table(rows, centers, table[first : first + step])
+def _fill_squared_table(values: np.ndarray, centers: np.ndarray, table: np.ndarray) -> None:
+    size, numbers = tile_rows(values.shape[1]), np.arange(len(values))
+    tile = np.empty((min(size, len(values)), values.shape[1]), table.dtype)
+    for first in range(0, len(values), size):
+        gather_tile(values, numbers[first : first + size], tile)
+        fill_tile(tile, centers, table[first : first + size])
 
 
-def squared_table(packed: np.ndarray, values: np.ndarray, numbers: np.ndarray | None = None) -> np.ndarray:
-    """Return the squared distances to centres `in_lanes`, in their type, followed by spare columns.
-
-    They are those of rows `as_stored`: of all, or of those with these numbers.
-    """
-    numbers = np.arange(len(values)) if numbers is None else numbers
-    table = np.empty((len(numbers), len(packed) * DISTANCE_LANES), packed.dtype)
-    fill_squared_distances(values, numbers, packed, table)
+def squared_table(packed: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the squared distances from rows `as_stored` to centres `in_lanes`, followed by spare columns."""
+    table = np.empty((len(values), len(packed) * DISTANCE_LANES), packed.dtype)
+    _fill_squared_table(values, packed, table)
     return table
 
 
 @lean_kernel
 def note_two_nearest(table: np.ndarray, rows: np.ndarray, centers: np.ndarray, found: TwoNearest) -> None:
     """Search a table of the rows and centres with these numbers. Ties go to the first."""
-    for at in range(len(table)):
+    for at in range(len(rows)):
         label, least, second_label, second = 0, np.inf, 0, np.inf
         for j in range(len(centers)):
             loss = np.float64(table[at, j])
@@ -121,8 +119,9 @@ def note_two_nearest(table: np.ndarray, rows: np.ndarray, centers: np.ndarray, f
                 min(least, loss),
             )
         i = rows[at]
-        found.labels[i], found.losses[i] = centers[label], least
-        found.second_labels[i], found.second_losses[i] = centers[second_label], second
+        found.losses[i], found.second_losses[i] = least, second
+        found.labels[i] = centers[label] if len(centers) else 0
+        found.second_labels[i] = centers[second_label] if len(centers) else 0
 
 
 def two_nearest(table: np.ndarray, k: int) -> TwoNearest:

@@ -10,8 +10,7 @@ import numpy as np
 from distfrag._neighbours.kernels.bounds import first_lanes, unsigned
 from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of, prefetch_row
 from distfrag._neighbours.kernels.instructions import add_byte_products
-from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, Quantised
-from distfrag._neighbours.kernels.scan import QuantisedCenters
+from distfrag._neighbours.kernels.quantised import ERROR, OFFSET, SQUARE, STEP, Quantised, QuantisedCenters
 from distfrag._neighbours.kernels.walk import Found, Graph, Scratch, scratch_for, try_listed
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import inline, lean_kernel

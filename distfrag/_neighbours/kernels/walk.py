@@ -9,9 +9,8 @@ import numpy as np
 
 from distfrag._neighbours.kernels.bounds import first_lanes, unsigned
 from distfrag._neighbours.kernels.distances import FullRows, exact_squared, factor_of, prefetch_row
-from distfrag._neighbours.kernels.quantised import ERROR, SQUARE, STEP, WORD, Quantised
+from distfrag._neighbours.kernels.quantised import ERROR, SQUARE, STEP, WORD, Quantised, QuantisedCenters
 from distfrag._neighbours.kernels.revise import meet_four, scores_of_sixteen
-from distfrag._neighbours.kernels.scan import QuantisedCenters
 from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
     at_most,

@@ -1,19 +1,15 @@
 """The route that measures every pair, which serves where the centres are too few to be worth preparing."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from distfrag._neighbours.kernels.direct import LANES, label_rows
+from distfrag._neighbours.kernels.direct import LANES, Labels, label_rows
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.routes.route import CenterSet, Route
 from distfrag._runtime.kernels.buffers import aligned_empty
 
 _CACHED_VALUES = 128  # A tile of longer rows does not fit the nearest cache.
-
-
-class Labels(NamedTuple):
-    labels: np.ndarray
 
 
 class DirectRoute(Route[Labels]):
@@ -28,8 +24,14 @@ class DirectRoute(Route[Labels]):
         return Labels(np.empty(len(rows.values), np.int32))
 
     def update(self, rows: FullRows, state: Labels, drift: np.ndarray | None) -> int:
-        tile, guesses = aligned_empty((rows.values.shape[1], LANES), np.float32), np.empty(LANES, np.int32)
-        return label_rows(rows, self._centers, tile, guesses, state.labels) * len(self._centers)
+        return label_rows(rows, state, *self.arguments(drift, len(state.labels))) * len(self._centers)
+
+    def arguments(self, drift: np.ndarray | None, n_rows: int) -> tuple[Any, ...]:
+        return (
+            self._centers,
+            aligned_empty((self._centers.shape[1], LANES), np.float32),
+            np.empty(LANES, np.int32),
+        )
 
     def cycles(self, distances: float, *, kept: bool) -> float:
         k, d = self._centers.shape

@@ -1,17 +1,18 @@
 """The quantised route on a processor with a matrix unit. It keeps bounds once the centres slow down."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
-from distfrag._neighbours.kernels import sweep
+from distfrag._neighbours.kernels import revise, sweep
 from distfrag._neighbours.kernels.amx import LINES, TILE
 from distfrag._neighbours.kernels.distances import FullRows
-from distfrag._neighbours.kernels.quantised import ERROR, WORD, Jury, decide
-from distfrag._neighbours.kernels.scan import TICKS_BELOW
+from distfrag._neighbours.kernels.quantised import ERROR, WORD, Contest, Jury, Rivals, decide, room_for_rivals
+from distfrag._neighbours.kernels.scan import TICKS_BELOW, Known
 from distfrag._neighbours.kernels.sweep import MOST_PANELS, Best, Section
 from distfrag._neighbours.reading import thread_scratch
-from distfrag._neighbours.routes.quantised import QuantisedRoute, QuantisedState, room_for_rivals
+from distfrag._neighbours.routes.quantised import QuantisedRoute
 from distfrag._neighbours.routes.route import CenterSet
 from distfrag._runtime.kernels.buffers import aligned_copy
 
@@ -19,10 +20,14 @@ _SECTION_BYTES = 1 << 20  # Half of a core's second cache, on the processors tha
 _LEAST_WEAR, _MOST_WEAR, _VALUES_A_TICK = 8, 32, 24
 
 
+def _scratch_for(width: int) -> tuple[sweep.Scratch, Rivals, Contest]:
+    return sweep.scratch_for(width), *room_for_rivals(TILE * MOST_PANELS * WORD)
+
+
 class MatrixUnitRoute(QuantisedRoute):
     def __init__(self, centers: CenterSet, dtype: np.dtype, hint: object = None) -> None:
         super().__init__(centers, dtype)
-        n_panels = self._k // WORD
+        n_panels, self.is_one_kernel = self._k // WORD, False
         facts = aligned_copy(self._quantised.facts.reshape(n_panels, WORD, 4).swapaxes(1, 2))
         errors = aligned_copy(facts[:, ERROR].reshape(n_panels, -1, 16).max(axis=1))
         most_panels = min(MOST_PANELS, max(1, _SECTION_BYTES // (WORD * (self._width + 4 * TILE))))
@@ -48,36 +53,35 @@ class MatrixUnitRoute(QuantisedRoute):
     def _panel_shape(self) -> tuple[int, int]:
         return self._width // 4, LINES
 
-    def _bounds_pay(self, wear: float, state: QuantisedState) -> bool:
+    def _bounds_pay(self, wear: float, state: Known) -> bool:
         """Bounds that wear fast cost more than they save, the more so if rows are short or they are new."""
         bearable = min(max(self._width / _VALUES_A_TICK, _LEAST_WEAR), _MOST_WEAR)
-        return len(state.bounds.ticks) > 0 and wear < bearable * (1 if state.overworn is None else 2)
+        return len(state.bounds.ticks) > 0 and wear < bearable * (2 if state.are_bounded[0] else 1)
 
-    def update(self, rows: FullRows, state: QuantisedState, drift: np.ndarray | None) -> int:
+    def update(self, rows: FullRows, state: Known, drift: np.ndarray | None) -> int:
         if drift is not None and self._bounds_pay(drift.mean() * state.bounds.per_unit, state):
             return super().update(rows, state, drift)
-        state.overworn = None
-        return self._scan(rows, state, np.arange(len(state.labels)))
+        state.are_bounded[0] = False
+        return self._scan_all(rows, state)
 
-    def _scan(self, rows: FullRows, state: QuantisedState, chosen: np.ndarray) -> int:
-        width, bounds, spent = self._width, state.bounds, 0
-        if not len(chosen):
-            return 0
-        work, rivals, contest = thread_scratch(
-            "sweeping",
-            (width,),
-            lambda: (sweep.scratch_for(width), *room_for_rivals(TILE * MOST_PANELS * WORD)),
-        )
+    def _revise(self, rows: FullRows, state: Known, arguments: tuple[Any, ...]) -> None:
+        drift, centers, work, _ = arguments
+        if n_chosen := revise.revise(rows, state, drift, centers, work, None):
+            self._scan(rows, state, n_chosen)
+
+    def _scan(self, rows: FullRows, state: Known, n_chosen: int) -> int:
+        quantised, bounds, chosen, spent = state.quantised, state.bounds, state.chosen, 0
+        work, rivals, contest = thread_scratch(_scratch_for, self._width)
         best = Best(state.labels, *np.empty((2, len(state.labels)), np.float32))
-        if state.overworn is None:
+        if not state.are_bounded[0]:
             bounds = bounds._replace(ticks=bounds.ticks[:0])
         for section in self._sections:
-            left = chosen
+            left = chosen[:n_chosen]
             while len(left):
-                done, count = sweep.sweep(state.quantised, left, section, bounds, best, rivals, work)
+                done, count = sweep.sweep(quantised, left, section, bounds, best, rivals, work)
                 decide(Jury(rows, self._centers, self._rough, rivals, contest), count, state.labels)
                 left, spent = left[done:], spent + count
         # A sweep writes a row's ticks before it knows the row's distance, so this one sets the next's floors.
-        if state.overworn is None:
+        if not state.are_bounded[0]:
             np.subtract(np.minimum(best.upper, 1e30), TICKS_BELOW / bounds.per_unit, out=bounds.floors)
         return spent

@@ -1,6 +1,6 @@
 """The route through rows quantised to bytes, which serves data with no few large components."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from distfrag._neighbours.distances import rough_centers
 from distfrag._neighbours.kernels import revise, scan
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.instructions import HAS_VNNI, PANEL
-from distfrag._neighbours.kernels.quantised import WORD, Contest, Jury, Quantised, Rivals
-from distfrag._neighbours.kernels.revise import BATCH, MOST_MET, Revision
-from distfrag._neighbours.kernels.scan import TILE, Bounds
+from distfrag._neighbours.kernels.quantised import WORD
+from distfrag._neighbours.kernels.revise import MOST_MET
+from distfrag._neighbours.kernels.scan import Bounds, Known, Prepared
 from distfrag._neighbours.quantising import Quantiser
 from distfrag._neighbours.reading import round_up, spread_rows, squared_distances, thread_scratch
 from distfrag._neighbours.routes.route import CenterSet, Route
@@ -24,30 +24,19 @@ _CYCLES_A_WORD = 0.55 if HAS_VNNI else 1.6  # For the products of WORD bytes.
 _CYCLES_A_PAIR = 4 if HAS_VNNI else 12  # For listing and judging one pair of a row and a centre.
 
 
-@dataclass
-class QuantisedState:
-    quantised: Quantised
-    labels: np.ndarray
-    bounds: Bounds
-    overworn: np.ndarray | None = None  # As `revise` keeps it. None while the bounds are void.
-
-
-def room_for_rivals(count: int) -> tuple[Rivals, Contest]:
-    """Return lists for a kernel that may add `count` rivals at once."""
-    rivals = Rivals(*np.empty((2, count + 16384), np.int32))
-    return rivals, Contest.empty(len(rivals.rows))
-
-
-class QuantisedRoute(Route[QuantisedState]):
+class QuantisedRoute(Route[Known]):
     def __init__(self, centers: CenterSet, dtype: np.dtype, hint: object = None) -> None:
         (k, d), frame = centers.values.shape, centers.basis.frame
         self._centers, self._k, self._width = centers.values, round_up(k, WORD), round_up(d, WORD)
         self._rough = rough_centers(centers.values, dtype, frame.scale, centers.cosine)
         self._quantiser = Quantiser(frame, dtype, centers.cosine)
         self._quantised = self._quantiser.centers(centers.values, *self._panel_shape)
+        self._prepared = Prepared(self._quantised, self._rough, centers.values)
+        self.types = self._rough.values.dtype.char
         self._vector_cycles = self._k * (d / WORD * _CYCLES_A_WORD + 0.4)  # For a row and all centres.
         pair_cycles = self._width / WORD * (_CYCLES_A_WORD + 1) + _CYCLES_A_PAIR
         self._most_met = min(int((self._scan_cycles + 0.6 * self._k) / pair_cycles), MOST_MET, self._k - 1)
+        self.is_one_kernel = self._k <= _MOST_BOUNDS
 
     @property
     def _scan_cycles(self) -> float:
@@ -60,7 +49,7 @@ class QuantisedRoute(Route[QuantisedState]):
 
     @staticmethod
     def state_bytes(n_values: int, k: int) -> int:
-        return round_up(n_values, WORD) + 32 + round_up(k, WORD) * (k <= _MOST_BOUNDS)
+        return round_up(n_values, WORD) + 36 + round_up(k, WORD) * (k <= _MOST_BOUNDS)
 
     def cycles(self, distances: float, *, kept: bool) -> float:
         deciding = (distances + min(distances, 0.8)) * self._rough.cycles + 100 * min(distances, 1)
@@ -74,41 +63,33 @@ class QuantisedRoute(Route[QuantisedState]):
         squared = np.sort(squared_distances(few.values, self._centers, state.labels, few.factors))
         return min(max(squared[len(squared) // 2] ** 0.5 * self._rough.scale, 1), 1e9)
 
-    def new_state(self, rows: FullRows, *, kept: bool) -> QuantisedState:
+    def new_state(self, rows: FullRows, *, kept: bool) -> Known:
         n, has_bounds = len(rows.values), kept and self._k <= _MOST_BOUNDS
         per_unit = np.float32(_TICKS_A_DISTANCE / self._usual_distance(rows) if has_bounds else 1)
         bounds = Bounds(aligned_empty((n * has_bounds, self._k), np.uint8), np.empty(n, np.float32), per_unit)
-        return QuantisedState(self._quantiser.rows(rows), np.empty(n, np.int32), bounds)
+        labels, chosen = np.empty((2, n), np.int32)
+        overworn = np.empty(len(self._centers) * has_bounds)
+        return Known(self._quantiser.rows(rows), labels, bounds, overworn, chosen, np.zeros(1, bool))
 
-    def update(self, rows: FullRows, state: QuantisedState, drift: np.ndarray | None) -> int:
-        if drift is None or state.overworn is None:
-            state.overworn = np.zeros(len(self._centers)) if len(state.bounds.ticks) else None
-            return self._scan(rows, state, np.arange(len(state.labels)))
-        spent, chosen = self._revise(rows, state, drift)
-        return spent + self._scan(rows, state, chosen)
+    def update(self, rows: FullRows, state: Known, drift: np.ndarray | None) -> int:
+        if drift is None or not state.are_bounded[0]:
+            state.are_bounded[0] = len(state.bounds.ticks) > 0
+            return self._scan_all(rows, state)
+        self._revise(rows, state, self.arguments(drift, len(state.labels)))
+        return 0
 
-    def _revise(self, rows: FullRows, state: QuantisedState, drift: np.ndarray) -> tuple[int, np.ndarray]:
-        """Label rows from their bounds. Return the number of rivals, and the rows that are left to scan."""
-        k, most_met, n = self._k, self._most_met, len(state.labels)
-        work, room = thread_scratch(
-            "revising",
-            (k, most_met),
-            lambda: (revise.scratch_for(k, most_met), room_for_rivals(BATCH * most_met)),
-        )
-        assert state.overworn is not None
-        revision = Revision(drift, state.overworn, np.zeros(k, np.uint8), most_met, np.empty(n, bool))
-        jury = Jury(rows, self._centers, self._rough, *room)
-        arguments = state.quantised, self._quantised, state.bounds, revision, state.labels, jury, work
-        spent = typed_by(jury.types, revise.revise, *arguments)
-        return spent, revision.to_scan.nonzero()[0]
+    def arguments(self, drift: np.ndarray, n_rows: int) -> tuple[Any, ...]:
+        work = thread_scratch(revise.scratch_for, self._k, self._most_met)
+        return drift, self._prepared, work, thread_scratch(scan.scratch_for, self._k)
 
-    def _scan(self, rows: FullRows, state: QuantisedState, chosen: np.ndarray) -> int:
-        if not len(chosen):
-            return 0
-        k = self._k
-        work, room = thread_scratch(
-            "scanning", (k,), lambda: (scan.scratch_for(k), room_for_rivals(TILE * k))
-        )
-        jury = Jury(rows, self._centers, self._rough, *room)
-        arguments = state.quantised, chosen, self._quantised, state.bounds, state.labels, jury, work
-        return typed_by(jury.types, scan.scan, *arguments)
+    def _revise(self, rows: FullRows, state: Known, arguments: tuple[Any, ...]) -> None:
+        typed_by((rows.values.dtype, self.types), revise.revise, rows, state, *arguments)
+
+    def _scan_all(self, rows: FullRows, state: Known) -> int:
+        state.overworn[:] = 0
+        scan.choose_all(state.chosen)
+        return self._scan(rows, state, len(state.labels))
+
+    def _scan(self, rows: FullRows, state: Known, n_chosen: int) -> int:
+        work, types = thread_scratch(scan.scratch_for, self._k), (rows.values.dtype, self.types)
+        return typed_by(types, scan.scan, rows, state, n_chosen, self._prepared, work)

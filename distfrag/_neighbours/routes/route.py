@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Route(ABC, Generic[State]):
     """
 
     hint: object = None
+    types = ""  # It differs between routes of one class whose `arguments` have other types.
+    is_one_kernel = True  # Whether that is all it takes to update a kept state after a known drift.
 
     @abstractmethod
     def __init__(self, centers: CenterSet, dtype: np.dtype, hint: object = None) -> None: ...
@@ -60,11 +62,15 @@ class Route(ABC, Generic[State]):
 
     @abstractmethod
     def update(self, rows: FullRows, state: State, drift: np.ndarray | None) -> int:
-        """Label the rows, and return the number of full distances that it took.
+        """Label the rows. For a new state, return the number of full distances that it took.
 
         `drift` is how far each centre has moved since the state's last update, in the basis's units.
         It is None if that is not known.
         """
+
+    @abstractmethod
+    def arguments(self, drift: np.ndarray, n_rows: int) -> tuple[Any, ...]:
+        """Return what that kernel takes after the rows and their state, with this thread's scratch."""
 
     @abstractmethod
     def cycles(self, distances: float, *, kept: bool) -> float:

@@ -1,13 +1,13 @@
 """The route through sketches, which serves data with a few large components, such as raw pixels."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distfrag._neighbours.basis import sketch_length
 from distfrag._neighbours.distances import rough_centers
-from distfrag._neighbours.kernels.bounds import BOX_PAIRS, GROUP, SketchedCenters, SketchedRows
+from distfrag._neighbours.kernels.bounds import BOX_PAIRS, GROUP, SketchedCenters, SketchedRows, grouped
 from distfrag._neighbours.kernels.distances import FullRows
 from distfrag._neighbours.kernels.projection import EPS, RADIUS, REMAINDER, TILE, Frame, sketch_rows
 from distfrag._neighbours.kernels.sketches import find_nearest, scratch_for
@@ -32,17 +32,6 @@ def sketch_centers(centers: np.ndarray, frame: Frame, axes: np.ndarray) -> tuple
     doubt = 3 * EPS * root_m * np.einsum("ij,ij->i", sketches, sketches) + 1e-9
     slack = 0.51 * root_m + float(np.max(doubt / np.maximum(sketches[:, REMAINDER], np.sqrt(doubt))))
     return np.rint(sketches).astype(np.int16), slack
-
-
-def _grouped(sketches: np.ndarray, members: np.ndarray | None = None) -> np.ndarray:
-    """Order centres so that each run of GROUP has a small box: halve along the widest coordinate."""
-    members = np.arange(len(sketches)) if members is None else members
-    if len(members) <= GROUP:
-        return members
-    corners = sketches[members, : 2 * BOX_PAIRS].astype(np.float32)
-    members = members[np.argsort(corners[:, corners.var(axis=0).argmax()])]
-    half = round_up(len(members) // 2, GROUP)
-    return np.concatenate([_grouped(sketches, members[:half]), _grouped(sketches, members[half:])])
 
 
 def _padded(items: np.ndarray) -> np.ndarray:
@@ -84,12 +73,13 @@ class SketchRoute(Route[SketchedRows]):
         basis, d = centers.basis, centers.values.shape[1]
         self._centers, self._frame = centers.values, basis.frame
         self._rough = rough_centers(centers.values, dtype, basis.scale, centers.cosine)
+        self.types = self._rough.values.dtype.char
         self._axes = aligned_zeros((sketch_length(d), round_up(d, 8)), np.float32)
         places = np.delete(np.arange(len(self._axes)), REMAINDER)[: len(basis.axes)]
         self._axes[places, :d] = basis.axes[: len(places)]
         sketches, slack = sketch_centers(centers.values, self._frame, self._axes)
         if hint is None or hint.age % _REGROUP_EVERY == 1:
-            hint = _Grouping(_grouped(sketches), 0 if hint is None else hint.age)
+            hint = _Grouping(grouped(sketches), 0 if hint is None else hint.age)
         self._sketched = _sketched_centers(sketches, slack, hint.order)
         self.hint = hint._replace(age=hint.age + 1)
 
@@ -114,9 +104,11 @@ class SketchRoute(Route[SketchedRows]):
     def update(self, rows: FullRows, state: SketchedRows, drift: np.ndarray | None) -> int:
         if drift is None:
             drift, state.upper[:], state.lower[:] = np.zeros(len(self._centers)), np.inf, 0
-        sizes = round_up(len(rows.values), 1 << 14), len(self._sketched.table)
-        work = thread_scratch("sketches", sizes, lambda: scratch_for(sizes[0], self._sketched))
-        return find_nearest(rows, self._centers, self._rough, self._sketched, drift, state, work)
+        return find_nearest(rows, state, *self.arguments(drift, len(state.labels)))
+
+    def arguments(self, drift: np.ndarray, n_rows: int) -> tuple[Any, ...]:
+        work = thread_scratch(scratch_for, round_up(n_rows, 1 << 14), len(self._sketched.table))
+        return self._centers, self._rough, self._sketched, drift, work
 
     def cycles(self, distances: float, *, kept: bool) -> float:
         n_groups = len(self._sketched.table)

@@ -1,15 +1,22 @@
 """Arrays for kernels to read by vector."""
 
+import ctypes
 import math
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+_HUGE_PAGE = 2 << 20
+
 
 def _aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    space = allocate(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, space, -space.__array_interface__["data"][0] % 64)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    line = (
+        _HUGE_PAGE if size >= 4 * _HUGE_PAGE else 64
+    )  # Small pages before it would be slow to get and free.
+    space = allocate(size + line, np.uint8)
+    return np.ndarray(shape, dtype, space, -ctypes.addressof(ctypes.c_char.from_buffer(space.data)) % line)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:

@@ -57,7 +57,7 @@ class PassGraph(Generic[T]):
             fold,
             merge,
             absorb or merge,
-            source.extent(),
+            source if self.client is None else source.extent(),
             [each if blocks is None else None for each, blocks in zip(sources, self._handed, strict=True)],
             self._stop if self.client is None else None,
         )
@@ -85,7 +85,7 @@ class PassGraph(Generic[T]):
         self._sizes[key] = sum(source.start_of(each.stop) - source.start_of(each.start) for each in stretches)
         self._tasks.append((key, function, arguments))
 
-    def add_runs(self, runs: list[Run]) -> None:
+    def add_runs(self, runs: Sequence[Run]) -> None:
         """Add a task of consecutive runs. A long run of handed blocks is a chain of tasks, which hold few."""
         blocks = runs[0].blocks if len(runs) == 1 else range(runs[0].blocks[0], runs[-1].blocks[-1] + 1)
         begun, left = None, blocks if any(self._handed) else []
@@ -111,7 +111,7 @@ class PassGraph(Generic[T]):
             if parts := run_at_once(own, self._sizes, self.client, self.slots):
                 return grand_total(itertools.chain(*parts), self._folding.merge)
         plan = plan or inherited_plan(title, task_bytes=8 * BLOCK_BYTES)
-        roots = self._finish_graph(gathered if self.slots else 1)
+        roots = self._finish_graph(gathered if self.slots or self.client is None else 1)
         with Progress(title, sum(self._sizes.values()), self._source.unit, minor=minor) as progress:
             if self.client is None:
                 parts = self._run_on_threads(roots, progress, plan.threads)

@@ -9,7 +9,9 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeVar, cast
+
+import numpy as np
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import has_workers, single_threaded_blas, thread_count
@@ -17,7 +19,14 @@ from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import Run, even_runs, runs_of, shares, short_run_count
 from distfrag._runtime.passes.subtotals import Merge
-from distfrag._runtime.passes.tasks import Fold, fold_queued_blocks, fold_queued_runs, fold_summary
+from distfrag._runtime.passes.tasks import (
+    Fold,
+    fold_queued_blocks,
+    fold_queued_runs,
+    fold_summary,
+    fold_turns,
+    ignore,
+)
 
 T = TypeVar("T")
 
@@ -59,13 +68,13 @@ class RepeatedPass:
         if self._is_one_block():
             return self._fold_here(fold)
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True, absorb=absorb)
-        runs = even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
+        runs = self.runs(least_run)
         if graph.client is None and not graph.computes_blocks:
             self._share_queue(graph, functools.partial(fold_queued_runs, graph.tree), runs)
-        else:
-            n_tasks = len(runs) if graph.computes_blocks else min(len(runs), self._task_count(graph))
-            for share in self._shares(runs, n_tasks):
-                graph.add_runs(runs[share])
+            return self._compute(graph, len(runs))  # The tasks leave nothing to merge.
+        n_tasks = len(runs) if graph.computes_blocks else min(len(runs), self._task_count(graph))
+        for share in self._shares(runs, n_tasks):
+            graph.add_runs(runs[share])
         return self._compute(graph, _GATHERED)
 
     def fold_exact(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, is_large: bool = False) -> T:
@@ -83,6 +92,22 @@ class RepeatedPass:
                 graph.add_runs([Run(number, blocks[share])])
         return self._compute(graph, 1 if is_large else _GATHERED)
 
+    def runs(self, least_run: int) -> Sequence[Run]:
+        """Return the runs of `fold`."""
+        return even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
+
+    def in_turns(self, work: Callable[[T | None, np.ndarray], T], merge: Merge[T], count: int) -> T:
+        """Have each thread fold ``work(total, turns)``, until `count` turns are taken by `next_turn`.
+
+        It is for work on what this process holds. The totals must be exact in any order.
+        """
+        graph = PassGraph(Source(self.source.n_rows, 1), None, cast(Fold[T], ignore), merge)
+        turns = np.array([0, count, 1])
+        n_tasks = min(count, self.plan.threads if self.plan else thread_count())
+        for portion in even_runs(self.source.n_rows, n_tasks):
+            graph.add_task(portion.blocks, fold_turns, work, turns)
+        return self._compute(graph, n_tasks)
+
     def _is_one_block(self) -> bool:
         """Whether the pass is so small that even making its graph would outlast it."""
         is_at_hand = self.source.in_memory and (self.beside is None or self.beside.in_memory)
@@ -99,7 +124,7 @@ class RepeatedPass:
         self._last_seconds = time.monotonic() - started
         return total
 
-    def _shares(self, runs: list[Run], count: int) -> list[slice]:
+    def _shares(self, runs: Sequence[Run], count: int) -> list[slice]:
         if count >= len(runs):
             return [slice(number, number + 1) for number in range(len(runs))]
         return shares([*(self.source.start_of(run.blocks[0]) for run in runs), self.source.n_rows], count)

@@ -1,5 +1,6 @@
 """Planning a pass: cutting its blocks into runs, and sharing the runs among tasks."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ def runs_of(blocks: Sequence[int], least_length: int = 1, length: int | None = N
     return [Run(number, blocks[first : first + length]) for number, first in enumerate(firsts)]
 
 
-def even_runs(n_blocks: int, count: int) -> list[Run]:
+@functools.lru_cache(4)
+def even_runs(n_blocks: int, count: int) -> Sequence[Run]:
     """Cut all blocks into runs of nearly one length, so that threads end together."""
     return [Run(i, range(n_blocks * i // count, n_blocks * (i + 1) // count)) for i in range(count)]
 

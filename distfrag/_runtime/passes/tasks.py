@@ -1,6 +1,6 @@
 """What the tasks of a pass do, on a thread or on a worker."""
 
-import functools
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,16 +9,20 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
+import numpy as np
+
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import single_threaded_blas, stop_if_abandoned
 from distfrag._runtime.passes.runs import Run
 from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, joined
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Returns the new total. The old one is None at first, and may be changed in place. A fold is sent to
 # the workers once, with all it holds, and must be safe to run twice.
 Fold: TypeAlias = Callable[[T | None, Block], T]
+Reader: TypeAlias = Callable[[int], object]
 Handed: TypeAlias = Sequence[Mapping[int, object]]  # For each source, the blocks that Dask hands to a task.
 
 
@@ -34,22 +38,26 @@ class Folding(Generic[T]):
     stop: threading.Event | None
 
 
-def _blocks(folding: Folding[T], indices: Iterable[int], handed: Handed) -> Iterator[Block]:
-    readers = [
+def _readers(folding: Folding[T], handed: Handed) -> list[Reader]:
+    return [
         handed[place].__getitem__ if source is None else source.read
         for place, source in enumerate(folding.sources)
     ]
+
+
+def _folded(folding: Folding[T], total: T | None, indices: Iterable[int], readers: list[Reader]) -> T | None:
     for index in indices:
         if folding.stop is not None and folding.stop.is_set():
             raise CancelledError
         stop_if_abandoned()
-        yield Block(index, folding.extent, readers)
+        total = folding.fold(total, Block(index, folding.extent, readers))
+    return total
 
 
 def fold_blocks(folding: Folding[T], total: T | None, indices: Iterable[int], handed: Handed) -> T | None:
     total = deepcopy(total)  # Dask may run this task again on the same input.
     with single_threaded_blas:
-        return functools.reduce(folding.fold, _blocks(folding, indices, handed), total)
+        return _folded(folding, total, indices, _readers(folding, handed))
 
 
 def fold_runs(folding: Folding[T], begun: T | None, runs: Sequence[Run], handed: Handed) -> list[Subtotal]:
@@ -58,9 +66,20 @@ def fold_runs(folding: Folding[T], begun: T | None, runs: Sequence[Run], handed:
     return joined(totals, folding.absorb)
 
 
+@contextlib.contextmanager
+def _taking(queue: Iterator[Item], most: int) -> Iterator[Iterator[Item]]:
+    """Give up to `most` items. After an error, the other threads find no more to do."""
+    try:
+        yield itertools.islice(queue, most)
+    except BaseException:
+        list(queue)
+        raise
+
+
 def fold_queued_blocks(folding: Folding[T], queue: Iterator[int], most: int) -> list[Subtotal]:
     """Take blocks from a queue that the threads share, so that all end together and few totals are made."""
-    total = fold_blocks(folding, None, itertools.islice(queue, most), ())
+    with _taking(queue, most) as indices:
+        total = fold_blocks(folding, None, indices, ())
     return [] if total is None else [Subtotal(0, 1, total)]
 
 
@@ -68,9 +87,22 @@ def fold_queued_runs(
     tree: SharedTree, folding: Folding[T], queue: Iterator[Run], most: int
 ) -> list[Subtotal]:
     """Take whole runs from a shared queue, and merge their totals while these are in cache."""
-    for run in itertools.islice(queue, most):
-        tree.add(run.number, functools.reduce(folding.fold, _blocks(folding, run.blocks, ()), None))
+    readers = _readers(folding, ())
+    with _taking(queue, most) as runs, single_threaded_blas:
+        for number, blocks in runs:
+            tree.add(number, _folded(folding, None, blocks, readers))
     return []
+
+
+def fold_turns(
+    folding: Folding[T], work: Callable[[T | None, np.ndarray], T], turns: np.ndarray
+) -> list[Subtotal]:
+    total = None
+    while turns[0] < turns[1]:
+        if folding.stop is not None and folding.stop.is_set():
+            raise CancelledError
+        total = work(total, turns)
+    return [] if total is None else [Subtotal(0, 1, total)]
 
 
 def merge_parts(folding: Folding[T], parts: list[list[Subtotal]]) -> list[Subtotal]:

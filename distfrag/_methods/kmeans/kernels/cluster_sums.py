@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distfrag._neighbours.kernels.distances import value_at
-from distfrag._runtime.kernels.jit import lean_kernel
+from distfrag._neighbours.kernels.distances import exact_squared, value_at
+from distfrag._runtime.kernels.buffers import aligned_empty
+from distfrag._runtime.kernels.jit import inline, lean_kernel
 from distfrag._runtime.kernels.simd import (
     Lowering,
     Vector,
@@ -16,7 +17,8 @@ from distfrag._runtime.kernels.simd import (
     splat,
     store,
 )
-from distfrag._runtime.passes.threads import in_stretches
+from distfrag._runtime.kernels.turns import next_turn
+from distfrag._runtime.passes.threads import in_turns
 
 
 @lean_kernel
@@ -45,15 +47,6 @@ def lower_least(labels: np.ndarray, squared: np.ndarray, weights: np.ndarray, le
             least[labels[i]] = min(least[labels[i]], squared[i])
 
 
-@lean_kernel
-def average(sums: np.ndarray, totals: np.ndarray, previous: np.ndarray, centers: np.ndarray) -> None:
-    """Fill `centers` with the clusters' means; a cluster without weight keeps its previous centre."""
-    for j in range(len(sums)):
-        total = np.float64(totals[j])
-        for s in range(sums.shape[1]):
-            centers[j, s] = sums[j, s] / total if total > 0 else previous[j, s]
-
-
 @intrinsic
 def _quotient(_: object, a: Vector, b: Vector) -> Lowering:
     return a(a, b), lambda context, builder, _, args: builder.fdiv(*args)
@@ -67,8 +60,35 @@ class Recentering(NamedTuple):
     explained: np.ndarray  # (k,) by how much its rows' squared distances fall short of those to `origin`
 
 
+@inline
+def _move_center(
+    j: int,
+    sums: np.ndarray,
+    unit: float,
+    total: float,
+    centers: np.ndarray,
+    origin: np.ndarray,
+    out: Recentering,
+) -> None:
+    d, squares, lanes = len(origin), splat(0.0, 16), splat(0.0, 16)
+    for s in range(0, d - 15, 16):
+        center, base = load(centers, j * d + s, 16), load(origin, s, 16)
+        summed = convert(load(sums, j * d + s, 16), np.float64) * splat(unit, 16)
+        lanes = lanes + (center - base) * (summed + summed - splat(total, 16) * (center + base))
+        mean = _quotient(summed, splat(total, 16)) if total > 0 else center
+        squares = squares + (mean - center) * (mean - center)
+        store(out.means, j * d + s, mean)
+    out.shifts[j], out.explained[j] = lane_sum(squares), lane_sum(lanes)
+    for s in range(d - d % 16, d):
+        value, old = sums[j, s] * unit, centers[j, s]
+        out.explained[j] += (old - origin[s]) * (2.0 * value - total * (old + origin[s]))
+        out.means[j, s] = value / total if total > 0 else old
+        out.shifts[j] += (out.means[j, s] - old) ** 2
+
+
 @lean_kernel
 def _recenter(
+    turns: np.ndarray,
     sums: np.ndarray,
     unit: float,
     totals: np.ndarray,
@@ -76,22 +96,11 @@ def _recenter(
     origin: np.ndarray,
     out: Recentering,
 ) -> None:
-    d = len(origin)
-    for j in range(len(sums)):
-        total, squares, lanes = np.float64(totals[j]), splat(0.0, 16), splat(0.0, 16)
-        for s in range(0, d - 15, 16):
-            center, base = load(centers, j * d + s, 16), load(origin, s, 16)
-            summed = convert(load(sums, j * d + s, 16), np.float64) * splat(unit, 16)
-            lanes = lanes + (center - base) * (summed + summed - splat(total, 16) * (center + base))
-            mean = _quotient(summed, splat(total, 16)) if total > 0 else center
-            squares = squares + (mean - center) * (mean - center)
-            store(out.means, j * d + s, mean)
-        out.shifts[j], out.explained[j] = lane_sum(squares), lane_sum(lanes)
-        for s in range(d - d % 16, d):
-            value, old = sums[j, s] * unit, centers[j, s]
-            out.explained[j] += (old - origin[s]) * (2.0 * value - total * (old + origin[s]))
-            out.means[j, s] = value / total if total > 0 else old
-            out.shifts[j] += (out.means[j, s] - old) ** 2
+    some = next_turn(turns)
+    while len(some):
+        for j in some:
+            _move_center(j, sums, unit, np.float64(totals[j]), centers, origin, out)
+        some = next_turn(turns)
 
 
 def recenter(
@@ -104,25 +113,39 @@ def recenter(
 ) -> Recentering:
     """Fill in the means of clusters whose rows add up to sums * unit. One without weight keeps its centre."""
     out = Recentering(means, np.empty(len(means)), np.empty(len(means)))
-
-    def move(some: slice) -> None:
-        _recenter(sums[some], unit, totals[some], centers[some], origin, Recentering(*(a[some] for a in out)))
-
-    in_stretches(move, len(means), means.size)
+    in_turns(_recenter, len(means), 3 * means.shape[1], sums, unit, totals, centers, origin, out)
     return out
 
 
 @lean_kernel
-def _extrapolate(centers: np.ndarray, velocity: np.ndarray, momentum: float, out: np.ndarray) -> None:
-    for j in range(len(out)):
-        for s in range(out.shape[1]):
-            out[j, s] = velocity[j, s] * momentum + centers[j, s]
+def _extrapolate(
+    turns: np.ndarray,
+    centers: np.ndarray,
+    previous: np.ndarray,
+    momentum: float,
+    limits: tuple[float, float],
+    origins: np.ndarray,
+    ahead: np.ndarray,
+    shifts: np.ndarray,
+) -> None:
+    some = next_turn(turns)
+    while len(some):
+        for j in some:
+            for s in range(ahead.shape[1]):
+                value = (centers[j, s] - previous[j, s]) * momentum + centers[j, s]
+                ahead[j, s] = min(max(value, limits[0]), limits[1])
+            shifts[j] = exact_squared(ahead, j, origins, j)
+        some = next_turn(turns)
 
 
-def extrapolated(centers: np.ndarray, velocity: np.ndarray, momentum: float) -> np.ndarray:
-    """Return centres + velocity * momentum."""
-    out = np.empty(centers.shape)
-    in_stretches(
-        lambda some: _extrapolate(centers[some], velocity[some], momentum, out[some]), len(out), out.size
-    )
-    return out
+def extrapolate(
+    centers: np.ndarray,
+    previous: np.ndarray,
+    momentum: float,
+    limits: tuple[float, float],
+    origins: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move centres on by `momentum` times their last change. Also give their shifts from `origins`."""
+    (k, d), ahead, shifts = centers.shape, aligned_empty(centers.shape), np.empty(len(centers))
+    in_turns(_extrapolate, k, 4 * d, centers, previous, momentum, limits, origins, ahead, shifts)
+    return ahead, shifts

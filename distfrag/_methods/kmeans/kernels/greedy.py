@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distfrag._methods.kmeans.kernels.losses import bound
+from distfrag._runtime.kernels.groups import Groups
 from distfrag._runtime.kernels.jit import inline, kernel, lean_kernel
+
+OWN_EVIDENCE = 1e-6  # Under a robust loss a row's gain from its own centre only breaks ties.
+_MOST_JUDGES = 8192  # Of one cell.
 
 
 class Offers(NamedTuple):
@@ -25,20 +30,48 @@ class Trial(NamedTuple):
 
 
 @kernel
-def list_offers(trial: Trial, table: np.ndarray, limits: np.ndarray, own_weights: np.ndarray) -> Offers:
-    """List the judges whose loss to a candidate, in `table`, is below their own, in `limits`.
+def draw_judges(
+    cells: Groups, is_candidate: np.ndarray, chances: np.ndarray, luck: np.ndarray, weights: np.ndarray
+) -> tuple[Groups, Groups, np.ndarray]:
+    """Return each cell's candidates and judges, and the weights of these. `luck` is uniform from 0 to 1."""
+    candidates = Groups(np.empty_like(cells.members), np.zeros_like(cells.starts))
+    judges = Groups(np.empty_like(cells.members), np.zeros_like(cells.starts))
+    shares = np.empty(len(luck))
+    n_candidates = n_judges = 0
+    for cell in range(len(cells.starts) - 1):
+        rows, expected = cells.members[cells.starts[cell] : cells.starts[cell + 1]], 0.0
+        for i in rows:
+            expected += chances[i]
+        for i in rows:
+            chance = chances[i] / max(1, expected / _MOST_JUDGES)
+            candidates.members[n_candidates], judges.members[n_judges] = i, i
+            shares[n_judges] = weights[i] / chance
+            n_candidates, n_judges = n_candidates + is_candidate[i], n_judges + (luck[i] < chance)
+        candidates.starts[cell + 1], judges.starts[cell + 1] = n_candidates, n_judges
+    return candidates, judges, shares
+
+
+@kernel
+def list_offers(
+    trial: Trial, table: np.ndarray, held: np.ndarray, own_weights: np.ndarray, width: float
+) -> Offers:
+    """List the judges whose loss to a candidate, in `table`, is below the loss that they have `held` so far.
 
     A candidate's own row comes first. It counts once and exactly, whether or not it was drawn as a judge.
     """
     count, sizes = len(trial.candidates), np.ones(len(trial.candidates), np.int32)
+    limits = np.empty(len(trial.judges), table.dtype)
+    for at, judge in enumerate(trial.judges):
+        limits[at] = held[judge]
     for at in range(len(limits)):
         for j in range(count):
             sizes[j] += table[at, j] < limits[at]
     starts = np.zeros(count + 1, np.int64)
-    starts[1:] = np.cumsum(sizes)
+    for j in range(count):
+        starts[j + 1] = starts[j] + sizes[j]
     rows, losses, weights = np.empty(starts[-1], np.int64), np.zeros(starts[-1]), np.empty(starts[-1])
     for j in range(count):
-        rows[starts[j]], weights[starts[j]] = trial.candidates[j], own_weights[j]
+        rows[starts[j]], weights[starts[j]] = trial.candidates[j], own_weights[trial.candidates[j]]
     places, gainers = starts + 1, np.empty(count + 1, np.uint32)
     for at in range(len(limits)):
         judge, n_gainers = trial.judges[at], 0
@@ -49,6 +82,8 @@ def list_offers(trial: Trial, table: np.ndarray, limits: np.ndarray, own_weights
             place, places[j] = np.uint64(places[j]), places[j] + 1
             rows[place], losses[place] = judge, table[at, j]
             weights[place] = 0 if judge == trial.candidates[j] else trial.weights[at]
+    for entry in range(len(losses)):
+        losses[entry] = bound(losses[entry], width)
     return Offers(starts, rows, losses, weights)
 
 

@@ -21,7 +21,6 @@ from distfrag._runtime.kernels.simd import (
     convert,
     fused,
     lane,
-    lane_sum,
     load,
     maximum,
     minimum,
@@ -33,11 +32,11 @@ from distfrag._runtime.kernels.simd import (
 )
 
 if TYPE_CHECKING:
-    from distfrag._methods.kmeans.robust import ShiftedSums
+    from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 
 SAFE_WIDTHS = 30  # A cluster with a loss below so many widths needs no shift, which spares much rescaling.
 NEGLIGIBLE = 600.0  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
-_CHUNK = 16
+CHUNK = 16
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _INVERSE_FACTORIALS = tuple(float(1 / np.prod(np.arange(1, n + 1))) for n in range(13, 0, -1))
 
@@ -119,13 +118,13 @@ def _decay(exponents: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def _add_members(rows: np.ndarray, coming: np.ndarray, pulls: np.ndarray, sums: np.ndarray, j: int) -> None:
+def add_pulled(rows: np.ndarray, coming: np.ndarray, pulls: np.ndarray, sums: np.ndarray, j: int) -> None:
     """Add the first rows of `coming`, one for each pull, to a cluster's sum, and fetch later ones.
 
     It takes a stretch of the sum at a time, which meanwhile stays in registers.
     """
     d, members = rows.shape[1], coming[: len(pulls)]
-    later = coming[min(_CHUNK, len(coming) - len(pulls)) :]
+    later = coming[min(CHUNK, len(coming) - len(pulls)) :]
     for at in range(len(members)):
         prefetch(rows, later[at] * d + d - 1)
     for s in range(0, d - 31, 32):
@@ -159,7 +158,7 @@ class Members(NamedTuple):
 
 @kernel
 def _members(labels: np.ndarray, weights: np.ndarray, k: int) -> Members:
-    order = np.empty(len(labels), np.int32)
+    order = np.empty(len(labels), np.int64)
     return Members(
         order[: _sort_by_label(labels, weights, np.zeros(k + 2, np.int32), order)], labels, weights
     )
@@ -172,6 +171,7 @@ class Chunk(NamedTuple):
     shifts: np.ndarray
     weights: np.ndarray
     pulls: np.ndarray
+    lost: np.ndarray
 
 
 @inline
@@ -186,6 +186,38 @@ def _lower_reference(total: "ShiftedSums", j: int, loss: float) -> None:
 
 
 @inline
+def _measure_chunk(
+    rows: FullRows,
+    centers: np.ndarray,
+    fine: FineCenters,
+    members: Members,
+    first: int,
+    total: "ShiftedSums",
+    chunk: Chunk,
+) -> int:
+    """Note the losses and weights of the next few members, and return how many those are.
+
+    A row that lowers its cluster's reference waits until the cluster's earlier rows have been added.
+    """
+    values, order, ahead = rows.values, members.order, rows_ahead(rows.values)
+    size, last = min(CHUNK, len(order) - first), -1
+    for at in range(size):
+        i = unsigned(order[unsigned(first + at)])
+        j = unsigned(members.labels[i])
+        if values.itemsize == 1 and len(fine.squares):
+            loss = fine_squared(values, i, rows.squares[i], fine, j)
+        else:
+            later = order[min(first + at + ahead, len(order) - 1)]
+            loss = exact_squared(values, i, centers, j, factor_of(rows.factors, i), later)
+        if loss < total.least[j]:
+            if j == last:
+                return at
+            _lower_reference(total, j, loss)
+        chunk.losses[at], chunk.weights[at], last = loss, factor_of(members.weights, i), j
+    return size
+
+
+@inline
 def _pull(
     rows: FullRows,
     centers: np.ndarray,
@@ -196,47 +228,35 @@ def _pull(
 ) -> None:
     """In this order a cluster's centre and sum stay in cache, and so does a row between its two uses."""
     values, order, labels = rows.values, members.order, members.labels
-    per_width, ahead = splat(1 / total.width, 16), rows_ahead(values)
-    summed = lost = splat(0.0, 16)
-    for first in range(0, len(order), _CHUNK):
-        some = order[first : first + _CHUNK]
-        store(chunk.weights, 0, splat(0.0, 16))
-        for at in range(len(some)):
-            i = unsigned(some[at])
-            j = unsigned(labels[i])
-            if values.itemsize == 1 and len(fine.squares):
-                loss = fine_squared(values, i, rows.squares[i], fine, j)
-            else:
-                later = order[min(first + at + ahead, len(order) - 1)]
-                loss = exact_squared(values, i, centers, j, factor_of(rows.factors, i), later)
-            chunk.losses[at], chunk.weights[at] = loss, factor_of(members.weights, i)
-            if loss < total.least[j]:
-                _lower_reference(total, j, loss)
-        is_shifted = False
-        for at in range(len(some)):
+    per_width = splat(1 / total.width, 16)
+    first = 0
+    while first < len(order):
+        size = _measure_chunk(rows, centers, fine, members, first, total, chunk)
+        some, is_shifted = order[first : first + size], False
+        for at in range(size):
             chunk.shifts[at] = shift = total.least[unsigned(labels[unsigned(some[at])])]
             is_shifted |= shift != 0
         losses, weights = load(chunk.losses, 0, 16), load(chunk.weights, 0, 16)
         exponents = losses * per_width
         kept, taken = _decay(exponents)
-        summed, lost = summed + weights, lost + weights * taken
         if is_shifted:
             exponents = maximum(losses - load(chunk.shifts, 0, 16), splat(0.0, 16)) * per_width
             kept = _decay(exponents)[0]
         store(chunk.pulls, 0, weights * kept)
         store(chunk.losses, 0, exponents)
+        store(chunk.lost, 0, weights * taken)
         start = 0
-        while start < len(some):
-            j, stop, pulled = unsigned(labels[unsigned(some[start])]), start, 0.0
-            while stop < len(some) and labels[unsigned(some[stop])] == j:
+        while start < size:
+            j, stop = unsigned(labels[unsigned(some[start])]), start
+            pulled, summed, lost = total.totals[j], total.plain[j, 0], total.plain[j, 1]
+            while stop < size and labels[unsigned(some[stop])] == j:
                 weight = chunk.pulls[stop] if chunk.losses[stop] < NEGLIGIBLE else 0.0
                 chunk.pulls[stop], pulled = weight * factor_of(rows.factors, some[stop]), pulled + weight
-                stop += 1
-            total.totals[j] += pulled
-            _add_members(values, order[first + start :], chunk.pulls[start:stop], total.sums, j)
+                summed, lost, stop = summed + chunk.weights[stop], lost + chunk.lost[stop], stop + 1
+            total.totals[j], total.plain[j, 0], total.plain[j, 1] = pulled, summed, lost
+            add_pulled(values, order[first + start :], chunk.pulls[start:stop], total.sums, j)
             start = stop
-    total.plain[0] += lane_sum(summed)
-    total.plain[1] += lane_sum(lost)
+        first += size
 
 
 @kernel
@@ -248,11 +268,12 @@ def pull(
     weights: np.ndarray,
     total: "ShiftedSums",
 ) -> None:
-    """Add rows to a `ShiftedSums`, each with its weight times exp(-squared distance / width).
+    """Add rows to the sums, each with its weight times exp(-squared distance / width).
 
     Distances are to the `fine` centres, unless there are none. `weights` is empty for weights of one.
+    Each cluster's rows are added one by one, so the sums do not depend on how calls share the rows.
     """
-    chunk = Chunk(np.zeros(_CHUNK), np.zeros(_CHUNK), np.zeros(_CHUNK), np.zeros(_CHUNK))
+    chunk = Chunk(np.zeros(CHUNK), np.zeros(CHUNK), np.zeros(CHUNK), np.zeros(CHUNK), np.zeros(CHUNK))
     _pull(rows, centers, fine, _members(labels, weights, len(centers)), total, chunk)
 
 
@@ -264,17 +285,15 @@ def _fading(total: "ShiftedSums", j: int, least: float) -> float:
 
 @lean_kernel
 def absorb(total: "ShiftedSums", other: "ShiftedSums") -> None:
-    """Add the sums of later rows to `total`, and leave them empty."""
+    """Add the sums of later rows to `total`."""
     for j in range(len(total.sums)):
         least = min(total.least[j], other.least[j])
         mine, theirs = _fading(total, j, least), _fading(other, j, least)
         for s in range(total.sums.shape[1]):
             total.sums[j, s] = total.sums[j, s] * mine + other.sums[j, s] * theirs
-            other.sums[j, s] = 0
-        total.totals[j], other.totals[j] = total.totals[j] * mine + other.totals[j] * theirs, 0
-        total.least[j], other.least[j] = least, np.inf
-    for at in range(2):
-        total.plain[at], other.plain[at] = total.plain[at] + other.plain[at], 0
+        total.least[j], total.totals[j] = least, total.totals[j] * mine + other.totals[j] * theirs
+        for at in range(2):
+            total.plain[j, at] += other.plain[j, at]
 
 
 @inline
@@ -282,16 +301,16 @@ def _add_each_cluster(rows: FullRows, members: Members, total: Sums, pulls: np.n
     order, labels, start = members.order, members.labels, 0
     while start < len(order):
         j, stop = labels[order[start]], start
-        while stop < min(len(order), start + _CHUNK) and labels[order[stop]] == j:
+        while stop < min(len(order), start + CHUNK) and labels[order[stop]] == j:
             weight = factor_of(members.weights, order[stop])
             pulls[stop - start] = weight * factor_of(rows.factors, order[stop])
             total.totals[j] += weight
             stop += 1
-        _add_members(rows.values, order[start:], pulls[: stop - start], total.sums, j)
+        add_pulled(rows.values, order[start:], pulls[: stop - start], total.sums, j)
         start = stop
 
 
 @kernel
 def add_members(rows: FullRows, labels: np.ndarray, weights: np.ndarray, total: Sums) -> None:
     """Add rows to the float64 sums of their clusters, if there are any. Empty `weights` are ones."""
-    _add_each_cluster(rows, _members(labels, weights, len(total.totals)), total, np.empty(_CHUNK))
+    _add_each_cluster(rows, _members(labels, weights, len(total.totals)), total, np.empty(CHUNK))

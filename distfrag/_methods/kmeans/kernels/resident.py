@@ -1,0 +1,117 @@
+"""Whole steps over spans that stay in memory. Threads take their turns without the interpreter.
+
+A call takes `most` turns at most, so that its thread can be stopped.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.typed import List
+
+from distfrag._methods.kmeans.kernels.step_sums import Sums, absorb, add_members, move_rows, pull
+from distfrag._methods.kmeans.shifted_sums import ShiftedSums
+from distfrag._neighbours.kernels.bounds import unsigned
+from distfrag._neighbours.kernels.fine import FineCenters
+from distfrag._neighbours.kernels.following import Span, follow
+from distfrag._runtime.kernels.jit import kernel
+from distfrag._runtime.kernels.turns import add_at_once, next_turn
+
+
+@kernel
+def move_spans(
+    turns: np.ndarray, most: int, search: tuple[object, ...], spans: list[Span], scale: float, total: Sums
+) -> None:
+    """Label spans, and move the rows whose labels have changed, as `move_rows` does."""
+    for _ in range(most):
+        for number in next_turn(turns):
+            span = spans[number]
+            before, labels = span.state.labels.copy(), span.state.labels
+            follow(span, search)
+            moved, count = np.empty(len(labels), np.int64), 0
+            for i in range(len(labels)):
+                moved[count], count = i, count + (labels[i] != before[i])
+            move_rows(span.rows, scale, moved[:count], before, labels, total)
+
+
+class Tree(NamedTuple):
+    """The tree of `SharedTree`, as a heap: node i has halves 2 i and 2 i + 1, and the last nodes are runs."""
+
+    firsts: np.ndarray  # The first span of each run, and then the number of spans.
+    arrived: np.ndarray  # For each node, how many of the two things that it waits for are done.
+    totals: list[ShiftedSums]  # Of the complete nodes that wait for their other half. The first is no node's.
+
+
+@kernel
+def _no_sums(width: float, k: int, d: int) -> ShiftedSums:
+    space = np.zeros(k * (d + 4) + 8)
+    sums, rest = space[-np.int64(space.ctypes.data) % 64 // 8 :][: k * d], space[k * d + 8 :]
+    for j in range(k):
+        rest[j] = np.inf
+    return ShiftedSums(width, rest[:k], sums.reshape(k, d), rest[k : 2 * k], rest[2 * k :].reshape(k, 2))
+
+
+@kernel
+def new_tree(firsts: np.ndarray, n_nodes: int) -> Tree:
+    totals, nothing = List(), _no_sums(1.0, unsigned(0), unsigned(0))
+    for _ in range(n_nodes):
+        totals.append(nothing)
+    return Tree(firsts, np.zeros(n_nodes, np.int64), totals)
+
+
+@kernel
+def root_of(tree: Tree) -> ShiftedSums:
+    return tree.totals[1]
+
+
+@kernel
+def _hand_in(tree: Tree, run: int, total: ShiftedSums) -> None:
+    """Merge each branch that a run completes."""
+    firsts, arrived, totals = tree
+    node, last = len(arrived) // 2 + run, len(arrived) // 2 + len(firsts) - 2
+    totals[node] = total
+    while node > 1:
+        left = node & ~1
+        if left < last:  # Otherwise the right half has no runs.
+            if not add_at_once(arrived, node >> 1, 1):
+                return
+            absorb(totals[left], totals[left + 1])
+        totals[node >> 1] = totals[left]
+        totals[left] = totals[left + 1] = totals[0]
+        node, last = node >> 1, last >> 1
+
+
+@kernel
+def sum_runs(
+    turns: np.ndarray,
+    most: int,
+    search: tuple[object, ...],
+    spans: list[Span],
+    centers: np.ndarray,
+    fine: FineCenters,
+    width: float,
+    tree: Tree,
+) -> None:
+    """Label runs and `pull` their rows or, for an infinite width, add them.
+
+    With more turns than runs, the first turns only label the last runs. The last turns are then brief, so
+    that the threads end together. Of such a run's two turns, the one that ends later adds its rows.
+    """
+    (k, d), n_runs = centers.shape, len(tree.firsts) - 1
+    n_early = turns[1] - n_runs
+    for _ in range(most):
+        for turn in next_turn(turns):
+            run = (turn - n_early) % n_runs
+            own, is_split = range(tree.firsts[run], tree.firsts[run + 1]), run >= n_runs - n_early
+            if turn < n_runs:
+                for number in own:
+                    follow(spans[number], search)
+            if is_split and not add_at_once(tree.arrived, len(tree.arrived) // 2 + run, 1):
+                continue
+            total = _no_sums(width, k, d)
+            for number in own:
+                rows, state, weights = spans[number]
+                if width < np.inf:
+                    pull(rows, centers, fine, state.labels, weights, total)
+                else:
+                    add_members(rows, state.labels, weights, Sums(total.sums, total.totals))
+            _hand_in(tree, run, total)
