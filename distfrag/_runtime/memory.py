@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from distfrag._runtime.errors import InputError
@@ -32,6 +33,7 @@ _LIBRARY_BYTES = {
 }
 # `ulimit -v` also counts addresses that hold no data: mapped libraries, and each thread's stack and heap.
 _LIBRARY_ADDRESSES, _THREAD_ADDRESSES = 900_000_000, 120_000_000
+_REUSED_BYTES = 24 << 20
 _CACHE_SHARE = 0.6  # Of what is spare: the allocator needs the rest.
 _DEFAULT_CACHE_SHARE = 0.25  # Of the machine, when no limit says that we may fill it.
 _WORKER_PAUSE = 0.8  # Dask pauses a worker at this share of its limit, and cannot spill our cache.
@@ -136,6 +138,15 @@ def import_bytes(*libraries: str) -> int:
 def spare_bytes(compiles: bool = True) -> int:
     """Return the memory that the local job may use for data, its processes' own needs apart."""
     return allowed_bytes() - process_bytes(compiles) - PROCESS_BYTES * current_limits().local_workers
+
+
+@functools.cache
+def reuse_freed_blocks() -> None:
+    """Have glibc keep a task's few blocks for the next, since fresh pages take as long as decoding does.
+
+    It keeps twice as much as the largest allocation that it has seen freed. This one touches no page.
+    """
+    np.empty(_REUSED_BYTES // 2, np.uint8)
 
 
 def return_freed_memory() -> None:

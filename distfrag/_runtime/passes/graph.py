@@ -12,7 +12,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from distfrag._runtime.blocks import Source
 from distfrag._runtime.limits import active_client, single_threaded_blas
-from distfrag._runtime.memory import MemoryPlan, inherited_plan
+from distfrag._runtime.memory import MemoryPlan, inherited_plan, reuse_freed_blocks
 from distfrag._runtime.passes import tasks
 from distfrag._runtime.passes.runs import Run
 from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, grand_total
@@ -139,6 +139,7 @@ class PassGraph(Generic[T]):
             if key in self._sizes:
                 progress.advance(self._sizes[key])
 
+        reuse_freed_blocks()
         is_part = self.computes_blocks and sum(self._sizes.values()) < self._source.n_rows
         graph = cull(self._graph, roots)[0] if is_part else self._graph
         callbacks = [(None, None, None, count, None)]
