@@ -5,8 +5,8 @@ import xarray as xr
 
 from distfrag import InputError, jobs
 from distfrag._data.files.formats.tiff_pages import Pages
+from distfrag._data.files.options import ImageReading
 from distfrag._data.images.images import as_images
-from distfrag._data.images.options import ImageReading
 from distfrag._data.images.store import TiledArray, image_origins
 from distfrag._data.ingest.inputs import ImageInput, scratch_place
 from tests.images.making import assert_same, noise, save

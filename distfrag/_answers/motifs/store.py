@@ -15,7 +15,7 @@ from distfrag._answers.motifs.records import as_columns, as_structured
 from distfrag._answers.motifs.table import Sheets
 from distfrag._answers.motifs.units import Units
 from distfrag._data.images.collection import Images
-from distfrag._data.images.results import MapArray, declare_maps
+from distfrag._data.images.results import MapArray, carry_sources
 from distfrag._data.images.store import Sources
 from distfrag._runtime.blocks import Block
 from distfrag._runtime.errors import InputError
@@ -108,7 +108,8 @@ class _BlockWriter:
 
 def write_findings(output: Output, model: Model, images: Images) -> Summary:
     """Find the motifs in every block that the store lacks, and then the images that overlap."""
-    labels = declare_maps(output, images, "labels", np.int32)
+    carry_sources(images, output)
+    labels = MapArray.declare(output, "labels", images.tiling, np.int32)
     occurrences = output.declare("occurrences", (images.tiling.n_blocks,), RECORD, ("tile",))
     writer, tiles = (
         _BlockWriter(model.finder, model.units, landmark_share(images), labels, occurrences),

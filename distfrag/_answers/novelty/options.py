@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from distfrag._data.images.options import ImageInputs, ImageReading
+from distfrag._data.files.options import ImageInputs, ImageReading
 from distfrag._encoders.options import EncoderName, GridSize
 from distfrag._runtime.options import Device, Force, Location, Option, OutputDirectory, Overwrite, Seed
 

@@ -53,14 +53,10 @@ def _halve(band: np.ndarray) -> np.ndarray:
     """Return every other label, or the mean of each four values that are not NaN."""
     if band.dtype.kind != "f":
         return np.ascontiguousarray(band[::2, ::2])
-    total = np.zeros_like(band[::2, ::2])
-    count = np.zeros(total.shape, np.uint8)
-    for part in (band[::2, ::2], band[::2, 1::2], band[1::2, ::2], band[1::2, 1::2]):
-        covered, known = (slice(part.shape[0]), slice(part.shape[1])), ~np.isnan(part)
-        np.add(total[covered], part, out=total[covered], where=known)
-        count[covered] += known
+    even = np.pad(band, [(0, size % 2) for size in band.shape], constant_values=np.nan)
+    fours = np.stack([even[row::2, column::2] for row, column in np.ndindex(2, 2)])
     with np.errstate(invalid="ignore"):
-        return np.divide(total, count, out=total)
+        return np.nansum(fours, axis=0) / (~np.isnan(fours)).sum(axis=0, dtype=np.uint8)
 
 
 def _is_shift(place: Placement) -> bool:
@@ -85,12 +81,11 @@ def _resolution_tags(place: Placement) -> dict[str, float]:
 
 
 def write_tiff(files: Files, name: str, raster: Raster) -> None:
-    tags = gdal.tags_for(raster.placement)
-    if (raster.placement and not tags) or len(raster.resolutions()) > 1:
+    if raster.placement or len(raster.resolutions()) > 1:
         return _write_geotiff(files, name, raster)
     with files.folder.writing(name) as path:  # GDAL takes several times as long to write a small file.
         nodata = gdal.NODATA_TAG, "s", 0, str(nodata_value(raster.dtype))
-        options = {"extratags": [*tags, nodata], "compressionargs": {"level": 1}}
+        options = {"extratags": [nodata], "compressionargs": {"level": 1}}
         write_plain_tiff(path, (*raster.shape, 1), raster.dtype, raster.bands, **options)
 
 

@@ -16,6 +16,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
 from distfrag._data.files.failures import damaged, needs_option, not_an_image, unsupported
@@ -82,10 +83,7 @@ def open_path(path: str, size: int | None = None, request_bytes: int = _REQUEST_
 
 
 def read_path(path: str) -> bytes:
-    if is_url(path):
-        return read_url(path)
-    with open(path, "rb") as file:
-        return file.read()
+    return read_url(path) if is_url(path) else Path(path).read_bytes()
 
 
 def read_exactly(file: IO[bytes], count: int) -> bytes:

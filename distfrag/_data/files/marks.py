@@ -1,17 +1,16 @@
 """Images that mark other images, such as labels and masks. Their values are read as they are stored."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from distfrag._data.files.access import Opener
 from distfrag._data.files.failures import blaming, unsupported
 from distfrag._data.files.find import find_inputs
 from distfrag._data.files.formats import open_reader
+from distfrag._data.files.formats.frames import palette_indices
 from distfrag._data.files.formats.header import Header, is_value
 
 _BAND_PIXELS = 1 << 24
@@ -27,17 +26,6 @@ class Band(NamedTuple):
     values: np.ma.MaskedArray
 
 
-def _palette_indices(opener: Opener, index: int) -> np.ndarray | None:
-    """The readers of images give a palette's colours, but what marks mean is its indices."""
-    with (
-        contextlib.suppress(OSError, Image.DecompressionBombError),
-        opener.open(index) as file,
-        Image.open(file) as picture,
-    ):
-        return np.asarray(picture) if picture.mode == "P" and getattr(picture, "n_frames", 1) == 1 else None
-    return None
-
-
 def _one_channel(pixels: np.ndarray, header: Header) -> np.ma.MaskedArray:
     values, missing = np.ma.getdata(pixels), np.ma.getmaskarray(pixels)[..., 0]
     if header.alpha is not None:
@@ -51,11 +39,15 @@ def _one_channel(pixels: np.ndarray, header: Header) -> np.ma.MaskedArray:
 
 def _bands(opener: Opener, index: int) -> Iterator[Band]:
     name = opener.entries[index].name
-    if (indices := _palette_indices(opener, index)) is not None:
-        yield Band(name, 0, indices.shape, 0, np.ma.masked_array(indices))
-        return
     with open_reader(opener, index, None) as reader:
-        for header in reader.inspect().headers:
+        headers = reader.inspect().headers
+        if len(headers) == headers[0].n_pages == 1:
+            with opener.open(index) as file:  # What marks mean is a palette's indices, not its colours.
+                indices = palette_indices(file, headers[0].format)
+            if indices is not None:
+                yield Band(name, 0, indices.shape[:2], 0, np.ma.masked_array(indices[..., 0]))
+                return
+        for header in headers:
             if header.format == "JPEG":
                 raise unsupported("JPEG alters the values", "save it as PNG or TIFF")
             unit, shape = header.unit_shape[1], (header.height, header.width)

@@ -12,6 +12,7 @@ from distfrag._runtime.options import (
     Overwrite,
     Seed,
     argument,
+    including,
     output_option,
 )
 
@@ -124,3 +125,38 @@ class IngestOptions(Reading):
     seed: Seed = 0
     overwrite: Overwrite = False
     force: Force = False
+
+
+ImageInputs = Annotated[
+    Location | Iterable[Location],
+    argument("Image files, as for `ingest`, or one store made by it with `images=True`.", "INPUT..."),
+]
+PatchInput = Annotated[
+    Location, argument("A store made by `ingest`: patches, or whole images.", "PATCHES.zarr")
+]
+WindowSize = Annotated[
+    _Sides,
+    Option(
+        "For an image store: height and width of the patches to cut as it is read.", "H[xW]", recorded=False
+    ),
+]
+WindowStride = Annotated[
+    _Sides, Option("For an image store: step between patches. By default, their size.", "S", recorded=False)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+@including(Reading, without={"frame"})
+class ImageReading(Computing):
+    """How image files become whole images."""
+
+    channels: Annotated[
+        str,
+        _rule(
+            "The channels to use. auto is grey, rgb or every band, as the files have.", "auto|grey|rgb|keep"
+        ),
+    ] = "auto"
+    nodata: Annotated[
+        str | float,
+        _rule("For NaN and nodata pixels: keep them out of all results, or fill.", "keep|VALUE"),
+    ] = "keep"

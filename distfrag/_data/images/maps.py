@@ -2,7 +2,7 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from dask.task_spec import List, Task, TaskRef
 from numpy.typing import DTypeLike
 
 from distfrag._data.images.collection import Tile, Tiles
-from distfrag._data.images.tiling import Region, Tiling
+from distfrag._data.images.tiling import Tiling
 from distfrag._runtime.limits import active_client, single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes import run_pass
@@ -34,36 +34,13 @@ def tile_map(tile: Tile, values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return values if tile.valid is None else np.where(tile.crop(tile.valid), values, nodata_value(dtype))
 
 
-def _map_tile(work: TileWork, dtype: DTypeLike, tile: Tile) -> np.ndarray:
-    return tile_map(tile, work(tile), dtype)
-
-
-def _each_tile(work: TileWork, tiles: list[Tile]) -> list[np.ndarray]:
+def _block_maps(work: TileWork, dtype: DTypeLike, tiles: list[Tile]) -> list[np.ndarray]:
     with single_threaded_blas:
-        return [work(tile) for tile in tiles]
-
-
-def _deliver(tiles: Tiles, work: TileWork, keep: Callable[[Region, np.ndarray], None], **how: Any) -> None:
-    """Hand each tile's result to `keep` in this process: on threads, as soon as it is made."""
-
-    def keep_block(index: int, results: list[np.ndarray]) -> None:
-        for region, result in zip(tiles.images.tiling.regions(index), results, strict=True):
-            keep(region, result)
-
-    each_tile = functools.partial(_each_tile, work)
-    if active_client() is None:
-        run_pass(tiles, lambda block: keep_block(block.index, each_tile(block.data)), minor=True, **how)
-    else:
-        for index, results in enumerate(gather(tiles, each_tile, **how)):
-            keep_block(index, results)
-
-
-def _lazy_results(tiles: Tiles, work: TileWork) -> Any:
-    """Return a Dask array only to make others from: each chunk is the list of one block's results."""
-    return as_dask(Mapped(tiles, functools.partial(_each_tile, work)), (), object)
+        return [tile_map(tile, work(tile), dtype) for tile in tiles]
 
 
 def _made_from(results: Any, name: str, layer: dict, chunks: tuple, dtype: DTypeLike) -> Any:
+    """`results` is a Dask array only to make others from: each chunk is what one block gives."""
     graph = HighLevelGraph.from_collections(name, layer, [results])
     return type(results)(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
@@ -90,20 +67,27 @@ def map_pixels(
     ``work(tile)`` gives (image, y, x) for the tile's core. Where there is no data, a map holds NaN
     if `dtype` is floating, and else -1.
     """
-    images, tiling, work = tiles.images, tiles.images.tiling, functools.partial(_map_tile, work, dtype)
+    images, tiling, each = tiles.images, tiles.images.tiling, functools.partial(_block_maps, work, dtype)
     if images.in_memory:
         sizes = zip(tiling.stack_counts, tiling.stack_shapes, strict=True)
         stacks: list = [np.empty((count, *shape), dtype) for count, shape in sizes]
 
-        def keep(region: Region, values: np.ndarray) -> None:
-            stack = np.searchsorted(tiling.stack_starts, region.first_image, side="right") - 1
-            first = region.first_image - tiling.stack_starts[stack]
-            stacks[stack][first : first + region.n_images, region.rows, region.columns] = values
+        def keep(index: int, results: list[np.ndarray]) -> None:
+            for region, values in zip(tiling.regions(index), results, strict=True):
+                stack = np.searchsorted(tiling.stack_starts, region.first_image, side="right") - 1
+                first = region.first_image - tiling.stack_starts[stack]
+                stacks[stack][first : first + region.n_images, region.rows, region.columns] = values
 
-        _deliver(tiles, work, keep, title=title, plan=plan)
+        if active_client() is None:  # Threads fill the maps, which saves a copy of them all.
+            run_pass(
+                tiles, lambda block: keep(block.index, each(block.data)), minor=True, title=title, plan=plan
+            )
+        else:
+            for index, results in enumerate(gather(tiles, each, title=title, plan=plan)):
+                keep(index, results)
     else:
-        results = _lazy_results(tiles, work)
-        stacks = [_lazy_maps(results, tiling, stack, dtype) for stack in range(len(tiling.stack_shapes))]
+        lazy = as_dask(Mapped(tiles, each), (), object)
+        stacks = [_lazy_maps(lazy, tiling, stack, dtype) for stack in range(len(tiling.stack_shapes))]
     return [image for stack in stacks for image in stack] if images.is_list else stacks[0]
 
 
@@ -120,43 +104,39 @@ class PerImage:
     combine: Callable[[np.ndarray, np.ndarray], np.ndarray]
     finish: Callable[[np.ndarray], np.ndarray] = np.asarray
 
-    def join(self, results: Iterable[np.ndarray]) -> np.ndarray:
-        return functools.reduce(self.combine, results)
-
     def rows(self, results: np.ndarray) -> np.ndarray:
         return self.finish(results).astype(self.dtype, copy=False)
+
+    def of_block(self, tiles: Sequence[Tile], results: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the rows of a block of whole images, or a tile's share of its image's."""
+        return self.rows(np.concatenate(results)) if tiles[0].core.is_whole else results[0]
+
+    def of_group(self, blocks: Iterable[np.ndarray], n_blocks: int) -> np.ndarray:
+        joined = functools.reduce(self.combine, blocks)
+        return self.rows(joined) if n_blocks > 1 else joined
+
+
+def _block_rows(work: TileWork, row: PerImage, tiles: list[Tile]) -> np.ndarray:
+    with single_threaded_blas:
+        return row.of_block(tiles, [work(tile) for tile in tiles])
 
 
 def map_images(
     tiles: Tiles, work: TileWork, row: PerImage, *, title: str = "mapping", plan: MemoryPlan | None = None
 ) -> Any:
     """Return a row for each image: in NumPy if the images are, else in Dask."""
-    if not tiles.images.in_memory:
-        return _lazy_rows(_lazy_results(tiles, work), tiles.images.tiling, row)
-    rows = np.empty((len(tiles.images), *row.shape), row.dtype)
-    pieces: dict[int, dict[tuple[int, int], np.ndarray]] = {}
-
-    def keep(region: Region, values: np.ndarray) -> None:
-        if region.is_whole:
-            rows[region.images] = row.rows(values)
-        else:
-            pieces.setdefault(region.first_image, {})[region.top, region.left] = values
-
-    _deliver(tiles, work, keep, title=title, plan=plan)
-    for image, results in pieces.items():
-        rows[image] = row.rows(row.join(results[corner] for corner in sorted(results)))[0]
-    return rows
-
-
-def _group_rows(row: PerImage, blocks: list[list[np.ndarray]]) -> np.ndarray:
-    return row.rows(row.join(np.concatenate(results) for results in blocks))
-
-
-def _lazy_rows(results: Any, tiling: Tiling, row: PerImage) -> Any:
-    name, layer = f"rows-{uuid.uuid4().hex}", {}
-    for group in range(tiling.n_groups):
-        blocks = List(*(TaskRef((results.name, block)) for block in tiling.blocks_of(group)))
-        key = (name, group, *[0] * len(row.shape))
-        layer[key] = Task(key, _group_rows, row, blocks)
+    tiling, each = tiles.images.tiling, functools.partial(_block_rows, work, row)
+    groups = list(map(tiling.blocks_of, range(tiling.n_groups)))
+    if tiles.images.in_memory:
+        found = gather(tiles, each, title=title, plan=plan)
+        rows = np.empty((tiling.n_images, *row.shape), row.dtype)
+        for group, own in reversed(list(enumerate(groups))):  # From the end, so as to let go of each block.
+            rows[slice(*tiling.group_starts[group : group + 2])] = row.of_group(found[own.start :], len(own))
+            del found[own.start :]
+        return rows
+    results, name, layer = as_dask(Mapped(tiles, each), (), object), f"rows-{uuid.uuid4().hex}", {}
+    for group, own in enumerate(groups):
+        key, blocks = (name, group, *[0] * len(row.shape)), List(*(TaskRef((results.name, at)) for at in own))
+        layer[key] = Task(key, row.of_group, blocks, len(own))
     chunks = (tuple(np.diff(tiling.group_starts).tolist()), *((size,) for size in row.shape))
     return _made_from(results, name, layer, chunks, row.dtype)

@@ -41,12 +41,6 @@ class MapArray(TiledArray):
         self.write(index, [tile_map(*pair, self.array.dtype) for pair in zip(tiles, values, strict=True)])
 
 
-def declare_maps(output: Output, images: Images, name: str, dtype: DTypeLike) -> MapArray:
-    """Declare a map of a signed or floating type, for a pass over ``images.tiles()`` to write."""
-    carry_sources(images, output)
-    return MapArray.declare(output, name, images.tiling, dtype)
-
-
 @dataclass(frozen=True)
 class _Writer:
     """Each block's rows, or a tile's share of its image's, wait in a checkpoint until all are there."""
@@ -67,16 +61,15 @@ class _Writer:
         results = [self.work(tile) for tile in block.data]
         for name, array in self.maps.items():
             array.write_block(block.index, block.data, [each[name] for each in results])
-        if record := {name: np.concatenate([each[name] for each in results]) for name in self.rows}:
-            if block.data[0].core.is_whole:
-                record = {name: row.rows(record[name]) for name, row in self.rows.items()}
+        parts = {name: [each[name] for each in results] for name in self.rows}
+        if record := {name: row.of_block(block.data, parts[name]) for name, row in self.rows.items()}:
             self.folder.write(self._file(block.index), arrays.seal(arrays.pack_record(record)))
 
     def _group_rows(self, name: str, group: int) -> np.ndarray:
-        row, blocks = self.rows[name], self.tiling.blocks_of(group)
+        blocks = self.tiling.blocks_of(group)
         contents = (arrays.read_sealed(self.folder, self._file(each)) for each in blocks)
-        joined = row.join(arrays.unpack_record(content)[name] for content in contents)
-        return row.rows(joined) if len(blocks) > 1 else joined
+        parts = (arrays.unpack_record(content)[name] for content in contents)
+        return self.rows[name].of_group(parts, len(blocks))
 
     def write_chunk(self, array: arrays.StoredArray, chunk: Block) -> None:
         if array.has_chunk(chunk.index):

@@ -9,9 +9,8 @@ from typing import Any
 
 from distfrag._data.files.failures import BadFileError
 from distfrag._data.files.names import input_names
-from distfrag._data.files.options import IngestOptions, Reading
+from distfrag._data.files.options import ImageInputs, ImageReading, IngestOptions, Reading
 from distfrag._data.images.collection import Images
-from distfrag._data.images.options import ImageInputs, ImageReading
 from distfrag._data.images.store import KIND, StoredImages, reading_of
 from distfrag._data.ingest.images import ImagesJob
 from distfrag._runtime.chain import Chain

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from distfrag._data.images.options import PatchInput, WindowSize, WindowStride
+from distfrag._data.files.options import PatchInput, WindowSize, WindowStride
 from distfrag._runtime.options import (
     Computing,
     Force,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated
 
-from distfrag._data.images.options import WindowSize, WindowStride
+from distfrag._data.files.options import WindowSize, WindowStride
 from distfrag._runtime.options import (
     Computing,
     Device,

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import struct
+from contextlib import suppress
 from typing import IO, Any
 
 import imagecodecs
@@ -47,6 +48,14 @@ def _opened(file: IO[bytes], format: str) -> Any:
     Image.init()
     file.seek(0)
     return Image.OPEN[_PILLOW_NAMES.get(format, format.upper())][0](file, "")
+
+
+def palette_indices(file: IO[bytes], format: str) -> np.ndarray | None:
+    """Return (y, x, 1) for the first frame of a picture with a palette. The readers give its colours."""
+    with suppress(OSError, SyntaxError):  # Pillow refuses many kinds of TIFF.
+        if format in ("PNG", "GIF", "BMP", "TIFF") and (image := _opened(file, format)).mode == "P":
+            return np.asarray(image)[..., None]
+    return None
 
 
 class FrameReader:

@@ -138,7 +138,8 @@ class Description(NamedTuple):
         if not tie or tie[1:3] != (tifffile.DATATYPE.DOUBLE, 6) or _PIXEL_SCALE not in tags or self.beside:
             return _place(self)
         *pixel, x, y, _ = np.frombuffer(tie[3]).tolist()
-        place = _place(Description(tags=(*tags.values(), _tie_point(*pixel, 0, 0, 0))))
+        at_origin = (*tie[:3], np.array([*pixel, 0, 0, 0], float).tobytes(), True)
+        place = _place(Description(tags=(*tags.values(), at_origin)))
         if not place.transform:
             return _place(self)
         a, b, c, d, e, f = place.transform
@@ -189,33 +190,6 @@ def tags_of(page: tifffile.TiffPage) -> Tags:
             content = np.frombuffer(content, stored).astype(stored[1]).tobytes()
         found.append((tag.code, int(tag.dtype), tag.count, content, True))
     return tuple(found)
-
-
-def tags_for(place: Placement) -> Tags:
-    """Return the tags that GDAL writes for a north-up grid, or none if they would not hold all of a place.
-
-    The tiles of one scene share an answer, but for the tie point.
-    """
-    if not (place.crs and place.transform) or place.rpcs:
-        return ()
-    a, b, x, d, e, y = place.transform
-    tags = _grid_tags(place.crs, a, e) if b == d == 0 and a > 0 > e else ()
-    return tags and (*tags, _tie_point(0, 0, 0, x, y, 0))
-
-
-@functools.lru_cache(maxsize=16)
-def _grid_tags(wkt: str, across: float, down: float) -> Tags:
-    import rasterio
-
-    crs, transform = rasterio.CRS.from_wkt(wkt), rasterio.Affine(across, 0, 1, 0, down, 1)
-    with rasterio.Env(GDAL_PAM_ENABLED=False), rasterio.MemoryFile() as file:
-        file.open("GTiff", 1, 1, 1, crs, transform, "uint8").close()
-        with file.open() as made, tifffile.TiffFile(io.BytesIO(file.getbuffer())) as tiff:
-            return tuple(tag for tag in tags_of(tiff.pages.first) if tag[0] != _TIE_POINT and made.crs == crs)
-
-
-def _tie_point(*numbers: float) -> tuple[int, int, int, bytes, bool]:
-    return _TIE_POINT, tifffile.DATATYPE.DOUBLE, 6, np.array(numbers, float).tobytes(), True
 
 
 def placed(transform: tuple[float, ...], crs: "CRS | None") -> Placement:
@@ -270,12 +244,6 @@ class Mask(NamedTuple):
             window = rasterio.windows.Window.from_slices(rows, columns)
             valid = dataset.read_masks([1] if flags else None, window=window)
         return with_holes(pixels, np.moveaxis(valid, 0, -1) == 0)
-
-
-def palette_indices(content: bytes, driver: str) -> np.ndarray | None:
-    """Return (y, x, 1) for a picture with a palette, and None for any other."""
-    with _opened(content, driver) as dataset:
-        return dataset.read(1)[..., None] if dataset.colorinterp[0].name == "palette" else None
 
 
 def grid_mapping_crs(parameters: Mapping[str, object]) -> "CRS | None":

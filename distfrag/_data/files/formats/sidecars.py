@@ -12,6 +12,7 @@ import numpy as np
 from distfrag._data.files.access import Entry, read_path
 from distfrag._data.files.failures import damaged
 from distfrag._data.files.formats import gdal
+from distfrag._data.files.formats.frames import palette_indices
 from distfrag._data.files.formats.gdal import DETAILS, MASK
 from distfrag._data.files.formats.header import Contents, Header, Reader, as_pixels, with_holes
 from distfrag._data.files.formats.pictures import Jpeg2000Reader
@@ -21,7 +22,6 @@ _WORLD = ".wld"
 _AFTER_STEM = (_WORLD, ".tab", ".rpb", "_rpc.txt")
 _ENDINGS = (MASK, DETAILS, *_AFTER_STEM)
 _WORLD_SUFFIX = re.compile(r"\.(tf|tif|tiff|pg|png|jg|jpg|jpeg|j2|jp2|bp|bmp|gf|gif|wp|webp)w$")
-_WITH_PALETTES = ("PNG", "GIF", "BMP")
 
 
 def role_of(name: str) -> str:
@@ -96,10 +96,9 @@ class Described:
             return self._reader.read(header, pages, rows, columns)
         stored = self._reader.read(self._stored, pages, rows, columns)
         pixels = with_holes(self._finish(np.ma.getdata(stored)), np.ma.getmask(stored))
-        if header.masked and header.format in _WITH_PALETTES and self._meaning.nodata:
-            self._file.seek(0)
-            if (indices := gdal.palette_indices(self._file.read(), header.format)) is not None:
-                pixels = with_holes(pixels, indices[rows, columns] == self._meaning.nodata[0])
+        has_mark = header.masked and self._meaning.nodata
+        if has_mark and (indices := palette_indices(self._file, header.format)) is not None:
+            pixels = with_holes(pixels, indices[rows, columns] == self._meaning.nodata[0])
         if not self._mask or pages.start:  # As in GDAL, the mask is the first page's.
             return pixels
         return np.ma.concatenate([self._mask.apply(pixels[:1], rows, columns), pixels[1:]])
