@@ -96,13 +96,13 @@ class _GeneratingStore(MemoryStore):
 
 def _fit_generated(n_rows: int, form: str) -> dict:
     import dask.array as da
-    import dask.threaded
+    import dask.local
 
     import distfrag
 
-    sizes, get = [], dask.threaded.get
-    dask.threaded.get = lambda graph, *rest, **options: (
-        sizes.append(len(graph)) or get(graph, *rest, **options)
+    sizes, get = [], dask.local.get_async
+    dask.local.get_async = lambda submit, threads, graph, *rest, **options: (
+        sizes.append(len(graph)) or get(submit, threads, graph, *rest, **options)
     )
     if form == "store":  # Tasks read their own blocks, as they do from a store.
         X = zarr.create_array(

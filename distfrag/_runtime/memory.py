@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from distfrag._runtime.errors import InputError
@@ -146,7 +145,7 @@ def reuse_freed_blocks() -> None:
 
     It keeps twice as much as the largest allocation that it has seen freed. This one touches no page.
     """
-    np.empty(_REUSED_BYTES // 2, np.uint8)
+    bytes(_REUSED_BYTES // 2)
 
 
 def return_freed_memory() -> None:

@@ -8,7 +8,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
-import dask.threaded
+import dask.local
 import h5py
 import numpy as np
 import pytest
@@ -66,12 +66,13 @@ class Generated:
 
 
 def test_the_driver_and_the_graph_stay_small_at_a_billion_patches(monkeypatch):
-    sizes, get = [], dask.threaded.get
-    monkeypatch.setattr(
-        dask.threaded,
-        "get",
-        lambda graph, *rest, **more: sizes.append(len(graph)) or get(graph, *rest, **more),
-    )
+    sizes, get = [], dask.local.get_async
+
+    def measured(submit, threads, graph, *rest, **more):
+        sizes.append(len(graph))
+        return get(submit, threads, graph, *rest, **more)
+
+    monkeypatch.setattr(dask.local, "get_async", measured)
     rows = Rows(Generated())
     with package.resources(threads=1):
         run_pass(rows, len, int.__add__, blocks=[0], title="loading libraries")
