@@ -15,10 +15,10 @@ import torch
 
 from distfrag._methods.kmeans.card_sums import CardSums, sum_clusters
 from distfrag._methods.kmeans.descent import Assigner, Step
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import NEGLIGIBLE, SAFE_WIDTHS
 from distfrag._methods.kmeans.lloyd import EuclideanDescent, SquaredDescent, keep_farthest
 from distfrag._methods.kmeans.robust import RobustDescent
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.card.centers import CardCenters, Labelled, squared_between

@@ -11,8 +11,8 @@ from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.histograms import Counts, Divergences, Logs
 from distfrag._methods.kmeans.kernels.divergences import take_geometric_means
 from distfrag._methods.kmeans.kernels.sample import Cells
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.seeding_sample import SeedingSample
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._neighbours.kernels.tables import TwoNearest, note_two_nearest
 from distfrag._neighbours.reading import read_only

@@ -12,9 +12,9 @@ import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
 from distfrag._methods.kmeans.resident_steps import ResidentSteps
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._methods.kmeans.workspace import Workspace
 from distfrag._neighbours.basis import OVERFLOW

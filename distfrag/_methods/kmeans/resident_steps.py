@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from distfrag._methods.kmeans.kernels import resident
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.workspace import SMALL_SUMS, Workspace
 from distfrag._neighbours.blocks import BlockSearch, Searched
 from distfrag._neighbours.kernels import following

@@ -9,8 +9,8 @@ import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Step
 from distfrag._methods.kmeans.kernels import step_sums
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.lloyd import EuclideanDescent, given_weights
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.weights import weights_of
 from distfrag._methods.kmeans.workspace import Workspace
 from distfrag._neighbours.blocks import BlockSearch

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.typed import List
 
+from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums, absorb, add_members, move_rows, pull
-from distfrag._methods.kmeans.shifted_sums import ShiftedSums
 from distfrag._neighbours.kernels.bounds import unsigned
 from distfrag._neighbours.kernels.fine import FineCenters
 from distfrag._neighbours.kernels.following import Span, follow

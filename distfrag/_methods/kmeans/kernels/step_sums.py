@@ -32,7 +32,7 @@ from distfrag._runtime.kernels.simd import (
 )
 
 if TYPE_CHECKING:
-    from distfrag._methods.kmeans.shifted_sums import ShiftedSums
+    from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 
 SAFE_WIDTHS = 30  # A cluster with a loss below so many widths needs no shift, which spares much rescaling.
 NEGLIGIBLE = 600.0  # A weight below exp(-600) of its cluster's reference would only make subnormal numbers.
