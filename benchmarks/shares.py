@@ -1,13 +1,14 @@
 """What would stop many cores, measured on two: the shares of the CPU time that cannot be spread.
 
 `lock_share` is the time for which the interpreter's lock is held, as py-spy samples it. `serial_share` is
-the time for which one core works alone: 2 x wall - CPU. All runs are warm.
+the time for which one core works alone: 2 x wall - CPU. All runs are warm, and each share is a median.
 """
 
 import functools
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import time
 from collections import Counter
@@ -44,15 +45,22 @@ def _locked_samples(work: Callable[[], object], file: Path) -> Counter[str]:
 
 def measure(name: str, work: Callable[[], object], settings: Settings) -> None:
     work()
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    samples = _locked_samples(work, settings.scratch / "samples.txt")
+    seconds, locked, alone, samples = [], [], [], Counter[str]()
+    for _ in range(settings.repeats):
+        wall, cpu = time.perf_counter(), time.process_time()
+        work()
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        samples += (sampled := _locked_samples(work, settings.scratch / "samples.txt"))
+        seconds.append(cpu)
+        locked.append(sampled.total() / RATE / cpu)
+        alone.append((2 * wall - cpu) / cpu)
     report(
         name,
-        cpu_seconds=cpu,
-        lock_share=samples.total() / RATE / cpu,
-        serial_share=(2 * wall - cpu) / cpu,
+        cpu_seconds=statistics.median(seconds),
+        lock_share=statistics.median(locked),
+        serial_share=statistics.median(alone),
+        lock_range=[round(min(locked), 4), round(max(locked), 4)],
+        serial_range=[round(min(alone), 4), round(max(alone), 4)],
         most_locked=dict(samples.most_common(int(os.environ.get("TOP", 3)))),
     )
 

@@ -23,7 +23,7 @@ from distfrag._runtime.kernels.turns import next_turn
 from distfrag._runtime.memory import plan_all, plan_memory, process_bytes
 from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
-from distfrag._runtime.passes.runs import shares
+from distfrag._runtime.passes.runs import even_runs, runs_of, shares
 from distfrag._runtime.passes.subtotals import SharedTree, Subtotal, grand_total, joined
 from distfrag._runtime.passes.threads import in_turns, kept_thread_count, kept_threads, map_on_threads
 from distfrag._runtime.spans import Spans
@@ -112,22 +112,44 @@ def test_an_exact_total_takes_each_block_once_wherever_it_runs(is_large):
         check(whole)
 
 
+def pair(left, right):
+    return left, right
+
+
+def parts_of(source, runs, n_tasks):
+    return [
+        joined((Subtotal(node, blocks[0]) for node, blocks in share), pair)
+        for share in shares(source, runs, n_tasks)
+    ]
+
+
+@pytest.mark.parametrize("is_even", [False, True])
 @pytest.mark.parametrize("n_runs", [1, 2, 13, 64, 1001])
-def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs):
+def test_runs_are_merged_in_one_tree_however_tasks_share_them(n_runs, is_even):
+    source = Source(10 * n_runs - 7, 10)
+    runs = even_runs(source, n_runs) if is_even else runs_of(range(n_runs), length=1)
+
     def tree(n_tasks):
-        parts = [
-            joined((Subtotal(run, 1, run) for run in range(n_runs)[share]), lambda *pair: pair)
-            for share in shares(range(n_runs + 1), n_tasks)
-        ]
-        return grand_total(itertools.chain(*parts), lambda *pair: pair)
+        return grand_total(itertools.chain(*parts_of(source, runs, n_tasks)), pair)
 
     assert re.findall(r"\d+", str(tree(1))) == list(map(str, range(n_runs)))
     assert all(tree(n_tasks) == tree(1) for n_tasks in (2, 3, 7, 50, 2000))
     for seed in range(5):
-        shared = SharedTree(lambda *pair: pair)
-        for run in np.random.default_rng(seed).permutation(n_runs).tolist():
-            shared.add(run, run)
-        assert grand_total(shared.subtotals(), lambda *pair: pair) == tree(1)
+        shared, order = SharedTree(pair), np.random.default_rng(seed).permutation(n_runs).tolist()
+        assert [root.total for run in order for root in shared.add(runs[run].node, run)] == [tree(1)]
+
+
+def test_a_single_pass_keeps_the_order_of_its_sums():
+    runs = runs_of(range(7), length=1)
+    assert grand_total(*parts_of(Source(7, 1), runs, 1), pair) == (((0, 1), (2, 3)), ((4, 5), 6))
+
+
+@pytest.mark.parametrize("n_tasks", [2, 4])
+@pytest.mark.parametrize("n_blocks", [96, 960])
+def test_each_worker_has_one_total_to_send(n_blocks, n_tasks):
+    spans = Spans(Source(10 * n_blocks, 10), 60)
+    runs = RepeatedPass(spans, "step").runs()
+    assert list(map(len, parts_of(spans, runs, n_tasks))) == [1] * n_tasks
 
 
 def describe(span):

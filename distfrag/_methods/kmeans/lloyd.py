@@ -19,7 +19,6 @@ from distfrag._methods.kmeans.weights import weights_of
 from distfrag._methods.kmeans.workspace import Workspace
 from distfrag._neighbours.basis import OVERFLOW
 from distfrag._neighbours.blocks import BlockSearch, Found
-from distfrag._neighbours.distances import NO_FINE_CENTERS
 from distfrag._neighbours.reading import (
     NO_FACTORS,
     for_kernels,
@@ -268,7 +267,7 @@ class SquaredDescent(EuclideanDescent):
         if scale is not None and fold.moves_only:
             found = self._resident.moves(finder, scale)
         elif scale is None and fold.origin is None:
-            found = self._resident.sums(finder, math.inf, NO_FINE_CENTERS)
+            found = self._resident.sums(finder, math.inf)
         if found is not None:
             return Totals.of(found.sums, found.totals)
         return self._space.sum_clusters(

@@ -12,6 +12,7 @@ from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
 from distfrag._methods.kmeans.workspace import SMALL_SUMS, Workspace
 from distfrag._neighbours.blocks import BlockSearch, Searched
+from distfrag._neighbours.distances import NO_FINE_CENTERS
 from distfrag._neighbours.kernels import following
 from distfrag._neighbours.kernels.fine import FineCenters
 from distfrag._neighbours.reading import NO_FACTORS
@@ -80,19 +81,23 @@ class ResidentSteps:
 
         return self._passes.in_turns(move, lambda a, b: Sums(*add_each(a, b)), count)
 
-    def sums(self, finder: BlockSearch, width: float, fine: FineCenters) -> ShiftedSums | None:
+    def sums(
+        self, finder: BlockSearch, width: float, fine: Callable[[], FineCenters] | None = None
+    ) -> ShiftedSums | None:
         """Return the robust sums or, for an infinite width, the plain ones."""
         centers = finder.search.centers
         if centers.size > SMALL_SUMS or (step := self._following(finder)) is None:
             return None
         runs = self._passes.runs(self._space.least_run(len(centers)))
         firsts = np.array([*(run.blocks[0] for run in runs), len(self._searched)])
-        tree = resident.new_tree(firsts, 2 << (len(runs) - 1).bit_length())
+        nodes = [run.node for run in runs]
+        tree = resident.new_tree(firsts, np.array(nodes), max(nodes) + 1)
         n_turns = len(runs) + min(_SPLIT_RUNS, len(runs) // 3)
         most = self._turns_a_call(len(centers), n_turns)
+        arguments = centers, fine() if fine else NO_FINE_CENTERS, width, tree
 
         def add(_: bool | None, turns: np.ndarray) -> bool:
-            self._call(resident.sum_runs, turns, most, step, centers, fine, width, tree)
+            self._call(resident.sum_runs, turns, most, step, *arguments)
             return True
 
         self._passes.in_turns(add, max, n_turns)

@@ -73,7 +73,7 @@ class RobustDescent(EuclideanDescent):
     def _pull(self, finder: BlockSearch, width: float) -> ShiftedSums:
         are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
         fold, k = _PullBlock(finder, width, are_bytes), len(finder.search.centers)
-        total = self._resident.sums(finder, width, fold.fine)
+        total = self._resident.sums(finder, width, lambda: fold.fine)  # Workers make their own.
         return total or self._space.sum_clusters(k, fold, ShiftedSums.merged, ShiftedSums.absorbed)
 
     def step(self, centers: np.ndarray) -> Step:

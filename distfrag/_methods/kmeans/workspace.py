@@ -1,6 +1,7 @@
 """The rows of a fit, cut into spans, and what its passes share."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from distfrag._data.rows.arrays import Rows
+from distfrag._data.rows.origins import Origins
 from distfrag._neighbours.basis import Basis
-from distfrag._neighbours.reading import (
-    for_kernels,
-    unit_rows,
-)
+from distfrag._neighbours.reading import for_kernels, unit_rows
 from distfrag._neighbours.search import Examples, state_bytes
 from distfrag._runtime.cache import JobCache, job_cache
 from distfrag._runtime.limits import active_client
@@ -73,6 +72,9 @@ def span_row_bytes(rows: Rows) -> int:
 
 def spans_of(rows: Rows, most_rows: int) -> Spans:
     """They decide the order of sums, so `most_rows` must depend on no limit."""
+    if is_stored(rows):  # They go to the workers with each step.
+        rows = copy.copy(rows)
+        rows.origins = Origins()
     return Spans(rows, min(_SPAN_BYTES // span_row_bytes(rows), most_rows))
 
 

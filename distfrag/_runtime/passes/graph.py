@@ -15,7 +15,7 @@ from distfrag._runtime.limits import active_client, single_threaded_blas
 from distfrag._runtime.memory import MemoryPlan, inherited_plan, reuse_freed_blocks
 from distfrag._runtime.passes import tasks
 from distfrag._runtime.passes.runs import Run
-from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, grand_total
+from distfrag._runtime.passes.subtotals import Merge, Subtotal, grand_total
 from distfrag._runtime.passes.threads import compute_on_threads
 from distfrag._runtime.passes.workers import Key, run_at_once, run_on_workers, sent_blocks, slots_of
 from distfrag._runtime.progress import Progress
@@ -61,7 +61,6 @@ class PassGraph(Generic[T]):
             [each if blocks is None else None for each, blocks in zip(sources, self._handed, strict=True)],
             self._stop if self.client is None else None,
         )
-        self.tree = SharedTree(self._folding.absorb)  # For tasks on threads that merge as they go.
 
     def _handed_blocks(self, source: Source) -> Sequence[object] | None:
         """Return a reference to each block, unless tasks can read the source themselves."""
@@ -93,7 +92,7 @@ class PassGraph(Generic[T]):
             link, held = (f"pass-{self._name}", len(self._sizes), len(left)), left[:_BLOCKS_HELD]
             self._tasks.append((link, tasks.fold_blocks, (begun, held, self._blocks_for(held))))
             begun, left = TaskRef(link), left[_BLOCKS_HELD:]
-            runs = [Run(runs[0].number, left)]
+            runs = [Run(runs[0].node, left)]
         self.add_task(blocks, tasks.fold_runs, begun, DataNode(None, runs), self._blocks_for(left))
 
     def compute(
@@ -117,8 +116,6 @@ class PassGraph(Generic[T]):
                 parts = self._run_on_threads(roots, progress, plan.threads)
             else:
                 parts = run_on_workers(self._graph, roots, self._sizes, progress, self.client, self.slots)
-        if shared := self.tree.subtotals():
-            return grand_total(shared, self._folding.absorb)
         return grand_total(itertools.chain(*parts), self._folding.merge)
 
     def _finish_graph(self, gathered: int) -> list[Key]:

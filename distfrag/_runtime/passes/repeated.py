@@ -17,8 +17,8 @@ from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import has_workers, single_threaded_blas, thread_count
 from distfrag._runtime.memory import MemoryPlan
 from distfrag._runtime.passes.graph import PassGraph
-from distfrag._runtime.passes.runs import Run, even_runs, runs_of, shares, short_run_count
-from distfrag._runtime.passes.subtotals import Merge
+from distfrag._runtime.passes.runs import Run, even_parts, even_runs, runs_of, shares, short_run_count
+from distfrag._runtime.passes.subtotals import ANYWHERE, Merge, SharedTree
 from distfrag._runtime.passes.tasks import (
     Fold,
     fold_queued_blocks,
@@ -33,6 +33,7 @@ T = TypeVar("T")
 _TASK_BLOCKS = 256  # Of a task of several runs: enough to hide its overhead, and little to do again.
 _MOST_TURNS = 4  # Such tasks for each of the workers' threads. The scheduler's work grows with them.
 _GATHERED = 8  # The driver merges the results of so few tasks itself, which saves a round of messages.
+_RUNS_A_SHARE = 32  # So many make the shares nearly equal.
 _BRIEF_SECONDS = 1.0
 
 
@@ -46,6 +47,7 @@ class RepeatedPass:
     beside: Source | None = None  # A second source with the same blocks, such as weights.
     minor: bool = True  # For `Progress`.
     _last_seconds: float = field(default=math.inf, init=False)
+    _runs: dict[int, list[Run]] = field(default_factory=dict, init=False)  # By their number.
 
     def run(self, work: Callable[[Block], T], merge: Merge[T]) -> T:
         """Return the merge of ``work(block)`` over all blocks."""
@@ -70,11 +72,11 @@ class RepeatedPass:
         graph = PassGraph(self.source, self.beside, fold, merge, is_sticky=True, absorb=absorb)
         runs = self.runs(least_run)
         if graph.client is None and not graph.computes_blocks:
-            self._share_queue(graph, functools.partial(fold_queued_runs, graph.tree), runs)
+            self._share_queue(graph, functools.partial(fold_queued_runs, SharedTree(absorb or merge)), runs)
             return self._compute(graph, len(runs))  # The tasks leave nothing to merge.
         n_tasks = len(runs) if graph.computes_blocks else min(len(runs), self._task_count(graph))
-        for share in self._shares(runs, n_tasks):
-            graph.add_runs(runs[share])
+        for share in shares(self.source, runs, n_tasks):
+            graph.add_runs(share)
         return self._compute(graph, _GATHERED)
 
     def fold_exact(self, fold: Fold[T], merge: Merge[T], least_run: int = 1, is_large: bool = False) -> T:
@@ -87,14 +89,19 @@ class RepeatedPass:
         if graph.client is None:
             self._share_queue(graph, fold_queued_blocks, range(self.source.n_blocks))
         else:
-            blocks = range(self.source.n_blocks)
-            for number, share in enumerate(self._shares(runs_of(blocks, length=1), self._task_count(graph))):
-                graph.add_runs([Run(number, blocks[share])])
+            n_tasks = self._task_count(graph)
+            for share in shares(self.source, self._even_runs(_RUNS_A_SHARE * n_tasks), n_tasks):
+                graph.add_runs([Run(ANYWHERE, range(share[0].blocks[0], share[-1].blocks[-1] + 1))])
         return self._compute(graph, 1 if is_large else _GATHERED)
 
-    def runs(self, least_run: int) -> Sequence[Run]:
+    def runs(self, least_run: int = 1) -> Sequence[Run]:
         """Return the runs of `fold`."""
-        return even_runs(self.source.n_blocks, short_run_count(self.source.n_blocks, least_run))
+        return self._even_runs(short_run_count(self.source.n_blocks, least_run))
+
+    def _even_runs(self, count: int) -> Sequence[Run]:
+        if count not in self._runs:
+            self._runs[count] = even_runs(self.source, min(count, self.source.n_blocks))
+        return self._runs[count]
 
     def in_turns(self, work: Callable[[T | None, np.ndarray], T], merge: Merge[T], count: int) -> T:
         """Have each thread fold ``work(total, turns)``, until `count` turns are taken by `next_turn`.
@@ -104,8 +111,8 @@ class RepeatedPass:
         graph = PassGraph(Source(self.source.n_rows, 1), None, cast(Fold[T], ignore), merge)
         turns = np.array([0, count, 1])
         n_tasks = min(count, self.plan.threads if self.plan else thread_count())
-        for portion in even_runs(self.source.n_rows, n_tasks):
-            graph.add_task(portion.blocks, fold_turns, work, turns)
+        for portion in even_parts(self.source.n_rows, n_tasks):
+            graph.add_task(portion, fold_turns, work, turns)
         return self._compute(graph, n_tasks)
 
     def _is_one_block(self) -> bool:
@@ -124,11 +131,6 @@ class RepeatedPass:
         self._last_seconds = time.monotonic() - started
         return total
 
-    def _shares(self, runs: Sequence[Run], count: int) -> list[slice]:
-        if count >= len(runs):
-            return [slice(number, number + 1) for number in range(len(runs))]
-        return shares([*(self.source.start_of(run.blocks[0]) for run in runs), self.source.n_rows], count)
-
     def _task_count(self, graph: PassGraph[T]) -> int:
         n_blocks = self.source.n_blocks
         if graph.client is None:
@@ -142,7 +144,7 @@ class RepeatedPass:
     def _share_queue(self, graph: PassGraph[T], take: Callable[..., object], items: Sequence[object]) -> None:
         """Add tasks that `take` from one queue. Each ends after twice its share, so that progress is seen."""
         n_blocks, queue = self.source.n_blocks, iter(items)
-        portions = even_runs(n_blocks, min(len(items), self._task_count(graph)))
+        portions = even_parts(n_blocks, min(len(items), self._task_count(graph)))
         most = 2 * max(math.ceil(len(items) / len(portions)), _TASK_BLOCKS * len(items) // n_blocks)
         for portion in portions:
-            graph.add_task(portion.blocks, take, queue, most)
+            graph.add_task(portion, take, queue, most)

@@ -1,4 +1,7 @@
-"""The fixed tree in which a pass's runs are merged, whichever tasks they were shared among."""
+"""The fixed tree in which a pass's runs are merged, whichever tasks they were shared among.
+
+Its root is node 1, and node i has the halves 2 i and 2 i + 1.
+"""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -7,32 +10,28 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 T = TypeVar("T")
 Merge: TypeAlias = Callable[[T, T], T]  # Joins the totals of earlier and later blocks, and changes neither.
 
+ANYWHERE = 0  # The node of totals that are exact in any order. It is its own parent.
+
 
 class Subtotal(NamedTuple):
-    """The total of `n_runs` runs, a power of two, from run number `first`, which is a multiple of that."""
-
-    first: int
-    n_runs: int
+    node: int
     total: Any
 
 
 def joined(subtotals: Iterable[Subtotal], merge: Merge[T]) -> list[Subtotal]:
-    """Merge each two halves of a branch of the tree, among the subtotals of consecutive runs."""
+    """Merge each two halves of a branch, among the subtotals of consecutive runs."""
     kept: list[Subtotal] = []
     for right in subtotals:
-        while kept and kept[-1].n_runs == right.n_runs and kept[-1].first % (2 * right.n_runs) == 0:
-            left = kept.pop()
-            right = Subtotal(left.first, 2 * left.n_runs, merge(left.total, right.total))
+        while kept and kept[-1].node // 2 == right.node // 2:
+            right = Subtotal(right.node // 2, merge(kept.pop().total, right.total))
         kept.append(right)
     return kept
 
 
 def grand_total(subtotals: Iterable[Subtotal], merge: Merge[T]) -> T:
     """Return the total of all runs."""
-    *earlier, last = joined(subtotals, merge)
-    total: T = last.total
-    for left in reversed(earlier):
-        total = merge(left.total, total)
+    (root,) = joined(subtotals, merge)
+    total: T = root.total
     return total
 
 
@@ -41,18 +40,15 @@ class SharedTree:
 
     def __init__(self, merge: Merge) -> None:
         self._merge, self._lock = merge, threading.Lock()
-        self._halves: dict[tuple[int, int], Any] = {}
+        self._halves: dict[int, Any] = {}
 
-    def add(self, number: int, total: object) -> None:
-        first, n_runs = number, 1
-        while True:
+    def add(self, node: int, total: object) -> list[Subtotal]:
+        """Return the root, if this run completes it."""
+        while node > 1:
             with self._lock:
-                if (first ^ n_runs, n_runs) not in self._halves:
-                    self._halves[first, n_runs] = total
-                    return
-                other = self._halves.pop((first ^ n_runs, n_runs))
-            total = self._merge(other, total) if first & n_runs else self._merge(total, other)
-            first, n_runs = first & ~n_runs, 2 * n_runs
-
-    def subtotals(self) -> list[Subtotal]:
-        return [Subtotal(*place, self._halves[place]) for place in sorted(self._halves)]
+                if node ^ 1 not in self._halves:
+                    self._halves[node] = total
+                    return []
+                other = self._halves.pop(node ^ 1)
+            node, total = node // 2, self._merge(other, total) if node % 2 else self._merge(total, other)
+        return [Subtotal(node, total)]

@@ -14,7 +14,7 @@ import numpy as np
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import single_threaded_blas, stop_if_abandoned
 from distfrag._runtime.passes.runs import Run
-from distfrag._runtime.passes.subtotals import Merge, SharedTree, Subtotal, joined
+from distfrag._runtime.passes.subtotals import ANYWHERE, Merge, SharedTree, Subtotal, joined
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -62,8 +62,9 @@ def fold_blocks(folding: Folding[T], total: T | None, indices: Iterable[int], ha
 
 def fold_runs(folding: Folding[T], begun: T | None, runs: Sequence[Run], handed: Handed) -> list[Subtotal]:
     """`begun` is the total of the first blocks of a lone run, if earlier tasks have added those."""
-    totals = (Subtotal(run.number, 1, fold_blocks(folding, begun, run.blocks, handed)) for run in runs)
-    return joined(totals, folding.absorb)
+    totals = (Subtotal(run.node, fold_blocks(folding, begun, run.blocks, handed)) for run in runs)
+    with single_threaded_blas:  # Once, and not for each run.
+        return joined(totals, folding.absorb)
 
 
 @contextlib.contextmanager
@@ -80,18 +81,18 @@ def fold_queued_blocks(folding: Folding[T], queue: Iterator[int], most: int) -> 
     """Take blocks from a queue that the threads share, so that all end together and few totals are made."""
     with _taking(queue, most) as indices:
         total = fold_blocks(folding, None, indices, ())
-    return [] if total is None else [Subtotal(0, 1, total)]
+    return [] if total is None else [Subtotal(ANYWHERE, total)]
 
 
 def fold_queued_runs(
     tree: SharedTree, folding: Folding[T], queue: Iterator[Run], most: int
 ) -> list[Subtotal]:
     """Take whole runs from a shared queue, and merge their totals while these are in cache."""
-    readers = _readers(folding, ())
+    readers, root = _readers(folding, ()), []
     with _taking(queue, most) as runs, single_threaded_blas:
-        for number, blocks in runs:
-            tree.add(number, _folded(folding, None, blocks, readers))
-    return []
+        for node, blocks in runs:
+            root += tree.add(node, _folded(folding, None, blocks, readers))
+    return root
 
 
 def fold_turns(
@@ -102,7 +103,7 @@ def fold_turns(
         if folding.stop is not None and folding.stop.is_set():
             raise CancelledError
         total = work(total, turns)
-    return [] if total is None else [Subtotal(0, 1, total)]
+    return [] if total is None else [Subtotal(ANYWHERE, total)]
 
 
 def merge_parts(folding: Folding[T], parts: list[list[Subtotal]]) -> list[Subtotal]:

@@ -112,18 +112,16 @@ def run_on_workers(
     return [results[root] for root in roots]
 
 
-async def _run_own(tasks: list[Task], dask_worker: "Worker") -> list[list[Subtotal]]:
-    return await asyncio.gather(*(asyncio.wrap_future(dask_worker.executor.submit(task)) for task in tasks))
+async def _run_own(tasks: list[Task], own: list[int], dask_worker: "Worker") -> list[list[Subtotal]]:
+    return await asyncio.gather(*(asyncio.wrap_future(dask_worker.executor.submit(tasks[at])) for at in own))
 
 
-async def _ask(client: "Client", shares: dict[str, list[Task]]) -> list[Any]:
+async def _ask(client: "Client", tasks: list[Task], shares: dict[str, list[int]]) -> list[Any]:
     """As `Client.run` does, but not by way of the scheduler, which would copy all that passes."""
     from distributed.protocol.pickle import dumps
 
-    calls = (
-        client.rpc(worker).run(function=dumps(_run_own), args=dumps((tasks,)))
-        for worker, tasks in shares.items()
-    )
+    call = {"function": dumps(_run_own), "args": dumps((tasks,))}  # Once, since the tasks share most of it.
+    calls = (client.rpc(worker).run(**call, kwargs=dumps({"own": own})) for worker, own in shares.items())
     return await asyncio.wait_for(asyncio.gather(*calls), _AT_ONCE_SECONDS)
 
 
@@ -138,11 +136,11 @@ def run_at_once(
 
     if not isinstance(getattr(client.cluster, "scheduler", None), Scheduler):
         return None  # Only the scheduler's host is sure to reach the workers.
-    shares: dict[str, list[Task]] = {}
-    for task, home in zip(tasks, _homes(slots, sizes), strict=True):
-        shares.setdefault(home, []).append(task)
+    shares: dict[str, list[int]] = {}
+    for number, home in enumerate(_homes(slots, sizes)):
+        shares.setdefault(home, []).append(number)
     try:
-        replies = client.sync(_ask, client, shares)
+        replies = client.sync(_ask, client, tasks, shares)
     except Exception:
         return None
     return [part for reply in replies for part in reply["result"]]

@@ -34,9 +34,10 @@ def move_spans(
 
 
 class Tree(NamedTuple):
-    """The tree of `SharedTree`, as a heap: node i has halves 2 i and 2 i + 1, and the last nodes are runs."""
+    """A `SharedTree` for kernels."""
 
     firsts: np.ndarray  # The first span of each run, and then the number of spans.
+    nodes: np.ndarray  # Of each run.
     arrived: np.ndarray  # For each node, how many of the two things that it waits for are done.
     totals: list[ShiftedSums]  # Of the complete nodes that wait for their other half. The first is no node's.
 
@@ -51,11 +52,11 @@ def _no_sums(width: float, k: int, d: int) -> ShiftedSums:
 
 
 @kernel
-def new_tree(firsts: np.ndarray, n_nodes: int) -> Tree:
+def new_tree(firsts: np.ndarray, nodes: np.ndarray, n_nodes: int) -> Tree:
     totals, nothing = List(), _no_sums(1.0, unsigned(0), unsigned(0))
     for _ in range(n_nodes):
         totals.append(nothing)
-    return Tree(firsts, np.zeros(n_nodes, np.int64), totals)
+    return Tree(firsts, nodes, np.zeros(n_nodes, np.int64), totals)
 
 
 @kernel
@@ -64,20 +65,15 @@ def root_of(tree: Tree) -> ShiftedSums:
 
 
 @kernel
-def _hand_in(tree: Tree, run: int, total: ShiftedSums) -> None:
+def _hand_in(tree: Tree, node: int, total: ShiftedSums) -> None:
     """Merge each branch that a run completes."""
-    firsts, arrived, totals = tree
-    node, last = len(arrived) // 2 + run, len(arrived) // 2 + len(firsts) - 2
+    totals = tree.totals
     totals[node] = total
-    while node > 1:
-        left = node & ~1
-        if left < last:  # Otherwise the right half has no runs.
-            if not add_at_once(arrived, node >> 1, 1):
-                return
-            absorb(totals[left], totals[left + 1])
-        totals[node >> 1] = totals[left]
+    while node > 1 and add_at_once(tree.arrived, node >> 1, 1):
+        left, node = node & ~1, node >> 1
+        absorb(totals[left], totals[left + 1])
+        totals[node] = totals[left]
         totals[left] = totals[left + 1] = totals[0]
-        node, last = node >> 1, last >> 1
 
 
 @kernel
@@ -105,7 +101,7 @@ def sum_runs(
             if turn < n_runs:
                 for number in own:
                     follow(spans[number], search)
-            if is_split and not add_at_once(tree.arrived, len(tree.arrived) // 2 + run, 1):
+            if is_split and not add_at_once(tree.arrived, tree.nodes[run], 1):
                 continue
             total = _no_sums(width, k, d)
             for number in own:
@@ -114,4 +110,4 @@ def sum_runs(
                     pull(rows, centers, fine, state.labels, weights, total)
                 else:
                     add_members(rows, state.labels, weights, Sums(total.sums, total.totals))
-            _hand_in(tree, run, total)
+            _hand_in(tree, tree.nodes[run], total)
