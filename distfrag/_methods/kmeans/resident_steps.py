@@ -20,6 +20,7 @@ from distfrag._neighbours.search import Following
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import typed_by
 from distfrag._runtime.passes import add_each
+from distfrag._runtime.passes.threads import in_turns
 
 _FEWEST_SPANS = 16  # Fewer would not repay compiling these kernels.
 _SPLIT_RUNS = 6
@@ -101,4 +102,9 @@ class ResidentSteps:
             return True
 
         self._passes.in_turns(add, max, n_turns)
-        return typed_by(None, resident.root_of, tree)
+        values = centers.shape[1] * len(runs).bit_length()
+        return in_turns(_merge_rest, len(centers), values, tree.totals)[0]
+
+
+def _merge_rest(turns: np.ndarray, totals: list[ShiftedSums]) -> ShiftedSums:
+    return typed_by(None, resident.merge_rest, turns, totals)

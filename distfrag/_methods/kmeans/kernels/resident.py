@@ -60,20 +60,30 @@ def new_tree(firsts: np.ndarray, nodes: np.ndarray, n_nodes: int) -> Tree:
 
 
 @kernel
-def root_of(tree: Tree) -> ShiftedSums:
-    return tree.totals[1]
+def _hand_in(turns: np.ndarray, tree: Tree, node: int, total: ShiftedSums) -> None:
+    """Merge each branch that a run completes, until other threads would have to wait for that."""
+    totals = tree.totals
+    totals[node] = total
+    while node > 1 and turns[0] < turns[1] and add_at_once(tree.arrived, node >> 1, 1):
+        left, node = node & ~1, node >> 1
+        absorb(totals[left], totals[left + 1], unsigned(0), unsigned(len(total.sums)))
+        totals[node] = totals[left]
+        totals[left] = totals[left + 1] = totals[0]
 
 
 @kernel
-def _hand_in(tree: Tree, node: int, total: ShiftedSums) -> None:
-    """Merge each branch that a run completes."""
-    totals = tree.totals
-    totals[node] = total
-    while node > 1 and add_at_once(tree.arrived, node >> 1, 1):
-        left, node = node & ~1, node >> 1
-        absorb(totals[left], totals[left + 1])
-        totals[node] = totals[left]
-        totals[left] = totals[left + 1] = totals[0]
+def merge_rest(turns: np.ndarray, totals: list[ShiftedSums]) -> ShiftedSums:
+    """Merge the branches that are left, taking clusters in turns, and return the root."""
+    homes = np.zeros(len(totals), np.int64)  # Of each branch: the node whose total will be its own.
+    for node in range(len(totals) - 1, 0, -1):
+        homes[node] = node if len(totals[node].sums) else homes[2 * node] if 2 * node < len(homes) else 0
+    some = next_turn(turns)
+    while len(some):
+        for left in range(len(totals) - 2, 1, -2):
+            if homes[left]:
+                absorb(totals[homes[left]], totals[homes[left + 1]], some.start, some.stop)
+        some = next_turn(turns)
+    return totals[homes[1]]
 
 
 @kernel
@@ -110,4 +120,4 @@ def sum_runs(
                     pull(rows, centers, fine, state.labels, weights, total)
                 else:
                     add_members(rows, state.labels, weights, Sums(total.sums, total.totals))
-            _hand_in(tree, tree.nodes[run], total)
+            _hand_in(turns, tree, tree.nodes[run], total)

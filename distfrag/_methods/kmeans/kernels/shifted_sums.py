@@ -47,7 +47,7 @@ class ShiftedSums(NamedTuple):
 
     def absorbed(self, other: "ShiftedSums") -> "ShiftedSums":
         """Add the sums of later rows, in place."""
-        typed_by(None, step_sums.absorb, self, other)
+        typed_by(None, step_sums.absorb, self, other, 0, len(self.sums))
         return self
 
     def merged(self, other: "ShiftedSums") -> "ShiftedSums":

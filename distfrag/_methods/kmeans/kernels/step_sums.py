@@ -284,9 +284,9 @@ def _fading(total: "ShiftedSums", j: int, least: float) -> float:
 
 
 @lean_kernel
-def absorb(total: "ShiftedSums", other: "ShiftedSums") -> None:
-    """Add the sums of later rows to `total`."""
-    for j in range(len(total.sums)):
+def absorb(total: "ShiftedSums", other: "ShiftedSums", first: int, stop: int) -> None:
+    """Add the sums of later rows to `total`, for some clusters."""
+    for j in range(unsigned(first), unsigned(stop)):
         least = min(total.least[j], other.least[j])
         mine, theirs = _fading(total, j, least), _fading(other, j, least)
         for s in range(total.sums.shape[1]):
