@@ -47,6 +47,7 @@ _MISFIT, _ROUGH_MISFIT = 0.06, 0.25  # Of what unrelated pixels would differ by:
 _LEAST_THINGS, _WIDEST_THING, _AMPLE_SHARE = 3, 64, 0.15
 _GRAIN_ALLOWED, _MOST_STRETCH = 2, 0.6  # Times the grain that is measured; and in compared pixels.
 _PAIRS_PER_TASK = 64
+_IN_PLACE = np.eye(3)
 
 _log = logging.getLogger("distfrag")
 
@@ -156,19 +157,15 @@ class _Reader:
 
 def _windows(reader: _Reader, pair: np.void) -> list[Tile]:
     """Fill in a pair's common size, and read that overlap from both, or its middle if it exceeds a tile."""
-    images = reader.images
-    ours, theirs = images.tiling.shapes_of([pair["image"], pair["other_image"]])
-    offset = np.array([pair["top"], pair["left"]])
-    pair["height"], pair["width"] = size = np.minimum(ours, offset + theirs) - np.maximum(offset, 0)
-    start = np.maximum(offset, 0) + np.maximum(size - images.tiling.side, 0) // 2
-    stop = start + np.minimum(size, images.tiling.side)
-    return [
-        read(int(image), *map(slice, (start - origin).tolist(), (stop - origin).tolist()))
-        for read, image, origin in (
-            (reader.first, pair["image"], 0),
-            (images.read, pair["other_image"], offset),
-        )
-    ]
+    image, other, *offset = pair.item()[:4]
+    tiling, ours, theirs = reader.images.tiling, [], []
+    axes = tiling.whole(image).image_shape, tiling.whole(other).image_shape, offset, ("height", "width")
+    for length, other_length, shift, name in zip(*axes, strict=True):
+        pair[name] = size = min(length, shift + other_length) - max(shift, 0)
+        start = max(shift, 0) + max(size - tiling.side, 0) // 2
+        ours.append(slice(start, stop := start + min(size, tiling.side)))
+        theirs.append(slice(start - shift, stop - shift))
+    return [reader.first(image, *ours), reader.images.read(other, *theirs)]
 
 
 def _is_same(reader: _Reader, units: Units, pair: np.void, *, may_move: bool = True) -> bool:
@@ -193,14 +190,16 @@ def _is_same(reader: _Reader, units: Units, pair: np.void, *, may_move: bool = T
     is_whole = all(tile.core.is_whole for tile in tiles)
     if not (is_whole or has_things(first, 4 * grey * noise + 2, _LEAST_THINGS, _WIDEST_THING / factor)):
         return False
-    found = compare(first, second, np.eye(3), float(_GRAIN_ALLOWED * grey**2 * grain))
+    found = compare(first, second, _IN_PLACE, float(_GRAIN_ALLOWED * grey**2 * grain))
     if found is None or not is_plain(found.usual, found.worst, found.n_blocks):
         return False
-    corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
-    moves = (found.pose @ corners - corners)[:2].T * size
-    if error > 1.2 * grain and np.ptp(moves, axis=0).max() > _MOST_STRETCH * factor:  # At another zoom.
-        return False
-    down, across = np.rint(moves.mean(axis=0)).astype(int)  # Few votes can be a pixel out.
+    down = across = 0
+    if not np.array_equal(found.pose, _IN_PLACE):
+        corners = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
+        moves = (found.pose @ corners - corners)[:2].T * size
+        if error > 1.2 * grain and np.ptp(moves, axis=0).max() > _MOST_STRETCH * factor:  # At another zoom.
+            return False
+        down, across = np.rint(moves.mean(axis=0)).astype(int)  # Few votes can be a pixel out.
     if not (down or across):
         return bool(error <= _MISFIT * unrelated + 3 * noise**2)
     pair["top"], pair["left"] = pair["top"] - down, pair["left"] - across

@@ -88,15 +88,15 @@ class _BlockWriter:
     occurrences: StoredArray
 
     def __call__(self, block: Block) -> _Tally:
-        if not (self.labels.has_block(block.index) and self.occurrences.has_chunk(block.index)):
+        if self.labels.has_block(block.index) and self.occurrences.has_chunk(block.index):
+            record = self.occurrences.read_record(block.index)
+        else:
             found, labels = zip(*map(self.finder.find, block.data), strict=True)
             self.labels.write_block(block.index, block.data, labels)
-            covered = sum(np.count_nonzero(each >= 0) for each in labels)
+            covered = np.array(sum(np.count_nonzero(each >= 0) for each in labels))
             marks = as_columns(landmarks_of(self.units, self.landmark_share, block.data), "landmark_")
-            self.occurrences.write_record(
-                block.index, {**as_columns(join(found)), **marks, "covered": covered}
-            )
-        record = self.occurrences.read_record(block.index)
+            record = {**as_columns(join(found)), **marks, "covered": covered}
+            self.occurrences.write_record(block.index, record)
         counts = np.bincount(record["motif"], minlength=len(self.finder.sizes))
         return _Tally(
             counts,

@@ -55,9 +55,9 @@ class Units:
 
     def mixed(self, planes: np.ndarray) -> np.ndarray:
         """Turn (..., channel, y, x) into (..., y, x)."""
-        channels = np.moveaxis(planes, -3, 0)
         if self.mix == (1,):
-            return np.asarray(channels[0])
+            return planes[..., 0, :, :]
+        channels = np.moveaxis(planes, -3, 0)
         return np.asarray(
             sum(np.float32(weight) * each for weight, each in zip(self.mix, channels, strict=True))
         )
@@ -65,7 +65,7 @@ class Units:
     def planes(self, pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
         """Turn (image, y, x, channel) into float32 (image, channel, y, x), with NaN for no data."""
         exact = np.float32 if pixels.dtype.itemsize <= 2 else np.float64
-        planes = np.subtract(np.moveaxis(pixels, 3, 1), exact(self.origin), dtype=exact, order="C")
+        planes = np.subtract(pixels.transpose(0, 3, 1, 2), exact(self.origin), dtype=exact, order="C")
         planes *= exact(1 / self.unit)
         if pixels.dtype.itemsize > 1:
             np.clip(planes, -1e6, 1e6, out=planes)  # So that squares stay finite.

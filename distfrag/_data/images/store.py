@@ -106,8 +106,8 @@ class TiledArray:
 
     def read(self, index: int, regions: Sequence[Region]) -> list[np.ndarray]:
         chunk = self.array.read_chunk(index)[0]
-        *parts, _ = np.split(chunk, np.cumsum([region.n_pixels for region in regions]))
-        return [part.reshape(*r.shape, *chunk.shape[1:]) for part, r in zip(parts, regions, strict=True)]
+        placed = zip(regions, itertools.accumulate(region.n_pixels for region in regions), strict=True)
+        return [chunk[stop - r.n_pixels : stop].reshape(*r.shape, *chunk.shape[1:]) for r, stop in placed]
 
 
 class _StoredTiles(Images):

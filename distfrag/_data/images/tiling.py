@@ -5,6 +5,7 @@ A larger one is cut on a square grid, and each of its tiles is a block.
 """
 
 import itertools
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -136,7 +137,7 @@ class Tiling:
         return self.stack_shapes[np.searchsorted(self.stack_starts, images, side="right") - 1]
 
     def whole(self, image: int) -> Region:
-        height, width = self.shapes_of(image).tolist()
+        height, width = self.stack_shapes[bisect_right(self.stack_starts, image) - 1].tolist()
         return Region(int(image), 1, (height, width), 0, 0, height, width)
 
     def blocks_of(self, group: int) -> range:
@@ -144,9 +145,9 @@ class Tiling:
 
     def regions(self, block: int) -> list[Region]:
         """Return a block's one tile of a large image, or its runs of whole images of one shape."""
-        group = int(np.searchsorted(self.group_blocks, block, side="right")) - 1
+        group = bisect_right(self.group_blocks, block) - 1
         start, stop = self.group_starts[group : group + 2].tolist()
-        stack = int(np.searchsorted(self.stack_starts, start, side="right")) - 1
+        stack = bisect_right(self.stack_starts, start) - 1
         regions = []
         while start < stop:
             height, width = self.stack_shapes[stack].tolist()
@@ -166,7 +167,9 @@ class Tiling:
 
     def blocks_under(self, region: Region) -> list[int]:
         """Return the blocks that hold a region, which lies inside its images."""
-        groups = np.searchsorted(self.group_starts, [region.first_image, region.images.stop - 1], "right") - 1
+        groups = [
+            bisect_right(self.group_starts, at) - 1 for at in (region.first_image, region.images.stop - 1)
+        ]
         across = -(-region.image_shape[1] // self.side)
         return [
             first + row * across + column
