@@ -1,5 +1,6 @@
 """What the name of a file says of it, and the order of names."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -55,9 +56,15 @@ def _by_value(digits: re.Match[str]) -> str:
     return f"0{chr(len(number))}{number}"
 
 
+@functools.lru_cache(64)
+def _folder_by_value(folder: str) -> str:
+    return _DIGITS.sub(_by_value, folder)
+
+
 def natural_key(name: str) -> str:
     """Return what sorts names as text, but the numbers in them by value: emb_2 before emb_10."""
-    return f"{_DIGITS.sub(_by_value, name)}\0{name}\0"
+    folder, slash, base = name.rpartition("/")
+    return f"{_folder_by_value(folder)}{slash}{_DIGITS.sub(_by_value, base)}\0{name}\0"
 
 
 def unescaped(name: str) -> str:

@@ -38,7 +38,7 @@ _CANDIDATES_EACH = 6  # For each centre that a round adds.
 _JUDGES_EACH, _LEAST_JUDGES = 24, 2048  # The rows that measure the candidates' gains, for each centre.
 _FIRST_JUDGES = 256
 _DROPPING_ROUNDS = 3
-_TRIALS_A_THREAD = 12
+_TRIALS_A_THREAD, _LEAST_TRIAL_PAIRS = 12, 1 << 17
 
 
 class Start(NamedTuple):
@@ -128,9 +128,8 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> Cel
 def _trials(candidates: Groups, judges: Groups, weights: np.ndarray) -> list[Trial]:
     """Cut the cells' candidates into batches, of which there are a few for each thread."""
     cells = list(zip(candidates.split(), judges.split(), Groups(weights, judges.starts).split(), strict=True))
-    pairs = sum(len(own) * len(judged) for own, judged, _ in cells) // (
-        _TRIALS_A_THREAD * kept_thread_count()
-    )
+    in_all = sum(len(own) * len(judged) for own, judged, _ in cells)
+    pairs = max(in_all // (_TRIALS_A_THREAD * kept_thread_count()), _LEAST_TRIAL_PAIRS)
     return [
         Trial(batch, judged, shares)
         for own, judged, shares in cells
