@@ -25,7 +25,13 @@ from distfrag._runtime.passes import RepeatedPass, gather_pass, run_pass
 from distfrag._runtime.passes.graph import PassGraph
 from distfrag._runtime.passes.runs import even_runs, runs_of, shares
 from distfrag._runtime.passes.subtotals import SharedTree, Subtotal, grand_total, joined
-from distfrag._runtime.passes.threads import in_turns, kept_thread_count, kept_threads, map_on_threads
+from distfrag._runtime.passes.threads import (
+    fold_turns,
+    in_turns,
+    kept_thread_count,
+    kept_threads,
+    map_on_threads,
+)
 from distfrag._runtime.spans import Spans
 
 DATA = np.random.default_rng(0).normal(size=(1500, 2, 3)) * 10.0 ** np.arange(6).reshape(2, 3)
@@ -202,6 +208,11 @@ def count_visits(turns, visits):
         some = next_turn(turns)
 
 
+@numba.njit(nogil=True)
+def one_turn(turns):
+    return list(next_turn(turns))
+
+
 @pytest.mark.parametrize(
     ("count", "values", "calls"), [(0, 5, 0), (100_003, 1, 1), (100_003, 300, 3), (20, 2**29, 9)]
 )
@@ -210,6 +221,22 @@ def test_threads_that_take_turns_visit_each_item_once(count, values, calls):
     with resources(threads=3), kept_threads():
         assert len(in_turns(count_visits, count, values, visits)) == calls
     assert (visits == 1).all()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_folded_turns_are_each_taken_once_and_end_at_an_error(threads):
+    def take(total, turns):
+        return (total or []) + list(one_turn(turns))
+
+    def fail_at_one(total, turns):
+        seen.append(time.sleep(0.01))
+        return [1 / (turn - 1) for turn in one_turn(turns)]
+
+    seen = []
+    assert sorted(itertools.chain(*fold_turns(take, 500, threads))) == list(range(500))
+    with pytest.raises(ZeroDivisionError):
+        fold_turns(fail_at_one, 400, threads)
+    assert len(seen) < 100
 
 
 @pytest.mark.parametrize("on_caller", [False, True])

@@ -111,9 +111,8 @@ class _EuclideanLearner(Learner):
         centers, sampled = 8 * k * d, min(self.sample or 0, rows.n_rows) * (2 * row_bytes + 32)
         span_rows = min(self._spans(rows).block_rows, rows.n_rows)
         if is_stored(rows) and self.algorithm == "exact" and not wants_card():
-            span = (
-                min(rows.block_rows, span_rows) * span_row_bytes(rows) + 96 * span_rows
-            )  # Only the cache holds a whole one.
+            # Only the cache holds a whole span.
+            span = min(rows.block_rows, span_rows) * span_row_bytes(rows) + 96 * span_rows
         else:  # Blocks that come from memory or from Dask are all there before they are joined.
             span = span_rows * (row_bytes * (not is_stored(rows)) + span_row_bytes(rows))
         block = span + 3 * rows.block_bytes + (4 << 20)

@@ -3,6 +3,7 @@
 Threads take turns at the interpreter, so the Python round each span would bound what more cores can give.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -20,7 +21,7 @@ from distfrag._neighbours.search import Following
 from distfrag._runtime.kernels.buffers import aligned_zeros
 from distfrag._runtime.kernels.jit import typed_by
 from distfrag._runtime.passes import add_each
-from distfrag._runtime.passes.threads import in_turns
+from distfrag._runtime.passes.threads import fold_turns, in_turns
 
 _FEWEST_SPANS = 16  # Fewer would not repay compiling these kernels.
 _SPLIT_RUNS = 6
@@ -80,31 +81,29 @@ class ResidentSteps:
             self._call(resident.move_spans, turns, most, step, scale, total)
             return total
 
-        return self._passes.in_turns(move, lambda a, b: Sums(*add_each(a, b)), count)
+        totals = fold_turns(move, count, self._space.plan.threads)
+        return functools.reduce(lambda a, b: Sums(*add_each(a, b)), totals)
 
     def sums(
         self, finder: BlockSearch, width: float, fine: Callable[[], FineCenters] | None = None
     ) -> ShiftedSums | None:
         """Return the robust sums or, for an infinite width, the plain ones."""
-        centers = finder.search.centers
+        k, d = (centers := finder.search.centers).shape
         if centers.size > SMALL_SUMS or (step := self._following(finder)) is None:
             return None
-        runs = self._passes.runs(self._space.least_run(len(centers)))
+        runs = self._passes.runs(self._space.least_run(k))
         firsts = np.array([*(run.blocks[0] for run in runs), len(self._searched)])
         nodes = [run.node for run in runs]
         tree = resident.new_tree(firsts, np.array(nodes), max(nodes) + 1)
         n_turns = len(runs) + min(_SPLIT_RUNS, len(runs) // 3)
-        most = self._turns_a_call(len(centers), n_turns)
+        most = self._turns_a_call(k, n_turns)
         arguments = centers, fine() if fine else NO_FINE_CENTERS, width, tree
 
-        def add(_: bool | None, turns: np.ndarray) -> bool:
+        def add(_: None, turns: np.ndarray) -> None:
             self._call(resident.sum_runs, turns, most, step, *arguments)
-            return True
 
-        self._passes.in_turns(add, max, n_turns)
-        values = centers.shape[1] * len(runs).bit_length()
-        return in_turns(_merge_rest, len(centers), values, tree.totals)[0]
+        def merge(turns: np.ndarray) -> ShiftedSums:
+            return typed_by(None, resident.merge_rest, turns, tree.totals, k)
 
-
-def _merge_rest(turns: np.ndarray, totals: list[ShiftedSums]) -> ShiftedSums:
-    return typed_by(None, resident.merge_rest, turns, totals)
+        fold_turns(add, n_turns, self._space.plan.threads)
+        return in_turns(merge, -(-k // resident.BAND), resident.BAND * d * len(runs).bit_length())[0]

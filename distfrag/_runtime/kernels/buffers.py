@@ -12,9 +12,8 @@ _HUGE_PAGE = 2 << 20
 
 def _aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    line = (
-        _HUGE_PAGE if size >= 4 * _HUGE_PAGE else 64
-    )  # Small pages before it would be slow to get and free.
+    # Small pages before a large array would be slow to get and free.
+    line = _HUGE_PAGE if size >= 4 * _HUGE_PAGE else 64
     space = allocate(size + line, np.uint8)
     return np.ndarray(shape, dtype, space, -ctypes.addressof(ctypes.c_char.from_buffer(space.data)) % line)
 

@@ -9,9 +9,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
-
-import numpy as np
+from typing import TypeVar
 
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import has_workers, single_threaded_blas, thread_count
@@ -24,8 +22,6 @@ from distfrag._runtime.passes.tasks import (
     fold_queued_blocks,
     fold_queued_runs,
     fold_summary,
-    fold_turns,
-    ignore,
 )
 
 T = TypeVar("T")
@@ -102,18 +98,6 @@ class RepeatedPass:
         if count not in self._runs:
             self._runs[count] = even_runs(self.source, min(count, self.source.n_blocks))
         return self._runs[count]
-
-    def in_turns(self, work: Callable[[T | None, np.ndarray], T], merge: Merge[T], count: int) -> T:
-        """Have each thread fold ``work(total, turns)``, until `count` turns are taken by `next_turn`.
-
-        It is for work on what this process holds. The totals must be exact in any order.
-        """
-        graph = PassGraph(Source(self.source.n_rows, 1), None, cast(Fold[T], ignore), merge)
-        turns = np.array([0, count, 1])
-        n_tasks = min(count, self.plan.threads if self.plan else thread_count())
-        for portion in even_parts(self.source.n_rows, n_tasks):
-            graph.add_task(portion, fold_turns, work, turns)
-        return self._compute(graph, n_tasks)
 
     def _is_one_block(self) -> bool:
         """Whether the pass is so small that even making its graph would outlast it."""

@@ -9,8 +9,6 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
-import numpy as np
-
 from distfrag._runtime.blocks import Block, Source
 from distfrag._runtime.limits import single_threaded_blas, stop_if_abandoned
 from distfrag._runtime.passes.runs import Run
@@ -93,17 +91,6 @@ def fold_queued_runs(
         for node, blocks in runs:
             root += tree.add(node, _folded(folding, None, blocks, readers))
     return root
-
-
-def fold_turns(
-    folding: Folding[T], work: Callable[[T | None, np.ndarray], T], turns: np.ndarray
-) -> list[Subtotal]:
-    total = None
-    while turns[0] < turns[1]:
-        if folding.stop is not None and folding.stop.is_set():
-            raise CancelledError
-        total = work(total, turns)
-    return [] if total is None else [Subtotal(ANYWHERE, total)]
 
 
 def merge_parts(folding: Folding[T], parts: list[list[Subtotal]]) -> list[Subtotal]:

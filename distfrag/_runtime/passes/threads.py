@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import dask.local
 import numpy as np
+from dask.task_spec import Task
 
 from distfrag._runtime.limits import thread_count
 
@@ -66,9 +67,9 @@ def compute_on_threads(
 
     Where all tasks start at once, this thread runs the last, and so need not be woken afterwards.
     """
-    turns, own_turn = itertools.count(1), len(keys) if 1 < len(graph) == len(keys) <= threads else 0
+    turns, own_turn = itertools.count(1), len(keys) if len(graph) == len(keys) <= threads else 0
     with kept_threads() as kept:
-        pool = kept.pool(threads - bool(own_turn))
+        pool = kept.pool(max(1, threads - bool(own_turn)))
 
         def submit(function: Callable[..., T], *arguments: object) -> Future[T]:
             if next(turns) == own_turn:  # In an empty context, as on any other thread.
@@ -82,6 +83,31 @@ def compute_on_threads(
             stop()
             kept.close(wait=isinstance(error, Exception))  # After Ctrl-C, a task may be seconds from its end.
             raise
+
+
+def fold_turns(work: Callable[[T | None, np.ndarray], T], count: int, threads: int) -> list[T]:
+    """Have a task on each thread fold ``work(total, turns)``, until `next_turn` has given `count` turns.
+
+    It is a pass over what this process holds. Return the totals, which must be exact in any order.
+    """
+    turns = np.array([0, count, 1])
+
+    def stop() -> None:
+        turns[0] = count
+
+    def fold() -> T | None:
+        total = None
+        while turns[0] < turns[1]:
+            try:
+                total = work(total, turns)
+            except BaseException:
+                stop()
+                raise
+        return total
+
+    graph = {key: Task(key, fold) for key in map("turns-{}".format, range(min(threads, count)))}
+    totals = compute_on_threads(graph, list(graph), threads, stop)
+    return [total for total in totals if total is not None]
 
 
 def kept_thread_count() -> int:

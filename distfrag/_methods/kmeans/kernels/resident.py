@@ -16,6 +16,8 @@ from distfrag._neighbours.kernels.following import Span, follow
 from distfrag._runtime.kernels.jit import kernel
 from distfrag._runtime.kernels.turns import add_at_once, next_turn
 
+BAND = 32
+
 
 @kernel
 def move_spans(
@@ -72,16 +74,17 @@ def _hand_in(turns: np.ndarray, tree: Tree, node: int, total: ShiftedSums) -> No
 
 
 @kernel
-def merge_rest(turns: np.ndarray, totals: list[ShiftedSums]) -> ShiftedSums:
-    """Merge the branches that are left, taking clusters in turns, and return the root."""
+def merge_rest(turns: np.ndarray, totals: list[ShiftedSums], k: int) -> ShiftedSums:
+    """Merge the branches that are left, taking bands of the k clusters in turns, and return the root."""
     homes = np.zeros(len(totals), np.int64)  # Of each branch: the node whose total will be its own.
     for node in range(len(totals) - 1, 0, -1):
         homes[node] = node if len(totals[node].sums) else homes[2 * node] if 2 * node < len(homes) else 0
     some = next_turn(turns)
     while len(some):
+        first, stop = some.start * BAND, min(some.stop * BAND, k)
         for left in range(len(totals) - 2, 1, -2):
             if homes[left]:
-                absorb(totals[homes[left]], totals[homes[left + 1]], some.start, some.stop)
+                absorb(totals[homes[left]], totals[homes[left + 1]], first, stop)
         some = next_turn(turns)
     return totals[homes[1]]
 
