@@ -38,7 +38,7 @@ _CANDIDATES_EACH = 6  # For each centre that a round adds.
 _JUDGES_EACH, _LEAST_JUDGES = 24, 2048  # The rows that measure the candidates' gains, for each centre.
 _FIRST_JUDGES = 256
 _DROPPING_ROUNDS = 3
-_TRIALS_A_THREAD, _LEAST_TRIAL_PAIRS = 12, 1 << 17
+_TRIALS_A_THREAD, _LEAST_TRIAL_WORK = 12, 1 << 23
 
 
 class Start(NamedTuple):
@@ -125,11 +125,11 @@ def _cells(sample: SeedingSample, start: Start, rng: np.random.Generator) -> Cel
     return Cells(group_by(homes.take(start.labels), len(groups)), group_by(homes, len(groups)))
 
 
-def _trials(candidates: Groups, judges: Groups, weights: np.ndarray) -> list[Trial]:
+def _trials(candidates: Groups, judges: Groups, weights: np.ndarray, n_values: int) -> list[Trial]:
     """Cut the cells' candidates into batches, of which there are a few for each thread."""
     cells = list(zip(candidates.split(), judges.split(), Groups(weights, judges.starts).split(), strict=True))
     in_all = sum(len(own) * len(judged) for own, judged, _ in cells)
-    pairs = max(in_all // (_TRIALS_A_THREAD * kept_thread_count()), _LEAST_TRIAL_PAIRS)
+    pairs = max(in_all // (_TRIALS_A_THREAD * kept_thread_count()), _LEAST_TRIAL_WORK // n_values)
     return [
         Trial(batch, judged, shares)
         for own, judged, shares in cells
@@ -163,9 +163,8 @@ def _best_additions(
     is_candidate[weighted_draws(odds, max(LEAST_CANDIDATES, _CANDIDATES_EACH * count), rng)] = True
     n_judges = max(_LEAST_JUDGES, _JUDGES_EACH * (len(start.centers) + count))
     chances, luck = np.minimum(1, n_judges * (odds / odds.sum() + 1 / (4 * n))), rng.random(n)
-    trials = _trials(
-        *draw_judges(_cells(sample, start, rng).rows, is_candidate, chances, luck, sample.weights)
-    )
+    judged = draw_judges(_cells(sample, start, rng).rows, is_candidate, chances, luck, sample.weights)
+    trials = _trials(*judged, sample.n_values)
     own_weights = sample.weights * (1 if width == math.inf else OWN_EVIDENCE if among is None else 0)
 
     def offer(trial: Trial) -> Offers:
