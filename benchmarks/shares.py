@@ -5,14 +5,15 @@ the time for which one core works alone: 2 x wall - CPU. All runs are warm, and 
 """
 
 import functools
+import hashlib
 import os
 import shutil
 import signal
-import statistics
 import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -43,26 +44,43 @@ def _locked_samples(work: Callable[[], object], file: Path) -> Counter[str]:
     return samples
 
 
+def _time_alone(work: Callable[[], object]) -> tuple[float, float]:
+    """Return the CPU seconds, and the share of them for which one core works alone."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return cpu, (2 * wall - cpu) / cpu
+
+
 def measure(name: str, work: Callable[[], object], settings: Settings) -> None:
     work()
-    seconds, locked, alone, samples = [], [], [], Counter[str]()
-    for _ in range(settings.repeats):
-        wall, cpu = time.perf_counter(), time.process_time()
-        work()
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        samples += (sampled := _locked_samples(work, settings.scratch / "samples.txt"))
-        seconds.append(cpu)
-        locked.append(sampled.total() / RATE / cpu)
-        alone.append((2 * wall - cpu) / cpu)
+    seconds, alone = np.transpose([_time_alone(work) for _ in range(settings.repeats)])
+    samples = [_locked_samples(work, settings.scratch / "samples.txt") for _ in range(settings.repeats)]
+    locked = [each.total() / RATE / np.median(seconds) for each in samples]
     report(
         name,
-        cpu_seconds=statistics.median(seconds),
-        lock_share=statistics.median(locked),
-        serial_share=statistics.median(alone),
-        lock_range=[round(min(locked), 4), round(max(locked), 4)],
-        serial_range=[round(min(alone), 4), round(max(alone), 4)],
-        most_locked=dict(samples.most_common(int(os.environ.get("TOP", 3)))),
+        cpu_seconds=np.median(seconds),
+        lock_share=np.median(locked),
+        serial_share=np.median(alone),
+        lock_range=np.round([min(locked), max(locked)], 4).tolist(),
+        serial_range=np.round([min(alone), max(alone)], 4).tolist(),
+        most_locked=dict(sum(samples, Counter()).most_common(int(os.environ.get("TOP", 3)))),
     )
+
+
+def bench_floor(settings: Settings) -> None:
+    """Two threads that never wait: what the machine's other work alone adds to `serial_share`."""
+    data, pool = bytes(2 << 20), ThreadPoolExecutor(2)
+
+    def hash_until(end: float) -> None:
+        while time.perf_counter() < end:
+            hashlib.sha256(data)
+
+    def work() -> None:
+        list(pool.map(hash_until, [time.perf_counter() + (0.1 if settings.quick else 3)] * 2))
+
+    with pool:
+        measure("hashing on two threads", work, settings)
 
 
 def bench_fit(settings: Settings) -> None:

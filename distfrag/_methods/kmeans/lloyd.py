@@ -12,7 +12,6 @@ import numpy as np
 
 from distfrag._methods.kmeans.descent import Assigner, Descent, Step
 from distfrag._methods.kmeans.kernels import cluster_sums, step_sums
-from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
 from distfrag._methods.kmeans.resident_steps import ResidentSteps
 from distfrag._methods.kmeans.weights import weights_of
@@ -107,7 +106,10 @@ class EuclideanDescent(Descent):
     ) -> _Moved:
         """Move the centres to the means of their clusters, whose rows add up to sums * unit."""
         origin, room = self._space.basis.origin, aligned_empty(centers.shape)
-        means, shifts, explained = cluster_sums.recenter(sums, unit, totals, centers, origin, room)
+        return self._moved_by(centers, cluster_sums.recenter(sums, unit, totals, centers, origin, room))
+
+    def _moved_by(self, centers: np.ndarray, recentering: cluster_sums.Recentering) -> _Moved:
+        means, shifts, explained = recentering
         if self._space.cosine:
             shifts = squared_shifts(on_sphere(means, centers), centers)
         self._moved = _Moved(centers, means, shifts, float(explained.sum()))
@@ -263,13 +265,10 @@ class SquaredDescent(EuclideanDescent):
 
     def _add_up(self, fold: _AddBlock) -> Totals:
         finder, scale = fold.finder, fold.whole_scale
-        found: Sums | ShiftedSums | None = None
-        if scale is not None and fold.moves_only:
-            found = self._resident.moves(finder, scale)
-        elif scale is None and fold.origin is None:
-            found = self._resident.sums(finder, math.inf)
-        if found is not None:
-            return Totals.of(found.sums, found.totals)
+        if scale is not None and fold.moves_only and (moves := self._resident.moves(finder, scale)):
+            return Totals.of(*moves)
+        if scale is None and fold.origin is None and (found := self._resident.sums(finder, math.inf)):
+            return Totals.of(found[0].sums, found[0].totals)
         return self._space.sum_clusters(
             len(finder.search.centers), fold, Totals.merged, is_exact=scale is not None
         )

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from distfrag._methods.kmeans.kernels import resident
+from distfrag._methods.kmeans.kernels.cluster_sums import Recentering
 from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums
 from distfrag._methods.kmeans.workspace import SMALL_SUMS, Workspace
@@ -86,8 +87,8 @@ class ResidentSteps:
 
     def sums(
         self, finder: BlockSearch, width: float, fine: Callable[[], FineCenters] | None = None
-    ) -> ShiftedSums | None:
-        """Return the robust sums or, for an infinite width, the plain ones."""
+    ) -> tuple[ShiftedSums, Recentering] | None:
+        """Return the robust sums or, for an infinite width, the plain ones, and the centres that follow."""
         k, d = (centers := finder.search.centers).shape
         if centers.size > SMALL_SUMS or (step := self._following(finder)) is None:
             return None
@@ -96,14 +97,14 @@ class ResidentSteps:
         nodes = [run.node for run in runs]
         tree = resident.new_tree(firsts, np.array(nodes), max(nodes) + 1)
         n_turns = len(runs) + min(_SPLIT_RUNS, len(runs) // 3)
-        most = self._turns_a_call(k, n_turns)
+        most, out = self._turns_a_call(k, n_turns), Recentering.empty(k, d)
         arguments = centers, fine() if fine else NO_FINE_CENTERS, width, tree
 
         def add(_: None, turns: np.ndarray) -> None:
             self._call(resident.sum_runs, turns, most, step, *arguments)
 
-        def merge(turns: np.ndarray) -> ShiftedSums:
-            return typed_by(None, resident.merge_rest, turns, tree.totals, k)
+        def finish(turns: np.ndarray) -> ShiftedSums:
+            return typed_by(None, resident.finish, turns, tree.totals, centers, self._space.basis.origin, out)
 
         fold_turns(add, n_turns, self._space.plan.threads)
-        return in_turns(merge, -(-k // resident.BAND), resident.BAND * d * len(runs).bit_length())[0]
+        return in_turns(finish, -(-k // resident.BAND), resident.BAND * d * len(runs).bit_length())[0], out

@@ -70,16 +70,15 @@ class RobustDescent(EuclideanDescent):
             self.scale = 2 * math.sqrt(squares / count) if count else 1.0  # An exact fit suits any sigma.
         return centers
 
-    def _pull(self, finder: BlockSearch, width: float) -> ShiftedSums:
-        are_bytes = kernel_dtype(self._space.rows.dtype) == np.uint8 and not self._space.cosine
-        fold, k = _PullBlock(finder, width, are_bytes), len(finder.search.centers)
-        total = self._resident.sums(finder, width, lambda: fold.fine)  # Workers make their own.
-        return total or self._space.sum_clusters(k, fold, ShiftedSums.merged, ShiftedSums.absorbed)
-
     def step(self, centers: np.ndarray) -> Step:
         assert self.scale is not None
-        total = self._pull(self._searching(centers), 2 * self.scale**2)
-        moved = self._advance(centers, total.sums, total.totals)
+        space, finder, width = self._space, self._searching(centers), 2 * self.scale**2
+        fold = _PullBlock(finder, width, kernel_dtype(space.rows.dtype) == np.uint8 and not space.cosine)
+        if found := self._resident.sums(finder, width, lambda: fold.fine):  # Workers make their own.
+            total, moved = found[0], self._moved_by(centers, found[1])
+        else:
+            total = space.sum_clusters(len(centers), fold, ShiftedSums.merged, ShiftedSums.absorbed)
+            moved = self._advance(centers, total.sums, total.totals)
         return self._step_to(moved.centers, moved.shifts, total, lambda: rounding_of(centers))
 
     def _step_to(

@@ -59,9 +59,13 @@ class Recentering(NamedTuple):
     shifts: np.ndarray  # (k,) from each centre to its mean, squared
     explained: np.ndarray  # (k,) by how much its rows' squared distances fall short of those to `origin`
 
+    @classmethod
+    def empty(cls, k: int, d: int) -> "Recentering":
+        return cls(aligned_empty((k, d)), np.empty(k), np.empty(k))
+
 
 @inline
-def _move_center(
+def move_center(
     j: int,
     sums: np.ndarray,
     unit: float,
@@ -99,7 +103,7 @@ def _recenter(
     some = next_turn(turns)
     while len(some):
         for j in some:
-            _move_center(j, sums, unit, np.float64(totals[j]), centers, origin, out)
+            move_center(j, sums, unit, np.float64(totals[j]), centers, origin, out)
         some = next_turn(turns)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.typed import List
 
+from distfrag._methods.kmeans.kernels.cluster_sums import Recentering, move_center
 from distfrag._methods.kmeans.kernels.shifted_sums import ShiftedSums
 from distfrag._methods.kmeans.kernels.step_sums import Sums, absorb, add_members, move_rows, pull
 from distfrag._neighbours.kernels.bounds import unsigned
@@ -74,19 +75,23 @@ def _hand_in(turns: np.ndarray, tree: Tree, node: int, total: ShiftedSums) -> No
 
 
 @kernel
-def merge_rest(turns: np.ndarray, totals: list[ShiftedSums], k: int) -> ShiftedSums:
-    """Merge the branches that are left, taking bands of the k clusters in turns, and return the root."""
+def finish(
+    turns: np.ndarray, totals: list[ShiftedSums], centers: np.ndarray, origin: np.ndarray, out: Recentering
+) -> ShiftedSums:
+    """Merge the branches that are left and `recenter`, taking bands of clusters in turns. Return the root."""
     homes = np.zeros(len(totals), np.int64)  # Of each branch: the node whose total will be its own.
     for node in range(len(totals) - 1, 0, -1):
         homes[node] = node if len(totals[node].sums) else homes[2 * node] if 2 * node < len(homes) else 0
-    some = next_turn(turns)
+    root, some = totals[homes[1]], next_turn(turns)
     while len(some):
-        first, stop = some.start * BAND, min(some.stop * BAND, k)
+        first, stop = some.start * BAND, min(some.stop * BAND, len(centers))
         for left in range(len(totals) - 2, 1, -2):
             if homes[left]:
                 absorb(totals[homes[left]], totals[homes[left + 1]], first, stop)
+        for j in range(first, stop):
+            move_center(j, root.sums, 1.0, root.totals[j], centers, origin, out)
         some = next_turn(turns)
-    return totals[homes[1]]
+    return root
 
 
 @kernel
