@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from dask.task_spec import TaskRef
+
+from distfrag._runtime.kernels.buffers import aligned_empty
 
 
 class Source:
@@ -45,7 +46,7 @@ class Source:
         start, block = self.start_of(indices.start), self.read(indices.start)
         if len(indices) == 1:
             return block
-        joined = np.empty((self.start_of(indices.stop) - start, *block.shape[1:]), block.dtype)
+        joined = aligned_empty((self.start_of(indices.stop) - start, *block.shape[1:]), block.dtype)
         for index in indices:
             block = block if index == indices.start else self.read(index)
             joined[self.start_of(index) - start :][: len(block)] = block

@@ -122,7 +122,8 @@ async def _ask(client: "Client", tasks: list[Task], shares: dict[str, list[int]]
 
     call = {"function": dumps(_run_own), "args": dumps((tasks,))}  # Once, since the tasks share most of it.
     calls = (client.rpc(worker).run(**call, kwargs=dumps({"own": own})) for worker, own in shares.items())
-    return await asyncio.wait_for(asyncio.gather(*calls), _AT_ONCE_SECONDS)
+    async with asyncio.timeout(_AT_ONCE_SECONDS):
+        return await asyncio.gather(*calls)
 
 
 def run_at_once(
