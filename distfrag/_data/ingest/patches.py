@@ -6,6 +6,7 @@ import hashlib
 import logging
 import math
 import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import RECORD, StoredArray, packed_share, rows_per_block
+from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import CHECKPOINTS
 
@@ -162,6 +164,16 @@ class IngestJob(FilesJob):
         return self._survey.summary(layout, layout.n_kept)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Outbox(Folder):
+    """Stands in for a folder, and only collects what is written."""
+
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+
+    def write(self, name: str, content: bytes) -> None:
+        self.files[name] = content
+
+
 class _Writer:
     """If blocks are too few for the workers and costly to decode, as samples are, it first cuts parts."""
 
@@ -200,14 +212,22 @@ class _Writer:
         records = map(self._parts.read_record, range(first, -(-stop // self._part_rows)))
         return Patches.join([Patches(**record) for record in records])[skipped : skipped + stop - start]
 
+    def _encode(self, index: int, patches: Patches) -> dict[str, bytes]:
+        """Return the files of a block, by their names."""
+        outbox, pixels = _Outbox(""), patches.pixels.reshape(-1, *self._layout.patch_shape)
+        columns = pixels, *self._layout.origins(patches.image), patches.top, patches.left
+        for array, values in zip(self._arrays, columns, strict=True):
+            dataclasses.replace(array, folder=outbox).write_chunk(index, values)
+        return outbox.files
+
     def write_run(self, run: Block) -> Fills:
-        layout, size = self._layout, self._patches.chunk_rows
-        with FileReader(layout) as reader:
+        """Other threads wait for the disk to take each block, while this one makes the next."""
+        size, writing = self._patches.chunk_rows, iter([None])
+        with FileReader(self._layout) as reader, ThreadPoolExecutor(len(self._arrays)) as disk:
             cut = self._join_parts if self._part_rows else reader.patches
             for index in self._blocks_left(run):
-                patches = cut(index * size, min((index + 1) * size, run.stop))
-                pixels = patches.pixels.reshape(-1, *layout.patch_shape)
-                columns = pixels, *layout.origins(patches.image), patches.top, patches.left
-                for array, values in zip(self._arrays, columns, strict=True):
-                    array.write_chunk(index, values)
+                files = self._encode(index, cut(index * size, min((index + 1) * size, run.stop)))
+                list(writing)  # It raises the last block's error.
+                writing = disk.map(self._folder.write, files, files.values())
+            list(writing)
         return reader.fills
