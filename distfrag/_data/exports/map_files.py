@@ -53,10 +53,14 @@ def _halve(band: np.ndarray) -> np.ndarray:
     """Return every other label, or the mean of each four values that are not NaN."""
     if band.dtype.kind != "f":
         return np.ascontiguousarray(band[::2, ::2])
-    even = np.pad(band, [(0, size % 2) for size in band.shape], constant_values=np.nan)
-    fours = np.stack([even[row::2, column::2] for row, column in np.ndindex(2, 2)])
+    total = np.zeros_like(band[::2, ::2])
+    count = np.zeros(total.shape, np.uint8)
+    for part in (band[::2, ::2], band[::2, 1::2], band[1::2, ::2], band[1::2, 1::2]):
+        covered, known = (slice(part.shape[0]), slice(part.shape[1])), ~np.isnan(part)
+        np.add(total[covered], part, out=total[covered], where=known)
+        count[covered] += known
     with np.errstate(invalid="ignore"):
-        return np.nansum(fours, axis=0) / (~np.isnan(fours)).sum(axis=0, dtype=np.uint8)
+        return np.divide(total, count, out=total)
 
 
 def _is_shift(place: Placement) -> bool:
