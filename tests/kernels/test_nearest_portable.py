@@ -11,7 +11,6 @@ import pytest
 
 from distfrag import KMeans, RobustKMeans
 from distfrag._neighbours.kernels import instructions
-from distfrag._neighbours.routes.quantised import QuantisedRoute
 from distfrag._neighbours.search import Search, filtering_routes
 from distfrag._runtime.stores.store import digest
 
@@ -21,9 +20,10 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "OPENBL
 def digest_of_fits(patch):
     """Fit by the quantised route, whichever is quicker here, and count the steps that revised bounds."""
     rng, found, revised = np.random.default_rng(0), [], []
-    revise = QuantisedRoute._revise
-    patch.setattr(Search, "quickest_route", lambda *_, kept: filtering_routes()[1])
-    patch.setattr(QuantisedRoute, "_revise", lambda *args: revised.append(True) or revise(*args))
+    route = filtering_routes()[1]
+    revise = route._revise
+    patch.setattr(Search, "quickest_route", lambda *_, kept: route)
+    patch.setattr(route, "_revise", lambda *args: revised.append(True) or revise(*args))
     X = rng.normal(size=(40, 100))[rng.integers(40, size=3000)] + rng.normal(size=(3000, 100))
     for rows, metric in ((np.uint8(X * 16 + 128), "euclidean"), (np.float16(X), "cosine")):
         for model in (KMeans(90), RobustKMeans(90, sigma=1.0 if metric == "cosine" else 300.0)):

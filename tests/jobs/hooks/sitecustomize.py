@@ -35,7 +35,10 @@ def _strike(action, argument):
     elif action == "kill worker":
         import multiprocessing
 
-        multiprocessing.active_children()[0].kill()
+        import psutil
+
+        # The oldest, since one that has just taken a dead worker's place may hold nothing yet.
+        min(multiprocessing.active_children(), key=lambda each: psutil.Process(each.pid).create_time()).kill()
     elif action == "scancel":
         subprocess.run(["scancel", os.environ["SLURM_JOB_ID"]], check=True)
         time.sleep(600)
