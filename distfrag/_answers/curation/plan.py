@@ -14,6 +14,7 @@ from distfrag._neighbours.basis import Basis, Sketches
 from distfrag._neighbours.kernels.projection import RADIUS
 from distfrag._neighbours.reading import unit_rows
 from distfrag._runtime.limits import single_threaded_blas
+from distfrag._runtime.passes.threads import kept_threads, map_on_threads, pieces
 from distfrag._runtime.stores.arrays import Record
 
 RECALL = 0.9994  # Of trial pairs. They are a sample, and at most 1 in 1,000 of all pairs should be missed.
@@ -116,14 +117,15 @@ def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) ->
     """Return how many coordinates keep most false pairs apart. The sketches are sorted by their cell."""
     n_axes = sketches.shape[1]
     widths = [*(width for width in _WIDTHS if width < n_axes), n_axes]
-    close, n_pairs = np.zeros(len(widths)), 0
-    for first in range(0, len(sketches), _NEIGHBOURS):
-        some = sketches[first : first + _NEIGHBOURS].astype(np.float64)
-        n_pairs += len(some) ** 2
-        for number, width in enumerate(widths):
-            part = some[:, :width]
-            squares = np.vecdot(part, part) * (1 - 1e-9)
-            close[number] += np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2)
+
+    def count_close(some: np.ndarray, width: int) -> int:
+        part = some[:, :width].astype(np.float64)
+        squares = np.vecdot(part, part) * (1 - 1e-9)
+        return int(np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2))
+
+    groups = pieces(sketches, _NEIGHBOURS)
+    close = np.sum(map_on_threads(lambda some: [count_close(some, each) for each in widths], groups), axis=0)
+    n_pairs = sum(len(some) ** 2 for some in groups)
     false, true = close - close[-1], close[-1] - len(sketches)
     is_enough = (false <= true) | (false / n_pairs * comparisons_per_entry <= _FALSE_SUSPECTS)
     return widths[int(np.argmax(is_enough | (false == 0)))]
@@ -151,11 +153,12 @@ def plan_search(rows: Rows, within: float, *, cosine: bool, exact: bool) -> Plan
         sample[~sample.any(axis=1)] = 1  # The search itself refuses a zero vector, and says where it is.
     n_trials = max(1, min(_TRIALS, len(sample) // 3, _AXIS_VALUES // rows.n_values))
     n_examples = max(16, min(_TRIALS, _AXIS_VALUES // rows.n_values))
-    with single_threaded_blas:
+    with single_threaded_blas, kept_threads():
         examples = unit_rows(sample[:n_examples]) if cosine else sample[:n_examples]
         basis = Basis.fit(examples[:_AXIS_ROWS], _MOST_AXES)
         basis = dataclasses.replace(basis, scale=basis.scale / RADIUS)  # Sketches travel as float16.
-        sketches = np.concatenate([basis.project(part, cosine).values for part in np.array_split(sample, 16)])
+        parts = np.array_split(sample, 16)
+        sketches = np.concatenate(map_on_threads(lambda part: basis.project(part, cosine).values, parts))
         radius = min(within * basis.scale, _FARTHEST)
         points = np.ascontiguousarray(sketches[:, :_CELL_AXES])
         tried, fitted = points[:n_trials], points[min(n_trials, len(points) - 1) :]
