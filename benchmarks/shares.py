@@ -12,9 +12,10 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -24,7 +25,10 @@ from benchmarks import scenes
 from benchmarks.harness import MissingData, Settings, report
 from distfrag import jobs
 
+T = TypeVar("T")
+
 RATE = 400  # Samples a second.
+OUT = "out.zarr"
 
 
 def _locked_samples(work: Callable[[], object], file: Path) -> Counter[str]:
@@ -53,9 +57,14 @@ def _time_alone(work: Callable[[], object]) -> tuple[float, float]:
 
 
 def measure(name: str, work: Callable[[], object], settings: Settings) -> None:
-    work()
-    seconds, alone = np.transpose([_time_alone(work) for _ in range(settings.repeats)])
-    samples = [_locked_samples(work, settings.scratch / "samples.txt") for _ in range(settings.repeats)]
+    def repeated(run: Callable[[], T], count: int = settings.repeats) -> Iterator[T]:
+        for _ in range(count):
+            yield run()
+            shutil.rmtree(settings.scratch / OUT, ignore_errors=True)  # Deleting is no part of the pass.
+
+    list(repeated(work, 1))
+    seconds, alone = np.transpose(list(repeated(lambda: _time_alone(work))))
+    samples = list(repeated(lambda: _locked_samples(work, settings.scratch / "samples.txt")))
     locked = [each.total() / RATE / np.median(seconds) for each in samples]
     report(
         name,
@@ -100,11 +109,8 @@ def bench_commands(settings: Settings) -> None:
             folder / f"pages/{number}.png"
         )
     np.save(folder / "vectors.npy", scenes.embeddings(1000 * count).astype(np.float16))
-    few, images, patches, out = (
-        folder / "pages/0.png",
-        *(folder / f"{name}.zarr" for name in ("i", "p", "out")),
-    )
-    run = {"threads": 2, "overwrite": True}
+    few, images, patches, out = (folder / name for name in ("pages/0.png", "i.zarr", "p.zarr", OUT))
+    run = {"threads": 2}
     jobs.ingest(folder / "pages", images, images=True)
     jobs.ingest(folder / "pages", patches, size=16, stride=8)
     jobs.ingest(folder / "vectors.npy", vectors := folder / "v.zarr", vectors=True)
@@ -123,4 +129,3 @@ def bench_commands(settings: Settings) -> None:
         "duplicates": functools.partial(jobs.duplicates, vectors, out, 0.3, **run),
     }.items():
         measure(name, work, settings)
-        shutil.rmtree(out)
