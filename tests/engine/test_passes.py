@@ -103,6 +103,27 @@ def test_brief_passes_go_round_the_scheduler_unless_a_worker_is_lost(monkeypatch
         assert client.cluster.scheduler.transition_log
 
 
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("hold", [np.asarray, zarr.array], ids=["sent blocks", "stored blocks"])
+def test_a_pass_outlives_the_loss_of_all_its_workers_at_once(hold, monkeypatch):
+    monkeypatch.setattr("distfrag._runtime.passes.workers._SLOTS_SECONDS", 60)
+    monkeypatch.setattr("distfrag._runtime.passes.repeated._BRIEF_SECONDS", 0)
+    monkeypatch.setattr("distfrag._runtime.passes.workers._STRANDED_SECONDS", 0.05)
+    passes = repeated(hold(DATA))
+    expected = passes.fold(add_block, operator.add, least_run=250).tobytes()
+
+    def replace(cluster):
+        while not cluster.scheduler.unrunnable:
+            time.sleep(0.01)
+        cluster.scale(2)
+
+    with Client(n_workers=1, threads_per_worker=1, **ON_LOOPBACK) as client:
+        PassGraph(passes.source, None, add_block, operator.add, is_sticky=True)  # It gives blocks a home.
+        client.sync(client.cluster.workers[0].close)
+        threading.Thread(target=replace, args=[client.cluster], daemon=True).start()
+        assert passes.fold(add_block, operator.add, least_run=250).tobytes() == expected
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_an_exact_total_takes_each_block_once_wherever_it_runs(is_large):
     whole = DATA.astype(np.int64)

@@ -1,6 +1,7 @@
 """Running a pass's graph on a Dask cluster, and keeping blocks with the same workers."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import time
@@ -19,7 +20,7 @@ from distfrag._runtime.passes.tasks import ignore
 from distfrag._runtime.progress import Progress, is_watched
 
 if TYPE_CHECKING:
-    from distributed import Client, Future, Worker
+    from distributed import Client, Future, Scheduler, Worker
 
 Key: TypeAlias = tuple[str, int]
 
@@ -28,6 +29,7 @@ _SLOTS_SECONDS = 1.0  # Asking the scheduler before each of many short passes wo
 _RELEASE_SECONDS = 0.03
 _ANY_SIZE = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _AT_ONCE_SECONDS = 10.0
+_STRANDED_SECONDS = 3.0
 _known_slots: "weakref.WeakKeyDictionary[Client, tuple[float, list[str]]]" = weakref.WeakKeyDictionary()
 _sent_blocks: "weakref.WeakKeyDictionary[Source, tuple[str, list[Future]]]" = weakref.WeakKeyDictionary()
 
@@ -71,6 +73,19 @@ def sent_blocks(source: Source, client: "Client") -> "list[Future]":
     return _sent_blocks[source][1]
 
 
+def _place_stranded(dask_scheduler: "Scheduler") -> None:
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), f"place-stranded-{uuid.uuid4().hex}")
+
+
+async def _keep_placing_stranded(client: "Client") -> None:
+    """If all workers are lost at once, Dask gives new ones no task that prefers an old one."""
+    while True:
+        await asyncio.sleep(_STRANDED_SECONDS)
+        with contextlib.suppress(OSError):
+            await client.run_on_scheduler(_place_stranded)
+
+
 def run_on_workers(
     graph: dict[Any, Any],
     roots: list[Key],
@@ -93,6 +108,8 @@ def run_on_workers(
     whole = HighLevelGraph(layers, {"runs": set(), "rest": set()})
     with dask.config.set(_ANY_SIZE):
         futures = client.get(whole, [*roots, *marks], sync=False)
+    loop: Any = client.loop
+    placing = asyncio.run_coroutine_threadsafe(_keep_placing_stranded(client), loop.asyncio_loop)
     try:
         for future in as_completed(futures[len(roots) :], loop=client.loop) if marks else ():
             if future.status != "finished":
@@ -105,9 +122,10 @@ def run_on_workers(
         if isinstance(error, Exception):
             await_abandoned(client, next(iter(sizes))[0])
         raise
+    finally:
+        placing.cancel()
     # Dask waits 10 ms between messages, so releasing the results now would hold up the next pass.
-    assert client.loop is not None
-    client.loop.add_callback(client.loop.call_later, _RELEASE_SECONDS, futures.clear)
+    loop.add_callback(loop.call_later, _RELEASE_SECONDS, futures.clear)
     progress.advance(sum(sizes.values()) - progress.done)
     return [results[root] for root in roots]
 
