@@ -16,7 +16,6 @@ from distributed import Client
 from distfrag import InputError, StoreError, ingest, resources
 from distfrag._data.ingest import reading
 from distfrag._runtime.stores import arrays
-from distfrag._runtime.stores.arrays import StoredArray
 from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.store import open_store
 from tests.images.making import arrays_of, assert_same, noise, png_bytes, save
@@ -52,16 +51,16 @@ def test_the_store_is_the_same_on_any_threads_or_workers(folder, tmp_path):
 def test_a_resumed_run_writes_only_the_missing_blocks(folder, tmp_path, monkeypatch, options):
     monkeypatch.setattr(arrays, "_MAX_BLOCK_ROWS", 50)
     ingest(folder, tmp_path / "whole.zarr", size=10, **options)
-    write, written, room = StoredArray.write_chunk, [], [3]
+    write, written, room = Folder.write, [], [3]
 
-    def write_until_full(array, index, rows):
-        if array.name == "left":
+    def write_until_full(place, name, content):
+        if name.startswith("left/c."):
             if len(written) == room[0]:
                 raise OSError(errno.ENOSPC, "No space left on device")
-            written.append(index)
-        write(array, index, rows)
+            written.append(int(name.removeprefix("left/c.")))
+        write(place, name, content)
 
-    monkeypatch.setattr(StoredArray, "write_chunk", write_until_full)
+    monkeypatch.setattr(Folder, "write", write_until_full)
     with resources(threads=1), pytest.raises(OSError, match="No space"):
         ingest(folder, tmp_path / "p.zarr", size=10, **options)
     room[0] = -1

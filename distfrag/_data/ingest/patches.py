@@ -32,7 +32,6 @@ from distfrag._runtime.options import Summary
 from distfrag._runtime.parameters import whole_number
 from distfrag._runtime.passes import run_pass
 from distfrag._runtime.stores.arrays import RECORD, StoredArray, packed_share, rows_per_block
-from distfrag._runtime.stores.folder import Folder
 from distfrag._runtime.stores.output import Output
 from distfrag._runtime.stores.store import CHECKPOINTS
 
@@ -164,16 +163,6 @@ class IngestJob(FilesJob):
         return self._survey.summary(layout, layout.n_kept)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Outbox(Folder):
-    """Stands in for a folder, and only collects what is written."""
-
-    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
-
-    def write(self, name: str, content: bytes) -> None:
-        self.files[name] = content
-
-
 class _Writer:
     """If blocks are too few for the workers and costly to decode, as samples are, it first cuts parts."""
 
@@ -214,11 +203,11 @@ class _Writer:
 
     def _encode(self, index: int, patches: Patches) -> dict[str, bytes]:
         """Return the files of a block, by their names."""
-        outbox, pixels = _Outbox(""), patches.pixels.reshape(-1, *self._layout.patch_shape)
+        pixels = patches.pixels.reshape(-1, *self._layout.patch_shape)
         columns = pixels, *self._layout.origins(patches.image), patches.top, patches.left
-        for array, values in zip(self._arrays, columns, strict=True):
-            dataclasses.replace(array, folder=outbox).write_chunk(index, values)
-        return outbox.files
+        return dict(
+            array.encode_chunk(index, each) for array, each in zip(self._arrays, columns, strict=True)
+        )
 
     def write_run(self, run: Block) -> Fills:
         """Other threads wait for the disk to take each block, while this one makes the next."""

@@ -224,7 +224,8 @@ class StoredArray(ChunkedArray):
             raise StoreError(f"{path} belongs to another array; {REMAKE}") from None
         return chunk[: self._rows_in(index)]
 
-    def write_chunk(self, index: int, rows: ArrayLike) -> None:
+    def encode_chunk(self, index: int, rows: ArrayLike) -> tuple[str, bytes]:
+        """Return the name of a chunk's file in the folder, and its content."""
         chunk = np.ascontiguousarray(rows, self.numpy_dtype)
         expected = (self._rows_in(index), *self.shape[1:])
         if chunk.shape != expected:
@@ -236,7 +237,10 @@ class StoredArray(ChunkedArray):
             content = encode_numbers(chunk)
         else:
             content = numcodecs.Zstd(_ZSTD_LEVEL).encode(self._variable_codec().encode(chunk))
-        self.folder.write(self._file(index), seal(bytes(content)))
+        return self._file(index), seal(bytes(content))
+
+    def write_chunk(self, index: int, rows: ArrayLike) -> None:
+        self.folder.write(*self.encode_chunk(index, rows))
 
     def read_record(self, index: int) -> Record:
         return unpack_record(self.read_chunk(index)[0])
