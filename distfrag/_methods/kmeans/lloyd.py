@@ -267,8 +267,6 @@ class SquaredDescent(EuclideanDescent):
         finder, scale = fold.finder, fold.whole_scale
         if scale is not None and fold.moves_only and (moves := self._resident.moves(finder, scale)):
             return Totals.of(*moves)
-        if scale is None and fold.origin is None and (found := self._resident.sums(finder, math.inf)):
-            return Totals.of(found[0].sums, found[0].totals)
         return self._space.sum_clusters(
             len(finder.search.centers), fold, Totals.merged, is_exact=scale is not None
         )
@@ -342,10 +340,14 @@ class SquaredDescent(EuclideanDescent):
 
     def step(self, centers: np.ndarray) -> Step:
         finder = self._searching(centers)
-        total = self._sum_clusters(finder)
-        if self._spread is None:
-            self._note_spread(total)
-        moved = self._advance(centers, total.sums, total.totals, self._unit)
+        needs_only_float_sums = self._whole_scale is None and self._spread is not None
+        if needs_only_float_sums and (found := self._resident.sums(finder, math.inf)):
+            total, moved = Totals.of(found[0].sums, found[0].totals), self._moved_by(centers, found[1])
+        else:
+            total = self._sum_clusters(finder)
+            if self._spread is None:
+                self._note_spread(total)
+            moved = self._advance(centers, total.sums, total.totals, self._unit)
         criterion = self._criterion(finder, total, moved.explained)
         if has_empty := not total.totals.all():
             moved = self._advance(centers, *self._refill(finder, total))
