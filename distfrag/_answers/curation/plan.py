@@ -118,14 +118,17 @@ def _width(sketches: np.ndarray, within: float, comparisons_per_entry: float) ->
     n_axes = sketches.shape[1]
     widths = [*(width for width in _WIDTHS if width < n_axes), n_axes]
 
-    def count_close(some: np.ndarray, width: int) -> int:
-        part = some[:, :width].astype(np.float64)
-        squares = np.vecdot(part, part) * (1 - 1e-9)
-        return int(np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2))
+    def count_close(group: np.ndarray) -> np.ndarray:
+        some, close = group.astype(np.float64), np.zeros(len(widths))
+        for number, width in enumerate(widths):
+            part = some[:, :width]
+            squares = np.vecdot(part, part) * (1 - 1e-9)
+            close[number] = np.count_nonzero(squares + squares[:, None] - 2 * part @ part.T <= within**2)
+        return close
 
     groups = pieces(sketches, _NEIGHBOURS)
-    close = np.sum(map_on_threads(lambda some: [count_close(some, each) for each in widths], groups), axis=0)
-    n_pairs = sum(len(some) ** 2 for some in groups)
+    close = np.sum(map_on_threads(count_close, groups), axis=0)
+    n_pairs = sum(len(group) ** 2 for group in groups)
     false, true = close - close[-1], close[-1] - len(sketches)
     is_enough = (false <= true) | (false / n_pairs * comparisons_per_entry <= _FALSE_SUSPECTS)
     return widths[int(np.argmax(is_enough | (false == 0)))]
